@@ -1,0 +1,520 @@
+/* liboptim: the optimizer step of neural-network training.
+ *
+ *   float w[3] = {1, 2, 3}, g[3] = {0.1f, 0.2f, 0.3f};
+ *   int64_t shape[1] = {3};
+ *   optim_tensor weight = OPTIM_TENSOR(w, OPTIM_F32, 1, shape);
+ *   optim_tensor grad = OPTIM_TENSOR(g, OPTIM_F32, 1, shape);
+ *   optim_optimizer* opt;
+ *   optim_create("adamw", &opt);
+ *   optim_set_float(opt, OPTIM_ALL_GROUPS, "lr", 0.01);
+ *   optim_add_params(opt, 0, NULL, &weight, 1);
+ *   optim_step(opt, &weight, &grad, 1, NULL);
+ *   optim_destroy(opt);
+ *
+ * Conventions
+ *   - A call that can fail returns a status, and optim_last_error() says why. A failed call changes
+ *     neither the optimizer, nor tensors, nor its outputs. Nothing throws, aborts or prints.
+ *   - One thread at a time may use an optimizer. Different optimizers are independent.
+ *   - Strings are UTF-8. Those passed in are copied; those passed out are the library's, and live
+ *     as long as it does unless the call says otherwise.
+ *   - Set a struct's `struct_size` to its sizeof before any call, outputs included (OPTIM_INIT does
+ *     it). That lets later versions append fields.
+ */
+#ifndef LIBOPTIM_H
+#define LIBOPTIM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef OPTIM_API
+#if defined(__GNUC__)
+#define OPTIM_API __attribute__((visibility("default")))
+#else
+#define OPTIM_API
+#endif
+#endif
+
+/* Declares an empty struct of this header: OPTIM_INIT(optim_result, result); */
+#ifdef __cplusplus
+#define OPTIM_INIT(type, name) \
+  type name = {};              \
+  (name).struct_size = sizeof(type)
+#else
+#define OPTIM_INIT(type, name) type name = {.struct_size = sizeof(type)}
+#endif
+
+/* ---- Errors --------------------------------------------------------------------------------- */
+
+typedef int32_t optim_status;
+enum {
+  OPTIM_OK = 0,
+  OPTIM_ERROR_ARGUMENT = 1,    /* A bad pointer, key, value or tensor. */
+  OPTIM_ERROR_STATE = 2,       /* A call that is not valid at this point. */
+  OPTIM_ERROR_UNSUPPORTED = 3, /* This machine or build cannot do it. */
+  OPTIM_ERROR_MEMORY = 4,      /* An allocation failed. */
+  OPTIM_ERROR_IO = 5,          /* A file could not be read or written. */
+  OPTIM_ERROR_CHECKPOINT = 6,  /* A checkpoint is damaged, too new, or of another optimizer. */
+  OPTIM_ERROR_INTERNAL = 7     /* A bug in liboptim. */
+};
+
+/* Why this thread's last failed call failed. Valid until its next failure. */
+OPTIM_API const char* optim_last_error(void);
+
+/* ---- The library ---------------------------------------------------------------------------- */
+
+#define OPTIM_VERSION_MAJOR 0
+#define OPTIM_VERSION_MINOR 1
+#define OPTIM_VERSION_PATCH 0
+#define OPTIM_VERSION \
+  (OPTIM_VERSION_MAJOR * 1000000 + OPTIM_VERSION_MINOR * 1000 + OPTIM_VERSION_PATCH)
+
+/* OPTIM_VERSION of the running library. A program needs at least the one it was compiled with. */
+OPTIM_API int32_t optim_version(void);
+
+typedef struct optim_info {
+  uint32_t struct_size;
+  int32_t num_threads;
+  const char* version;           /* "0.1.0" */
+  const char* kernels;           /* The set in use: the best, or $LIBOPTIM_KERNELS. */
+  const char* available_kernels; /* The sets this CPU can run, best first, comma-separated. */
+} optim_info;
+
+OPTIM_API optim_status optim_get_info(optim_info* info);
+
+/* Threads for all later calls, from 1 to 1024. The default is $LIBOPTIM_NUM_THREADS, or else the
+ * number of CPUs that the process may run on. Results do not depend on it. */
+OPTIM_API optim_status optim_set_num_threads(int32_t count);
+
+/* ---- Tensors -------------------------------------------------------------------------------- */
+
+typedef int32_t optim_dtype;
+enum {
+  OPTIM_NONE = 0, /* No tensor: a parameter that has no gradient. */
+  OPTIM_F32 = 1,
+  OPTIM_F64 = 2,
+  OPTIM_BF16 = 3,
+  OPTIM_F16 = 4,
+  /* Found in optimizer state only. */
+  OPTIM_I16 = 5,
+  OPTIM_I8 = 6,
+  OPTIM_U8 = 7,
+  /* Compressed gradients: packed integers of 2 to 8 bits, with a scale for each 64. Such a tensor
+   * has its logical shape, no strides, and optim_encoded_size() bytes at a multiple of 4. */
+  OPTIM_Q2 = 18,
+  OPTIM_Q3 = 19,
+  OPTIM_Q4 = 20,
+  OPTIM_Q5 = 21,
+  OPTIM_Q6 = 22,
+  OPTIM_Q7 = 23,
+  OPTIM_Q8 = 24
+};
+
+typedef int32_t optim_device;
+enum { OPTIM_DEVICE_CPU = 0 };
+
+enum { OPTIM_MAX_NDIM = 64 };
+
+/* A view of the caller's memory, borrowed for one call. */
+typedef struct optim_tensor {
+  uint32_t struct_size;
+  optim_dtype dtype;
+  optim_device device;
+  int32_t ndim;           /* 0 is a scalar. */
+  void* data;             /* Element (0, 0, ...), aligned for its dtype. NULL only if empty. */
+  const int64_t* shape;   /* `ndim` extents. */
+  const int64_t* strides; /* `ndim` steps, in elements, of any sign. NULL is row-major. */
+} optim_tensor;
+
+/* Initialisers for a row-major CPU tensor, and for a missing gradient. */
+#define OPTIM_TENSOR(data, dtype, ndim, shape) \
+  {sizeof(optim_tensor), (dtype), OPTIM_DEVICE_CPU, (ndim), (data), (shape), NULL}
+#define OPTIM_NO_TENSOR OPTIM_TENSOR(NULL, OPTIM_NONE, 0, NULL)
+
+/* ---- Optimizers, groups and parameters ------------------------------------------------------ */
+
+typedef struct optim_optimizer optim_optimizer;
+
+/* A new optimizer with one empty group, number 0. `rule` is "sgd", "adam", "adamw", "rmsprop", or
+ * any other name from optim_rule_name(). */
+OPTIM_API optim_status optim_create(const char* rule, optim_optimizer** optimizer);
+
+/* Frees the optimizer and the state that it owns. NULL is allowed. */
+OPTIM_API void optim_destroy(optim_optimizer* optimizer);
+
+/* Appends a group, with the options last set for OPTIM_ALL_GROUPS, and gives its number. */
+OPTIM_API optim_status optim_add_group(optim_optimizer* optimizer, int64_t* group);
+
+/* Appends `count` parameters (f32, f64, bf16 or f16) to a group. Parameters are numbered in the
+ * order added, across groups. Only shape and dtype are kept, so `data` may be NULL here. Names are
+ * unique; where `names` or an entry is NULL, the name is the parameter's number. No state is
+ * allocated until a step needs it. */
+OPTIM_API optim_status optim_add_params(optim_optimizer* optimizer, int64_t group,
+                                        const char* const* names, const optim_tensor* params,
+                                        int64_t count);
+
+/* Forgets parameter number `first`, all later ones, and their state. */
+OPTIM_API optim_status optim_remove_params(optim_optimizer* optimizer, int64_t first);
+
+OPTIM_API optim_status optim_group_count(const optim_optimizer* optimizer, int64_t* count);
+OPTIM_API optim_status optim_param_count(const optim_optimizer* optimizer, int64_t* count);
+
+typedef struct optim_param_info {
+  uint32_t struct_size;
+  optim_dtype dtype;
+  const char* name;     /* Valid until parameters are next added or removed, as is `shape`. */
+  const int64_t* shape; /* `ndim` extents. */
+  int64_t ndim;
+  int64_t elements;
+  int64_t group;
+  int64_t steps; /* Updates that this parameter has had. */
+} optim_param_info;
+
+OPTIM_API optim_status optim_get_param(const optim_optimizer* optimizer, int64_t param,
+                                       optim_param_info* info);
+
+/* ---- Options -------------------------------------------------------------------------------- */
+
+/* A rule's hyperparameters have the names, defaults and formulas of torch.optim, with `betas` as
+ * "beta1" and "beta2". They are set per group, and so are:
+ *
+ *   maximize            false   Climb the gradient instead of descending it.
+ *   max_group_norm      none    Clip by the L2 norm of this group alone.
+ *   max_grad_value      none    Clamp each element, after any clipping by norm.
+ *   loss_scaled         true    Whether this group's gradients carry the loss scale.
+ *   state_bits          32      Width of the moments: 32, 16, 8 or 4.
+ *   min_quantized_size  4096    Tensors with fewer elements keep full-width moments.
+ *   master_bits         32      Precision kept for a 16-bit weight: 32, 24 or 16.
+ *
+ * These belong to the whole optimizer, and are set and read with OPTIM_ALL_GROUPS:
+ *
+ *   max_grad_norm       none    Clip by the global L2 norm, after any max_group_norm.
+ *   skip_nonfinite      false   Check for inf and NaN even without clipping or loss scaling.
+ *   accumulation_steps  1       Every Nth step updates; the others only accumulate.
+ *   accumulation_mode   "mean"  Or "sum".
+ *   seed                0       Key of the stochastic rounding.
+ *   loss_scale          none    "dynamic" or a number. Gradients arrive multiplied by it.
+ *   init_scale 65536, growth_factor 2, backoff_factor 0.5, growth_interval 2000, min_scale 2^-24,
+ *   max_scale 2^127, adaptive_interval false: how a dynamic scale moves.
+ *
+ * Any option can change between steps. An unknown key or a bad value is an error. */
+
+/* As a setter's group: every group, present and future. As a getter's: what a new group gets. */
+enum { OPTIM_ALL_GROUPS = -1 };
+
+typedef int32_t optim_type;
+enum {
+  OPTIM_TYPE_NONE = 0,
+  OPTIM_TYPE_BOOL = 1,
+  OPTIM_TYPE_INT = 2,
+  OPTIM_TYPE_FLOAT = 3,
+  OPTIM_TYPE_STRING = 4
+};
+
+/* An int is accepted for a float option, and 0 or 1 for a bool. */
+OPTIM_API optim_status optim_set_float(optim_optimizer* optimizer, int64_t group, const char* key,
+                                       double value);
+OPTIM_API optim_status optim_set_int(optim_optimizer* optimizer, int64_t group, const char* key,
+                                     int64_t value);
+OPTIM_API optim_status optim_set_bool(optim_optimizer* optimizer, int64_t group, const char* key,
+                                      int32_t value);
+OPTIM_API optim_status optim_set_string(optim_optimizer* optimizer, int64_t group, const char* key,
+                                        const char* value);
+OPTIM_API optim_status optim_set_none(optim_optimizer* optimizer, int64_t group, const char* key);
+
+/* The type of the value that an option now holds. Any other type's getter is an error. */
+OPTIM_API optim_status optim_get_type(const optim_optimizer* optimizer, int64_t group,
+                                      const char* key, optim_type* type);
+OPTIM_API optim_status optim_get_float(const optim_optimizer* optimizer, int64_t group,
+                                       const char* key, double* value);
+OPTIM_API optim_status optim_get_int(const optim_optimizer* optimizer, int64_t group,
+                                     const char* key, int64_t* value);
+OPTIM_API optim_status optim_get_bool(const optim_optimizer* optimizer, int64_t group,
+                                      const char* key, int32_t* value);
+OPTIM_API optim_status optim_get_string(const optim_optimizer* optimizer, int64_t group,
+                                        const char* key, const char** value);
+
+/* Checks the conditions that span options, such as "nesterov needs momentum". Setters cannot, since
+ * they come in any order. Every step does it too. */
+OPTIM_API optim_status optim_check_options(const optim_optimizer* optimizer);
+
+typedef struct optim_option_info {
+  uint32_t struct_size;
+  optim_type type; /* Of its numbers; OPTIM_TYPE_STRING if it takes only words. */
+  const char* key;
+  const char* description;
+  const char* accepts;        /* In words: "a number in [0, 1)". */
+  const char* default_string; /* If default_type is OPTIM_TYPE_STRING, or else NULL. */
+  double default_number;      /* If default_type is a bool, an int or a float. */
+  double min, max;            /* Its numbers' bounds; `accepts` says whether they are included. */
+  optim_type default_type;
+  int32_t per_group; /* 0 for an option of the whole optimizer. */
+} optim_option_info;
+
+OPTIM_API optim_status optim_rule_count(int64_t* count);
+OPTIM_API optim_status optim_rule_name(int64_t index, const char** name);
+OPTIM_API optim_status optim_option_count(const char* rule, int64_t* count);
+OPTIM_API optim_status optim_describe_option(const char* rule, int64_t index,
+                                             optim_option_info* info);
+
+/* ---- Stepping ------------------------------------------------------------------------------- */
+
+typedef int32_t optim_outcome;
+enum {
+  OPTIM_APPLIED = 0,     /* The weights were updated. */
+  OPTIM_ACCUMULATED = 1, /* The gradients joined a window that is still open. */
+  OPTIM_SKIPPED = 2      /* Weights, state and step counts are untouched, for a `reason`. */
+};
+
+typedef int32_t optim_reason;
+enum {
+  OPTIM_REASON_NONE = 0,
+  OPTIM_REASON_INF = 1,
+  OPTIM_REASON_NAN = 2,
+  OPTIM_REASON_EMPTY = 3 /* The window was empty, or its weights summed to 0. */
+};
+
+typedef struct optim_result {
+  uint32_t struct_size;
+  optim_outcome outcome;
+  optim_reason reason;
+  int32_t measured;  /* Whether grad_norm was measured; only when an option needs it. */
+  int64_t param;     /* The first parameter that held an inf or a NaN, or -1. */
+  double grad_norm;  /* Global L2 norm, unscaled and averaged, before clipping. */
+  double loss_scale; /* The scale that these gradients carried; 1 without scaling. */
+} optim_result;
+
+/* One step. `params` and `grads` hold one tensor for each parameter, in the order added; addresses
+ * and strides may differ from step to step. A gradient has its parameter's shape and any float or
+ * OPTIM_Q* dtype, and is never written to. With OPTIM_NO_TENSOR as its gradient, a parameter is
+ * left entirely alone. Tensors that are written may share no element with any other.
+ *
+ * With clipping, loss scaling or skip_nonfinite, an inf or NaN in any gradient skips the step,
+ * which is not an error. `result` may be NULL, here and below. */
+OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
+                                  const optim_tensor* grads, int64_t count, optim_result* result);
+
+/* optim_step() in two halves, so that a distributed caller can combine norms in between.
+ *
+ * optim_measure() takes in the gradients, with a weight as in optim_step_weighted(), and gives each
+ * group's unscaled norm; inf or NaN if it holds one, and 0 while a window stays open. With `grads`
+ * NULL it closes the open window, as optim_flush() would.
+ *
+ * optim_apply() must follow, with the same `grads`. It clips or skips by the norms that it is
+ * given: across shards, the square root of the sum of their squares. */
+OPTIM_API optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads,
+                                     int64_t count, double weight, double* group_norms,
+                                     int64_t group_count);
+OPTIM_API optim_status optim_apply(optim_optimizer* optimizer, const optim_tensor* params,
+                                   const optim_tensor* grads, int64_t count,
+                                   const double* group_norms, int64_t group_count,
+                                   optim_result* result);
+
+/* ---- Accumulation --------------------------------------------------------------------------- */
+
+/* A window is the micro-batches of one update. A parameter missing from some of them counts as zero
+ * there; missing from all, it is left alone. One inf or NaN, if checked for, drops the window. */
+
+/* optim_step() for a micro-batch that counts `weight` times (its tokens, say) where optim_step()
+ * counts once. The gradients of one that weighs 0 are not read. */
+OPTIM_API optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor* params,
+                                           const optim_tensor* grads, int64_t count, double weight,
+                                           optim_result* result);
+
+/* Adds a micro-batch to the window and never updates, whatever accumulation_steps is. */
+OPTIM_API optim_status optim_accumulate(optim_optimizer* optimizer, const optim_tensor* grads,
+                                        int64_t count, double weight, optim_result* result);
+
+/* Updates with what the window holds. An empty one gives OPTIM_REASON_EMPTY and counts as no step. */
+OPTIM_API optim_status optim_flush(optim_optimizer* optimizer, const optim_tensor* params,
+                                   int64_t count, optim_result* result);
+
+/* Empties the window without updating. */
+OPTIM_API optim_status optim_discard(optim_optimizer* optimizer);
+
+typedef struct optim_window {
+  uint32_t struct_size;
+  int32_t next_updates; /* Whether the next optim_step() closes the window. */
+  int64_t length;       /* accumulation_steps */
+  int64_t count;        /* Micro-batches held. */
+  double weight;        /* The sum of their weights. */
+} optim_window;
+
+OPTIM_API optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* window);
+
+/* ---- Loss scaling --------------------------------------------------------------------------- */
+
+/* What to multiply the next loss by; 1 without scaling. A dynamic scale moves when a window closes. */
+OPTIM_API optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale);
+
+/* Makes `optimizer` use the scaler of `source`, options included, whichever is destroyed first. A
+ * shared scale stands still until optim_update_scale(), so that all its users see the same one. */
+OPTIM_API optim_status optim_share_scaler(optim_optimizer* optimizer, optim_optimizer* source);
+
+/* Moves a shared scale by the outcomes since the last call. Call it on any one of the optimizers
+ * once all have stepped; updating twice without it is an error. With no outcome it does nothing. */
+OPTIM_API optim_status optim_update_scale(optim_optimizer* optimizer);
+
+/* Returns the scale to init_scale, and clears the scaler's counters. */
+OPTIM_API optim_status optim_reset_scaler(optim_optimizer* optimizer);
+
+/* ---- Statistics ----------------------------------------------------------------------------- */
+
+typedef struct optim_stats {
+  uint32_t struct_size;
+  int32_t stable; /* Whether under 5% of steps overflowed. */
+
+  int64_t steps; /* Windows closed: applied_steps + skipped_steps. */
+  int64_t applied_steps;
+  int64_t skipped_steps;
+  int64_t overflows;     /* Steps skipped for an inf or a NaN. */
+  int64_t micro_batches; /* Sets of gradients taken in. */
+  double overflow_rate;  /* overflows / steps */
+  double success_rate;   /* applied_steps / steps; 1 before the first step. */
+
+  double total_seconds; /* Inside the library, accumulation included. */
+  double mean_seconds;  /* total_seconds / steps */
+  double steps_per_second;
+
+  int64_t state_bytes; /* All slots of all parameters, whoever owns them. */
+  int64_t peak_bytes;  /* The most state held at once, re-encoding included. */
+
+  double loss_scale;
+  int64_t clean_steps;     /* Towards the next growth. */
+  int64_t growth_interval; /* As adaptive_interval has it now. */
+  int64_t scale_growths;
+  int64_t scale_backoffs;
+  int64_t scale_floor_hits; /* Overflows that left the scale at min_scale. */
+  const char* advice;       /* What to change about the loss scale, or "". */
+} optim_stats;
+
+OPTIM_API optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stats);
+
+/* Clears counts, times and the peak. What steers training, such as clean_steps, stays. */
+OPTIM_API optim_status optim_reset_stats(optim_optimizer* optimizer);
+
+/* ---- Checkpoints ---------------------------------------------------------------------------- */
+
+/* Writes everything but the weights to a safetensors file, which replaces `path` atomically and
+ * durably. */
+OPTIM_API optim_status optim_save(const optim_optimizer* optimizer, const char* path);
+
+/* Restores it into an optimizer of the same rule and parameters, which are matched by name. The run
+ * then gives the same bits as one that never stopped. Options come from the file, except for a
+ * state_bits, min_quantized_size or master_bits that was set on this optimizer. */
+OPTIM_API optim_status optim_load(optim_optimizer* optimizer, const char* path);
+
+/* For a caller that stores options and slots itself: the rest of a checkpoint (the scaler, the
+ * window and the statistics) as JSON. The text is valid until the next call for this optimizer. */
+OPTIM_API optim_status optim_get_progress(optim_optimizer* optimizer, const char** json);
+OPTIM_API optim_status optim_set_progress(optim_optimizer* optimizer, const char* json);
+
+/* ---- State ---------------------------------------------------------------------------------- */
+
+/* A parameter's state is a set of named slots, the same list for all parameters of an optimizer:
+ * "step", the rule's moments (named as in torch.optim), "residual" for the low bits of a 16-bit
+ * weight, and "grad_sum" and "grad_count" for accumulation. The library allocates a slot when a
+ * step first needs it, and re-encodes its own at the next update when widths change. Most programs
+ * need nothing from this section. */
+
+typedef int32_t optim_owner;
+enum { OPTIM_OWNER_NONE = 0, OPTIM_OWNER_LIBRARY = 1, OPTIM_OWNER_CALLER = 2 };
+
+typedef int32_t optim_layout;
+enum {
+  OPTIM_LAYOUT_SCALAR = 0,   /* One element. */
+  OPTIM_LAYOUT_ELEMENTS = 1, /* The parameter's shape, with any strides. */
+  OPTIM_LAYOUT_PACKED = 2    /* `bytes` contiguous OPTIM_U8, at a multiple of 4. */
+};
+
+typedef struct optim_slot_info {
+  uint32_t struct_size;
+  optim_owner owner; /* Of the memory that holds the slot now. */
+  const char* name;
+  /* The form that the present options call for. */
+  optim_dtype dtype;
+  optim_layout layout;
+  int64_t bytes;
+  int32_t needed;      /* Whether the next step uses this slot. */
+  int32_t ready;       /* Whether it exists, and in that form. */
+  int32_t accumulates; /* Whether it belongs to the window: optim_accumulate() always uses it. */
+} optim_slot_info;
+
+OPTIM_API optim_status optim_slot_count(const optim_optimizer* optimizer, int64_t* count);
+OPTIM_API optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t param, int64_t slot,
+                                      optim_slot_info* info);
+
+/* Makes the caller's memory the slot, with the values that it holds. It must stay valid until the
+ * slot is bound or moved again, or the optimizer is destroyed. Any width is accepted, but a step
+ * needs the slot `ready`. With `memory` NULL the slot is forgotten, and will start afresh. */
+OPTIM_API optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const char* slot,
+                                        const optim_tensor* memory);
+
+/* As optim_bind_state(), but first fills `memory` with the slot's values, converted to its form;
+ * with initial values if it has none. With `memory` NULL the library takes the slot back. */
+OPTIM_API optim_status optim_move_state(optim_optimizer* optimizer, int64_t param, const char* slot,
+                                        const optim_tensor* memory);
+
+/* Copies a slot's values out, converted to the form of `out`: f32 decodes any width. */
+OPTIM_API optim_status optim_read_state(const optim_optimizer* optimizer, int64_t param,
+                                        const char* slot, const optim_tensor* out);
+
+/* A weight at the full precision that is kept for it: `weight` plus its residual, into `master`. */
+OPTIM_API optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
+                                         const optim_tensor* weight, const optim_tensor* master);
+
+/* The reverse: sets `weight` and its residual from `master`. */
+OPTIM_API optim_status optim_write_master(optim_optimizer* optimizer, int64_t param,
+                                          const optim_tensor* weight, const optim_tensor* master);
+
+/* ---- Planning memory ------------------------------------------------------------------------ */
+
+typedef struct optim_memory_plan {
+  uint32_t struct_size;
+  int64_t weight_bytes;
+  int64_t grad_bytes;  /* For gradients in their parameters' dtypes. */
+  int64_t state_bytes; /* What optim_stats will report once every parameter has been updated. */
+  int64_t total_bytes;
+} optim_memory_plan;
+
+/* What training will need with the present options. Allocates nothing, and the parameters may have
+ * been added without data. */
+OPTIM_API optim_status optim_plan_memory(const optim_optimizer* optimizer, optim_memory_plan* plan);
+
+/* How many items of `item_bytes` (samples, or bytes with 1) fit `budget_bytes` beside total_bytes.
+ * A budget under total_bytes is an error that says how much is needed. */
+OPTIM_API optim_status optim_plan_headroom(const optim_optimizer* optimizer, int64_t budget_bytes,
+                                           int64_t item_bytes, int64_t* items);
+
+/* ---- Gradients without an optimizer --------------------------------------------------------- */
+
+/* The L2 norm of all the tensors together; inf or NaN if they hold one. OPTIM_NO_TENSOR entries are
+ * passed over, here and in optim_clip(). */
+OPTIM_API optim_status optim_norm(const optim_tensor* tensors, int64_t count, double* norm);
+
+/* Multiplies float tensors in place by min(1, max_norm / (norm + 1e-6)), then clamps elements to
+ * +-max_value; INFINITY turns either off. `norm`, if not NULL, gets the norm before clipping. If
+ * that is not finite, nothing is written. */
+OPTIM_API optim_status optim_clip(const optim_tensor* tensors, int64_t count, double max_norm,
+                                  double max_value, double* norm);
+
+/* The bytes that `elements` values take as a float or OPTIM_Q* dtype. */
+OPTIM_API optim_status optim_encoded_size(optim_dtype dtype, int64_t elements, int64_t* bytes);
+
+/* Compresses a float tensor into `encoded`, of the same shape, rounding to nearest. An inf or NaN
+ * survives; in an OPTIM_Q* dtype it spreads to its block of 64. `error`, if not NULL, is an f32
+ * tensor, at first zero, that carries what rounding lost into the next call. */
+OPTIM_API optim_status optim_encode(const optim_tensor* values, const optim_tensor* encoded,
+                                    const optim_tensor* error);
+
+/* Expands it again. A step needs no such call: it takes encoded gradients as they are. */
+OPTIM_API optim_status optim_decode(const optim_tensor* encoded, const optim_tensor* values);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBOPTIM_H */
