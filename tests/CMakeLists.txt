@@ -1,0 +1,13 @@
+# Each folder here that has a CMakeLists.txt is a suite. Labels:
+#   native    C and C++ tests, which are run again under AddressSanitizer and UBSan
+#   threads   those of them that are also run under ThreadSanitizer
+#   hardware  may be skipped, on a machine that lacks what it tests
+#   qemu      runs in an emulator
+find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

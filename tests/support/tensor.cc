@@ -1,0 +1,153 @@
+#include "tests/support/tensor.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+#include "tests/support/checks.h"
+
+namespace optim_test {
+namespace {
+
+int64_t product(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+int64_t width_of(optim_dtype dtype) { return bits_of(dtype) / 8; }
+
+}  // namespace
+
+struct Tensor::View {
+  optim_dtype dtype = OPTIM_NONE;
+  std::shared_ptr<Buffer> buffer;
+  Shape shape;
+  Shape strides;
+  int64_t offset = 0;
+  optim_tensor c = OPTIM_NO_TENSOR;
+
+  // Where the index-th element in row-major order starts in the buffer.
+  [[nodiscard]] int64_t byte_of(int64_t index) const {
+    if (strides.empty()) return (offset + index) * width_of(dtype);
+    int64_t position = offset;
+    for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) {
+      position += index % shape[axis] * strides[axis];
+    }
+    return position * width_of(dtype);
+  }
+};
+
+Tensor::Tensor() : view_(std::make_shared<View>()) {}
+
+Tensor::Tensor(View view) {
+  const auto shared = std::make_shared<View>(std::move(view));
+  shared->c.dtype = shared->dtype;
+  shared->c.device = Buffer::kDevice;
+  shared->c.ndim = static_cast<int32_t>(shared->shape.size());
+  shared->c.shape = shared->shape.data();
+  shared->c.strides = shared->strides.empty() ? nullptr : shared->strides.data();
+  if (product(shared->shape) > 0) {
+    shared->c.data = shared->buffer->address() + shared->offset * width_of(shared->dtype);
+  }
+  view_ = shared;
+}
+
+Tensor::Tensor(optim_dtype dtype, const Values& values)
+    : Tensor(zeros(dtype, {std::ssize(values)})) {
+  assign(values);
+}
+
+Tensor Tensor::zeros(optim_dtype dtype, const Shape& shape, int64_t misalignment) {
+  int64_t bytes = product(shape) * width_of(dtype);
+  if (is_packed(dtype)) check(optim_encoded_size(dtype, product(shape), &bytes));
+  const int64_t alignment = is_packed(dtype) || dtype == OPTIM_U8 ? 4 : width_of(dtype);
+  return Tensor(View{dtype, std::make_shared<Buffer>(bytes, misalignment * alignment), shape, {}});
+}
+
+Tensor Tensor::view(const Shape& shape, const Shape& strides, int64_t offset) const {
+  return Tensor(View{dtype(), view_->buffer, shape, strides, view_->offset + offset});
+}
+
+Tensor Tensor::slice(int64_t begin, int64_t end) const { return view({end - begin}, {}, begin); }
+
+Tensor Tensor::clone() const {
+  Tensor copy = zeros(dtype(), shape());
+  copy.assign_bytes(bytes());
+  return copy;
+}
+
+const optim_tensor* Tensor::c() const { return &view_->c; }
+const Shape& Tensor::shape() const { return view_->shape; }
+int64_t Tensor::size() const { return missing() ? 0 : product(shape()); }
+
+Bytes Tensor::bytes() const {
+  if (missing()) return {};
+  Bytes memory = view_->buffer->read();
+  if (is_packed(dtype())) return memory;
+  const int64_t width = width_of(dtype());
+  const int64_t count = size();
+  Bytes bytes(count * width);
+  for (int64_t i = 0; i < count; ++i) {
+    std::copy_n(&memory.at(view_->byte_of(i)), width, &bytes[i * width]);
+  }
+  return bytes;
+}
+
+void Tensor::assign_bytes(const Bytes& bytes) const {
+  if (is_packed(dtype())) {
+    view_->buffer->write(bytes);
+    return;
+  }
+  Bytes memory = view_->buffer->read();
+  const int64_t width = width_of(dtype());
+  for (int64_t i = 0; i * width < std::ssize(bytes); ++i) {
+    std::copy_n(&bytes[i * width], width, &memory.at(view_->byte_of(i)));
+  }
+  view_->buffer->write(memory);
+}
+
+Values Tensor::values() const {
+  if (is_packed(dtype())) {
+    const Tensor decoded = zeros(OPTIM_F32, shape());
+    check(optim_decode(c(), decoded.c()));
+    return decoded.values();
+  }
+  const Bytes elements = bytes();
+  const int64_t width = width_of(dtype());
+  Values values(size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = load(dtype(), &elements[i * width]);
+  return values;
+}
+
+void Tensor::assign(const Values& values) const {
+  if (std::ssize(values) != size()) throw std::invalid_argument("not one value for each element");
+  if (is_packed(dtype())) {
+    check(optim_encode(f32(values).view(shape()).c(), c(), nullptr));
+    return;
+  }
+  const int64_t width = width_of(dtype());
+  Bytes elements(size() * width);
+  for (size_t i = 0; i < values.size(); ++i) store(dtype(), values[i], &elements[i * width]);
+  assign_bytes(elements);
+}
+
+Tensor f32(const Values& values) { return {OPTIM_F32, values}; }
+
+std::vector<optim_tensor> c_array(const Tensors& tensors) {
+  std::vector<optim_tensor> array;
+  array.reserve(tensors.size() + 1);  // Never a null array, which optim_measure() gives a meaning.
+  for (const Tensor& tensor : tensors) array.push_back(*tensor.c());
+  return array;
+}
+
+Tensors random_like(const Tensors& like, Random& random, double scale, optim_dtype dtype) {
+  Tensors tensors;
+  for (const Tensor& model : like) {
+    tensors.push_back(Tensor::zeros(dtype == OPTIM_NONE ? model.dtype() : dtype, model.shape()));
+    tensors.back().assign(random.values(model.size(), scale));
+  }
+  return tensors;
+}
+
+}  // namespace optim_test

@@ -1,0 +1,59 @@
+// Tensors that own guarded memory. Copies and views share it, as in NumPy.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "liboptim.h"
+#include "tests/support/buffer.h"
+#include "tests/support/numbers.h"
+
+namespace optim_test {
+
+using Shape = std::vector<int64_t>;
+
+class Tensor {
+ public:
+  // OPTIM_NO_TENSOR.
+  Tensor();
+  // A vector. Values are rounded to a float dtype here, and to a packed one by optim_encode().
+  Tensor(optim_dtype dtype, const Values& values);
+  // Row-major, and `misalignment` elements past a cache line, so no vector access is aligned.
+  static Tensor zeros(optim_dtype dtype, const Shape& shape, int64_t misalignment = 1);
+
+  // `offset` is in elements from this tensor's first. No strides means row-major.
+  [[nodiscard]] Tensor view(const Shape& shape, const Shape& strides = {},
+                            int64_t offset = 0) const;
+  [[nodiscard]] Tensor slice(int64_t begin, int64_t end) const;
+  // A row-major copy in memory of its own.
+  [[nodiscard]] Tensor clone() const;
+
+  [[nodiscard]] const optim_tensor* c() const;
+  [[nodiscard]] optim_dtype dtype() const { return c()->dtype; }
+  [[nodiscard]] bool missing() const { return dtype() == OPTIM_NONE; }
+  [[nodiscard]] const Shape& shape() const;
+  [[nodiscard]] int64_t size() const;
+
+  // Elements go in and out in row-major order, whatever the strides.
+  [[nodiscard]] Bytes bytes() const;
+  [[nodiscard]] Values values() const;
+  void assign(const Values& values) const;
+
+ private:
+  struct View;
+  explicit Tensor(View view);
+  void assign_bytes(const Bytes& bytes) const;
+
+  std::shared_ptr<const View> view_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+Tensor f32(const Values& values);
+std::vector<optim_tensor> c_array(const Tensors& tensors);
+// Seeded tensors with the shapes of `like`, in `dtype` or else in theirs.
+Tensors random_like(const Tensors& like, Random& random, double scale = 1,
+                    optim_dtype dtype = OPTIM_NONE);
+
+}  // namespace optim_test
