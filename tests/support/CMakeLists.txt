@@ -1,10 +1,10 @@
 # Has only the C API's header, so a suite may link the shared library, the static one or the objects.
 add_library(optim_test_support STATIC
-  buffer.cc checks.cc lockstep.cc numbers.cc optimizer.cc options.cc reference_optimizer.cc
-  reference_rules.cc tensor.cc)
+  buffer.cpp checks.cpp lockstep.cpp numbers.cpp optimizer.cpp options.cpp reference_optimizer.cpp
+  reference_rules.cpp tensor.cpp)
 target_include_directories(optim_test_support
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/capi/include)
 target_compile_features(optim_test_support PUBLIC cxx_std_20)
+# The loops over elements are here, so this is optimized even in a debug build.
 target_compile_options(optim_test_support PRIVATE -O1)
 target_link_libraries(optim_test_support PUBLIC GTest::gtest)
-set_target_properties(optim_test_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
