@@ -1,0 +1,38 @@
+# What liboptim.h promises, tested through the shared library and nothing else.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(optim_conformance ${sources})
+target_link_libraries(optim_conformance PRIVATE optim_test_support liboptim::optim Threads::Threads)
+target_precompile_headers(optim_conformance PRIVATE ../support/support.h)
+# Optimizing the assertions would take far longer than running them.
+target_compile_options(optim_conformance PRIVATE -O0)
+
+set(skipped 77)
+list(JOIN LIBOPTIM_KERNEL_SETS "," built_sets)
+string(REGEX MATCH "address|thread" heap_sanitizer "${LIBOPTIM_SANITIZE}")
+target_compile_definitions(optim_conformance PRIVATE
+  BUILT_KERNEL_SETS="${built_sets}"
+  SANITIZER_OWNS_HEAP=$<BOOL:${heap_sanitizer}>
+  SKIP_RETURN_CODE=${skipped})
+
+foreach(set IN LISTS LIBOPTIM_KERNEL_SETS)
+  add_test(NAME conformance.${set} COMMAND optim_conformance --gtest_brief=1)
+  set_tests_properties(conformance.${set} PROPERTIES
+    ENVIRONMENT LIBOPTIM_KERNELS=${set} SKIP_RETURN_CODE ${skipped} LABELS "native;hardware")
+endforeach()
+
+add_test(NAME conformance.threads COMMAND optim_conformance --gtest_filter=Threads.*)
+set_tests_properties(conformance.threads PROPERTIES LABELS "native;threads")
+
+# Nehalem has SSE4.2 and no AVX, and QEMU stops at any instruction that its CPU lacks. These tests
+# are quick, and between them reach every kind of kernel.
+if(sse41 IN_LIST LIBOPTIM_KERNEL_SETS AND NOT LIBOPTIM_SANITIZE)
+  string(JOIN ":" quick
+    Library.* Rule.MatchesTheReference* Rule.TakesCompressed*/adamw LowBit.EveryRuleUpdates*
+    Master.AtFewerBits* Accumulation.* Clip.* Norm.Neither* Compression.* ErrorFeedback.*)
+  find_program(QEMU_X86_64 qemu-x86_64)
+  add_test(NAME conformance.nehalem
+    COMMAND ${QEMU_X86_64} -cpu Nehalem $<TARGET_FILE:optim_conformance>
+            --gtest_brief=1 --gtest_filter=${quick})
+  set_tests_properties(conformance.nehalem PROPERTIES
+    ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset: LABELS qemu DISABLED $<NOT:$<BOOL:${QEMU_X86_64}>>)
+endif()

@@ -1,0 +1,17 @@
+// Watches every heap allocation of the process, on any thread.
+#pragma once
+
+#include <cstdint>
+
+namespace optim_test {
+
+int64_t allocations_so_far();
+
+// A sanitizer owns the heap, and only lets it be watched.
+bool can_fail_allocations();
+// Makes one allocation fail, after `successes` more have succeeded.
+void fail_allocation_after(int64_t successes);
+// Calls that off, and tells whether the allocation was reached.
+bool allocation_failed();
+
+}  // namespace optim_test

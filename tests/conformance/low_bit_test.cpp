@@ -1,0 +1,194 @@
+// Moments stored in 16, 8 and 4 bits.
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "tests/conformance/recipes.h"
+#include "tests/support/support.h"
+
+namespace optim_test {
+namespace {
+
+Values minus(Values left, const Values& right) {
+  for (size_t i = 0; i < left.size(); ++i) left[i] -= right[i];
+  return left;
+}
+
+double relative_error(const Values& actual, const Values& expected) {
+  return l2_norm(minus(actual, expected)) / l2_norm(expected);
+}
+
+// What stochastic rounding may leave, as the root mean square over a tensor: half the widest gap
+// between codes, which is 2^-7 in bf16, 2^-3 with three fraction bits, and the value itself at 4.
+double rounding_allowance(int bits) { return bits == 16 ? 0x1p-8 : bits == 8 ? 0x1p-4 : 0.5; }
+
+class LowBit : public testing::TestWithParam<int> {
+ protected:
+  static int bits() { return GetParam(); }
+  static Options low_bit(const Options& options) {
+    return options | Options{{"state_bits", bits()}};
+  }
+
+  // Steps the reference from the library's decoded state, so only this step's rounding is left.
+  static void expect_one_rounding(const Variant& variant, optim_dtype dtype, int64_t size) {
+    SCOPED_TRACE(variant.name + " " + name_of(dtype) + " " + std::to_string(size));
+    Lockstep run(variant.rule,
+                 low_bit(variant.options | Options{{"lr", 0.01}, {"min_quantized_size", 1}}),
+                 {weights(size, dtype)});
+    ReferenceParam& expected = run.reference.params[0];
+    for (int step = 0; step < 3; ++step) {
+      run.train(1);
+      EXPECT_TRUE(near(run.library.master(0), expected.weight, 5e-7, 5e-7));
+      expected.weight = run.library.master(0);
+      for (auto& [name, values] : expected.state) {
+        const Values stored = run.library.state(0, name);
+        EXPECT_LE(relative_error(stored, values), (size < 64 ? 2 : 1) * rounding_allowance(bits()))
+            << name;
+        values = stored;
+      }
+    }
+  }
+};
+
+TEST_P(LowBit, EveryRuleUpdatesExactlyFromItsDecodedStateAndRoundsOnce) {
+  for (const Variant& variant : all_variants()) {
+    for (const optim_dtype dtype : kFloatDtypes) expect_one_rounding(variant, dtype, 1031);
+  }
+}
+
+TEST_P(LowBit, WorksAtAnyLength) {
+  for (const int64_t size : {1, 2, 63, 64, 65, 127, 4097, 70'001}) {
+    expect_one_rounding({"adamw", "adamw", {}}, OPTIM_F32, size);
+  }
+}
+
+TEST_P(LowBit, IsPerGroupAndSparesTensorsUnderTheMinimumSize) {
+  Optimizer adam("adam", low_bit({}), {weights(4095), weights(4096)});
+  adam.add_group({{"state_bits", 32}}, {weights(4096)});
+  adam.add_group({{"min_quantized_size", 10}}, {weights(9), weights(10)});
+  adam.train(1);
+  std::vector<bool> narrow;
+  for (int64_t p = 0; p < adam.count(); ++p) {
+    narrow.push_back(adam.slot(p, "exp_avg").dtype != OPTIM_F32);
+  }
+  EXPECT_EQ(narrow, (std::vector{false, true, false, false, true}));
+}
+
+TEST_P(LowBit, EveryRuleFitsANoisyQuadratic) {
+  for (const Variant& variant : widest_variants()) {
+    const auto final_distance = [&](int width) {
+      const Options options{{"lr", variant.rule == "rmsprop" ? 0.005 : 0.02},
+                            {"state_bits", width},
+                            {"min_quantized_size", 1}};
+      const Optimizer optimizer(variant.rule, variant.options | options, {weights(1024)});
+      Random random(1);
+      for (int step = 0; step < 200; ++step) {
+        optimizer.step({f32(minus(optimizer.params[0].values(), random.values(1024, 0.5)))});
+      }
+      return l2_norm(optimizer.params[0].values());
+    };
+    const double wide = final_distance(32);
+    EXPECT_LT(wide, l2_norm(weights(1024).values()) / 4) << variant.name;
+    EXPECT_LT(final_distance(bits()), wide * (1 + rounding_allowance(bits()))) << variant.name;
+  }
+}
+
+TEST_P(LowBit, IdleMomentsDecayBesideABusyNeighbour) {
+  const int64_t size = 8192;
+  const auto idle = [](Values values) {
+    for (int64_t i = 0; i < size; i += 64) values[i] = 0;
+    return values;
+  };
+  const Optimizer adam("adam", low_bit({}), {weights(size)});
+  adam.step({f32(filled(size, 1))});
+  const double initial = mean(idle(adam.state(0, "exp_avg_sq")));
+
+  const Tensors grads{f32(minus(filled(size, 0.05), idle(filled(size, 0.05))))};
+  for (int step = 0; step < 900; ++step) adam.step(grads);
+  const Values settled = idle(adam.params[0].values());
+  for (int step = 0; step < 100; ++step) adam.step(grads);
+  EXPECT_NEAR(mean(idle(adam.state(0, "exp_avg_sq"))) / initial, 0.368, 0.02);
+  EXPECT_TRUE(near(idle(adam.state(0, "exp_avg")), filled(size, 0), 1e-30));
+  EXPECT_TRUE(near(idle(adam.params[0].values()), settled, 0));
+}
+
+TEST_P(LowBit, GradientsSevenDecadesApartTakeBoundedStepsAndZerosTakeNone) {
+  const int64_t size = 4099;
+  const double lr = 1e-3;
+  const Optimizer adam("adam", low_bit({{"lr", lr}}), {weights(size)});
+  const Values initial = adam.params[0].values();
+  const Values decades{1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 0};
+  Random random(1);
+  Values before = initial;
+  for (int step = 0; step < 200; ++step) {
+    Values grad = random.values(size);
+    for (int64_t i = 0; i < size; ++i) grad[i] *= random.chance(0.3) ? 0 : decades[i % 9];
+    adam.step({f32(grad)});
+    const Values after = adam.params[0].values();
+    ASSERT_TRUE(near(after, before, 10 * lr)) << "step " << step;
+    before = after;
+  }
+  for (int64_t i = 8; i < size; i += 9) ASSERT_EQ(before[i], initial[i]) << i;
+}
+
+TEST_P(LowBit, ReencodingKeepsOrderAndZeroAndChangesNothingTheSecondTime) {
+  const int64_t size = 4096;
+  const Optimizer adam("adam", low_bit({}), {weights(size)});
+  for (const char* slot : {"exp_avg", "exp_avg_sq"}) {
+    const auto through_storage = [&](const Values& values) {
+      const Tensor wide = f32(values);
+      const Tensor narrow = adam.memory_for(0, slot);
+      check(optim_bind_state(adam.c(), 0, slot, wide.c()));
+      check(optim_move_state(adam.c(), 0, slot, narrow.c()));
+      Values decoded = adam.state(0, slot);
+      check(optim_bind_state(adam.c(), 0, slot, nullptr));
+      return decoded;
+    };
+    // Each block rises from zero to a peak between 1e-12 and 1.
+    Values values(size);
+    for (int64_t i = 0; i < size; ++i) {
+      values[i] = std::pow(i % 64 / 63.0, 4) * std::pow(1e-12, static_cast<int>(i / 64) / 63.0);
+    }
+    const Values once = through_storage(values);
+    EXPECT_TRUE(near(through_storage(once), once, 0)) << slot;
+    for (int64_t block = 0; block < size; block += 64) {
+      EXPECT_EQ(once[block], 0) << slot;
+      EXPECT_TRUE(std::is_sorted(&once[block], &once[block] + 64)) << slot << " " << block;
+      EXPECT_NEAR(once[block + 63] / values[block + 63], 1, rounding_allowance(bits())) << slot;
+    }
+  }
+}
+
+TEST_P(LowBit, ALiveOptimizerNarrowsAndWidensAtItsNextUpdate) {
+  const Optimizer adam("adam", {{"lr", 0.01}}, {weights(70'001)});
+  adam.train(2);
+  const Tensors zero{Tensor::zeros(OPTIM_F32, {70'001})};
+  for (const int width : {bits(), 32}) {
+    const Values first = adam.state(0, "exp_avg");
+    const Values second = adam.state(0, "exp_avg_sq");
+    adam.set({{"state_bits", width}});
+    EXPECT_EQ(adam.slot(0, "exp_avg").ready, 0);
+    adam.step(zero);
+    EXPECT_EQ(adam.slot(0, "exp_avg").ready, 1);
+    EXPECT_EQ(adam.stats().state_bytes, adam.plan().state_bytes);
+    const double allowance = width == 32 ? 1e-7 : rounding_allowance(width);
+    EXPECT_LE(relative_error(adam.state(0, "exp_avg"), times(first, 0.9)), allowance);
+    EXPECT_LE(relative_error(adam.state(0, "exp_avg_sq"), times(second, 0.999)), allowance);
+  }
+  EXPECT_EQ(adam.param(0).steps, 4);
+}
+
+TEST_P(LowBit, RoundsByItsSeed) {
+  const auto trained = [](int seed) {
+    const Optimizer adam("adam", low_bit({{"seed", seed}}), {weights(4099)});
+    adam.train(2);
+    return adam.snapshot();
+  };
+  EXPECT_EQ(trained(1), trained(1));
+  EXPECT_NE(trained(1), trained(2));
+}
+
+INSTANTIATE_TEST_SUITE_P(, LowBit, testing::Values(16, 8, 4), testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace optim_test

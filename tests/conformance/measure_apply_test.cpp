@@ -1,0 +1,98 @@
+// A step in two halves, as a distributed caller takes it.
+#include <cmath>
+
+#include "tests/conformance/recipes.h"
+#include "tests/support/support.h"
+
+namespace optim_test {
+namespace {
+
+TEST(MeasureApply, GivesTheSameBitsAsAStep) {
+  for (const Recipe& recipe : all_recipes()) {
+    const Optimizer whole = recipe.start({{5}, {4099}});
+    const Optimizer halves = recipe.start({{5}, {4099}});
+    for (int step = 0; step < 4; ++step) {
+      const Tensors grads = recipe.gradients(whole, step);
+      const optim_result expected = whole.step(grads, 1 + step);
+      EXPECT_EQ(halves.apply(grads, halves.measure(grads, 1 + step)).outcome, expected.outcome);
+    }
+    EXPECT_EQ(halves.snapshot(), whole.snapshot()) << recipe.name;
+    EXPECT_EQ(halves.stats().micro_batches, 4) << recipe.name;
+    EXPECT_EQ(halves.stats().steps, whole.stats().steps) << recipe.name;
+  }
+}
+
+TEST(MeasureApply, GivesEachGroupsUnscaledNormAndWritesNothing) {
+  Optimizer sgd("sgd", {{"loss_scale", 8}}, {f32({1, 1})});
+  sgd.add_group();
+  sgd.add_group({{"loss_scaled", false}}, {f32({1}), f32({1})});
+  sgd.add_group({}, {f32({1})});
+  EXPECT_TRUE(near(sgd.measure({f32({24, 32}), f32({5}), f32({12}), f32({-kInf})}),
+                   {5, 0, 13, kInf}, 1e-6));
+  EXPECT_EQ(sgd.params[0].values(), (Values{1, 1}));
+}
+
+TEST(MeasureApply, ShardsThatCombineTheirNormsStepLikeOneOptimizer) {
+  const Options options{{"lr", 0.5}, {"max_grad_norm", 1}};
+  const Optimizer whole("sgd", options, {weights(37), weights(67)});
+  const Optimizer left("sgd", options, {weights(37)});
+  const Optimizer right("sgd", options, {weights(67)});
+  const Tensors grads{weights(37), weights(67)};
+
+  const Values norms{std::hypot(left.measure({grads[0]})[0], right.measure({grads[1]})[0])};
+  EXPECT_NEAR(left.apply({grads[0]}, norms).grad_norm, whole.step(grads).grad_norm, 1e-6);
+  right.apply({grads[1]}, norms);
+  EXPECT_TRUE(near(left.params[0].values(), whole.params[0].values(), 1e-7));
+  EXPECT_TRUE(near(right.params[0].values(), whole.params[1].values(), 1e-7));
+}
+
+TEST(MeasureApply, AnOverflowOnAnotherShardSkipsThisOneAndLowersItsScale) {
+  for (const double norm : {kInf, kNan}) {
+    const Optimizer sgd("sgd", {{"loss_scale", "dynamic"}}, {f32({1})});
+    const Tensors grads{f32({65536})};
+    sgd.measure(grads);
+    const optim_result result = sgd.apply(grads, {norm});
+    EXPECT_EQ(result.outcome, OPTIM_SKIPPED);
+    EXPECT_EQ(result.reason, std::isnan(norm) ? OPTIM_REASON_NAN : OPTIM_REASON_INF);
+    EXPECT_EQ(result.param, -1);
+    EXPECT_EQ(sgd.params[0].values(), Values{1});
+    EXPECT_EQ(sgd.loss_scale(), 32768);
+  }
+}
+
+TEST(MeasureApply, GivesZeroWhileAWindowIsOpenAndClosesItWithoutGradients) {
+  const Optimizer sgd("sgd", {{"lr", 1}, {"accumulation_steps", 4}, {"max_grad_norm", 100}},
+                      {f32({0})});
+  for (const double value : {2, 4}) {
+    const Tensors grads{f32({value})};
+    EXPECT_EQ(sgd.measure(grads), Values{0});
+    EXPECT_EQ(sgd.apply(grads, {0}).outcome, OPTIM_ACCUMULATED);
+  }
+  double norm = 0;
+  check(optim_measure(sgd.c(), nullptr, 1, 1, &norm, 1));
+  EXPECT_EQ(norm, 3);
+  check(optim_apply(sgd.c(), sgd.params[0].c(), nullptr, 1, &norm, 1, nullptr));
+  EXPECT_EQ(sgd.params[0].values(), Values{-3});
+  EXPECT_EQ(sgd.window().count, 0);
+}
+
+TEST(MeasureApply, ApplyMustFollowAMeasureAndMayBeTriedAgainIfRefused) {
+  const Optimizer sgd("sgd", {{"lr", 1}}, {f32({0})});
+  const Tensor grad = f32({2});
+  const auto apply = [&](Values norms) {
+    return optim_apply(sgd.c(), sgd.params[0].c(), grad.c(), 1, norms.data(), std::ssize(norms),
+                       nullptr);
+  };
+  Values two_norms(2);
+  EXPECT_TRUE(fails(apply({2}), OPTIM_ERROR_STATE, {"optim_measure"}));
+  EXPECT_TRUE(refused(optim_measure(sgd.c(), grad.c(), 1, 1, two_norms.data(), 2)));
+  sgd.measure({grad});
+  EXPECT_TRUE(refused(apply({2, 2})));
+  EXPECT_TRUE(refused(apply({-2})));
+  EXPECT_EQ(apply({2}), OPTIM_OK);
+  EXPECT_TRUE(fails(apply({2}), OPTIM_ERROR_STATE));
+  EXPECT_EQ(sgd.params[0].values(), Values{-2});
+}
+
+}  // namespace
+}  // namespace optim_test

@@ -1,0 +1,174 @@
+// Every rule, flag and dtype against the f64 reference, and inputs that have broken other
+// libraries.
+#include <cmath>
+#include <string>
+
+#include "tests/conformance/recipes.h"
+#include "tests/support/support.h"
+
+namespace optim_test {
+namespace {
+
+class Rule : public testing::TestWithParam<Variant> {
+ protected:
+  // The sizes end inside a vector, inside a block of 64, and just past one.
+  static Lockstep start(const Options& options, optim_dtype dtype) {
+    return {GetParam().rule,
+            GetParam().options | options,
+            {weights(1, dtype), weights(37, dtype), weights(129, dtype)}};
+  }
+
+  static void expect_agreement(const Options& options, optim_dtype dtype, optim_dtype grads) {
+    Lockstep run = start(options, dtype);
+    run.train(4, grads);
+    EXPECT_TRUE(run.agrees()) << name_of(dtype) << " weights, " << name_of(grads) << " gradients,"
+                              << describe(options);
+  }
+};
+
+TEST_P(Rule, HasTheDefaultsOfPyTorch) { expect_agreement({}, OPTIM_F64, OPTIM_F64); }
+
+TEST_P(Rule, MatchesTheReferenceForEveryFlagAndFloatDtype) {
+  for (const bool maximize : {false, true}) {
+    for (const double decay : {0.0, 0.03}) {
+      const Options options{{"lr", 0.02}, {"maximize", maximize}, {"weight_decay", decay}};
+      for (const optim_dtype dtype : kFloatDtypes) {
+        for (const optim_dtype grads : kFloatDtypes) expect_agreement(options, dtype, grads);
+      }
+    }
+  }
+}
+
+TEST_P(Rule, TakesCompressedGradientsAsTheyAre) {
+  // Without L2 decay, which could cancel a small gradient and leave only its rounding error.
+  const Options options{{"lr", 0.02}, {"weight_decay", 0}, {"max_grad_norm", 4.0}};
+  for (const optim_dtype dtype : kFloatDtypes) {
+    for (const optim_dtype grads : kPackedDtypes) expect_agreement(options, dtype, grads);
+  }
+}
+
+TEST_P(Rule, UnscalesThenClipsThenNegatesThenDecays) {
+  const Options options{{"lr", 0.02},           {"loss_scale", 100.0},
+                        {"max_grad_norm", 4.0}, {"max_grad_value", 0.4},
+                        {"weight_decay", 0.01}, {"maximize", true}};
+  for (const optim_dtype dtype : kFloatDtypes) expect_agreement(options, dtype, dtype);
+}
+
+TEST_P(Rule, CountsStepsPerParameterAndLeavesOneWithoutAGradientAlone) {
+  Lockstep run = start({{"lr", 0.02}, {"weight_decay", 0.03}}, OPTIM_F32);
+  Random random(1);
+  for (const int absent : {1, 1, 2, 0, 2}) {
+    Tensors grads = run.gradients(random);
+    grads[absent] = Tensor();
+    const Bytes before = run.library.params[absent].bytes();
+    run.step(grads);
+    EXPECT_EQ(run.library.params[absent].bytes(), before);
+  }
+  EXPECT_TRUE(run.agrees());
+}
+
+INSTANTIATE_TEST_SUITE_P(, Rule, testing::ValuesIn(all_variants()),
+                         [](const auto& test) { return test.param.name; });
+
+TEST(Rules, FollowHyperparametersThatChangeOnEveryStep) {
+  Lockstep adam("adamw", {}, {weights(37)});
+  Lockstep sgd("sgd", {}, {weights(37)});
+  for (const double x : {0.95, 0.85, 0.6, 0.9}) {
+    adam.set({{"lr", x / 10}, {"beta1", x}, {"beta2", 1 - x / 10}, {"eps", x / 100}});
+    sgd.set({{"lr", x / 10}, {"momentum", x}, {"dampening", 1 - x}});
+    adam.train(1);
+    sgd.train(1);
+  }
+  EXPECT_TRUE(adam.agrees());
+  EXPECT_TRUE(sgd.agrees());
+}
+
+TEST(Rules, StartASlotAfreshWhenItsFlagIsTurnedOnLate) {
+  for (const Variant& variant : widest_variants()) {
+    Lockstep run(variant.rule, {{"lr", 0.02}}, {weights(37)});
+    run.train(2);
+    run.set(variant.options);
+    if (variant.rule == "sgd") run.set({{"dampening", 0.5}});
+    run.train(2);
+    EXPECT_TRUE(run.agrees()) << variant.name;
+  }
+}
+
+TEST(Rules, WorkWithBetasOfZero) {
+  Lockstep run("adam", {{"beta1", 0.0}, {"beta2", 0.0}}, {weights(37)});
+  run.train(3);
+  EXPECT_TRUE(run.agrees());
+}
+
+TEST(Rules, MixDtypesInOneStep) {
+  Lockstep run("adamw", {{"lr", 0.02}});
+  for (const optim_dtype dtype : kFloatDtypes) run.add(weights(67, dtype));
+  run.train(2);
+  run.train(2, OPTIM_BF16);
+  EXPECT_TRUE(run.agrees());
+}
+
+TEST(Rules, TreatAComplexNumberAsAPairOfReals) {
+  const Optimizer adam("adam", {{"lr", 0.1}}, {f32({0, 0}).view({1, 2})});
+  adam.step({f32({1, 1}).view({1, 2})});
+  EXPECT_TRUE(near(adam.params[0].values(), {-0.1, -0.1}, 1e-7));
+}
+
+TEST(Rules, KeepCountingPastWhatTheWeightsDtypeCouldHold) {
+  const Optimizer adam("adam", {}, {Tensor(OPTIM_BF16, {0})});
+  const Tensors grads{Tensor(OPTIM_BF16, {2})};
+  for (int i = 0; i < 600; ++i) adam.step(grads);
+  EXPECT_TRUE(near(adam.master(0), {-0.6}, 2e-5));
+  EXPECT_EQ(adam.param(0).steps, 600);
+}
+
+TEST(Rules, AdamWDecaysTheWeightBeforeItsUpdateAtEveryWidth) {
+  for (const optim_dtype dtype : kFloatDtypes) {
+    for (const int bits : {32, 16, 8, 4}) {
+      const Tensor ones(dtype, filled(4099, 1));
+      const Optimizer adamw("adamw", {{"lr", 0.5}, {"weight_decay", 0.5}, {"state_bits", bits}},
+                            {ones.clone()});
+      adamw.step({ones});
+      EXPECT_TRUE(near(adamw.master(0), filled(4099, 0.25), 2e-7)) << name_of(dtype) << bits;
+    }
+  }
+}
+
+TEST(Rules, CenteredRmspropSurvivesAConstantGradient) {
+  Random random(1);
+  Values constant(67);
+  for (double& value : constant) value = random.uniform(1e3, 1e4);
+  const Tensors grads{f32(constant)};
+  for (const int bits : {32, 16, 8, 4}) {
+    const Optimizer rmsprop(
+        "rmsprop",
+        {{"centered", true}, {"alpha", 0.9}, {"state_bits", bits}, {"min_quantized_size", 1}},
+        {weights(67)});
+    for (int i = 0; i < 1000; ++i) rmsprop.step(grads);
+    EXPECT_TRUE(std::isfinite(l2_norm(rmsprop.params[0].values()))) << bits;
+  }
+}
+
+TEST(Rules, SquareF16GradientsWithoutUnderflowOrOverflow) {
+  const Optimizer adam("adam", {{"lr", 0.01}}, {Tensor(OPTIM_F16, {1, 1, 1})});
+  adam.step({Tensor(OPTIM_F16, {0, 1e-4, 6e4})});
+  const double stepped = round_to(OPTIM_F16, 0.99);
+  EXPECT_EQ(adam.params[0].values(), (Values{1, stepped, stepped}));
+}
+
+TEST(Rules, NeverWriteToAGradientOrKeepItAsState) {
+  for (const Recipe& recipe : all_recipes()) {
+    const Optimizer optimizer = recipe.start({{4099}});
+    const Tensor grad = recipe.gradients(optimizer)[0];
+    const Bytes original = grad.bytes();
+    for (int i = 0; i < 2; ++i) optimizer.step({grad});
+    EXPECT_TRUE(grad.bytes() == original) << recipe.name;
+
+    const Snapshot before = optimizer.snapshot();
+    grad.assign(filled(4099, 0));
+    EXPECT_EQ(optimizer.snapshot(), before) << recipe.name;
+  }
+}
+
+}  // namespace
+}  // namespace optim_test

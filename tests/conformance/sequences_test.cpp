@@ -1,0 +1,112 @@
+// Seeded random sequences of calls, each checked against the reference.
+#include <array>
+
+#include "tests/conformance/recipes.h"
+#include "tests/support/support.h"
+
+namespace optim_test {
+namespace {
+
+class RandomRun {
+ public:
+  explicit RandomRun(uint64_t seed)
+      : random_(seed),
+        variant_(all_variants()[seed % all_variants().size()]),
+        run_(variant_.rule, variant_.options | base_options(seed)) {
+    add_param(0);
+  }
+
+  void act() {
+    const int64_t choice = random_.below(100);
+    if (choice < 55) {
+      const double weight = random_weight();
+      run_.step(random_gradients(), weight);
+    } else if (choice < 65) {
+      const double weight = random_weight();
+      run_.accumulate(random_gradients(), weight);
+    } else if (choice < 73) {
+      run_.flush();
+    } else if (choice < 76) {
+      run_.discard();
+    } else if (choice < 78) {
+      groups_ = run_.add_group({}, {}) + 1;
+    } else if (choice < 83) {
+      add_param(random_.below(groups_));
+    } else {
+      change_options();
+    }
+  }
+
+  [[nodiscard]] const Lockstep& run() const { return run_; }
+
+ private:
+  static Options base_options(uint64_t seed) {
+    const std::array<Option, 3> scales{kNone, 12.0, "dynamic"};
+    return {{"lr", 0.01},          {"skip_nonfinite", true}, {"loss_scale", scales[seed % 3]},
+            {"init_scale", 16},    {"min_scale", 2},         {"max_scale", 128},
+            {"growth_interval", 3}};
+  }
+
+  // In f64, since a sum that cancels would make an adaptive rule magnify f32's rounding.
+  void add_param(int64_t group) {
+    const optim_dtype dtype = variant_.rule == "sgd" ? kFloatDtypes[random_.below(4)] : OPTIM_F64;
+    run_.add(weights(random_.below(70), dtype), group);
+  }
+
+  double random_weight() { return std::array{1.0, 1.0, 1.0, 0.5, 3.0, 0.0}[random_.below(6)]; }
+
+  Option maybe(double limit) { return random_.chance(0.5) ? Option(limit) : kNone; }
+
+  Tensors random_gradients() {
+    Tensors grads = run_.gradients(random_);
+    for (Tensor& grad : grads) {
+      if (random_.chance(0.15)) grad = Tensor();
+    }
+    const Tensor& victim = grads[random_.below(std::ssize(grads))];
+    if (victim.size() > 0 && random_.chance(0.08)) {
+      Values values = victim.values();
+      values[random_.below(victim.size())] = random_.chance(0.5) ? kInf : kNan;
+      victim.assign(values);
+    }
+    return grads;
+  }
+
+  void change_options() {
+    run_.set({{"accumulation_steps", 1 + random_.below(4)},
+              {"accumulation_mode", random_.chance(0.7) ? "mean" : "sum"},
+              {"max_grad_norm", maybe(3)}});
+    const int64_t group = random_.below(groups_);
+    run_.set({{"lr", random_.uniform(0, 0.02)},
+              {"weight_decay", random_.uniform(0, 0.1)},
+              {"maximize", random_.chance(0.2)},
+              {"loss_scaled", random_.chance(0.8)},
+              {"max_group_norm", maybe(2)},
+              {"max_grad_value", maybe(0.3)}},
+             group);
+  }
+
+  Random random_;
+  Variant variant_;
+  Lockstep run_;
+  int64_t groups_ = 1;
+};
+
+TEST(Sequences, OfRandomCallsMatchTheReference) {
+  int64_t applied = 0;
+  int64_t overflows = 0;
+  for (uint64_t seed = 0; seed < 126; ++seed) {
+    RandomRun sequence(seed);
+    for (int call = 0; call < 80; ++call) {
+      sequence.act();
+      ASSERT_FALSE(HasFailure()) << "seed " << seed << ", call " << call;
+    }
+    ASSERT_TRUE(sequence.run().agrees()) << "seed " << seed;
+    applied += sequence.run().library.stats().applied_steps;
+    overflows += sequence.run().library.stats().overflows;
+  }
+  EXPECT_GT(applied, 2000);
+  EXPECT_GT(overflows, 200);
+}
+
+}  // namespace
+}  // namespace optim_test

@@ -1,0 +1,125 @@
+// Threads and processes: the same bits, independent handles, and a child that can step.
+#include <sys/wait.h>
+#include <unistd.h>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "tests/conformance/machine.h"
+#include "tests/conformance/recipes.h"
+#include "tests/support/support.h"
+
+namespace optim_test {
+namespace {
+
+// A run long enough to be cut into many chunks, ready to be repeated on any thread.
+class Workload {
+ public:
+  explicit Workload(const Recipe& recipe)
+      : recipe_(recipe), grads_(recipe.gradients(recipe.start(shapes_))) {}
+
+  // The final state, and the norms on the way.
+  [[nodiscard]] std::pair<Snapshot, Values> run() const {
+    const Optimizer optimizer = recipe_.start(shapes_);
+    Values norms;
+    for (int step = 0; step < 4; ++step) norms.push_back(optimizer.step(grads_).grad_norm);
+    return {optimizer.snapshot(), norms};
+  }
+
+ private:
+  std::vector<Shape> shapes_{{5}, {140'001}, {4099}, {129}};
+  Recipe recipe_;
+  Tensors grads_;
+};
+
+TEST(Threads, AnyCountGivesTheSameBits) {
+  for (const Recipe& recipe : all_recipes()) {
+    const Workload workload(recipe);
+    const ThreadCount one(1);
+    const auto expected = workload.run();
+    for (const int32_t count : {2, 7}) {
+      const ThreadCount many(count);
+      EXPECT_EQ(workload.run(), expected) << recipe.name << " on " << count;
+    }
+  }
+}
+
+TEST(Threads, AnyCountGivesTheSameNormClipAndEncoding) {
+  const Tensor source = weights(300'007);
+  const auto process = [&](int32_t count) {
+    const ThreadCount threads(count);
+    const Tensor clipped = source.clone();
+    const Tensor encoded = Tensor::zeros(OPTIM_Q3, source.shape());
+    double norm = 0;
+    check(optim_clip(clipped.c(), 1, 1, kInf, &norm));
+    check(optim_encode(source.c(), encoded.c(), nullptr));
+    return std::tuple(norm, clipped.bytes(), encoded.bytes());
+  };
+  EXPECT_TRUE(process(1) == process(3));
+}
+
+TEST(Threads, HandlesStepAtOnceWhileTheThreadCountChanges) {
+  const ThreadCount initial(2);
+  const Workload workload(all_recipes().back());
+  const auto expected = workload.run();
+  std::atomic<int> running = 3;
+  std::vector<std::jthread> users(running);
+  for (std::jthread& user : users) {
+    user = std::jthread([&] {
+      for (int repeat = 0; repeat < 2; ++repeat) EXPECT_EQ(workload.run(), expected);
+      --running;
+    });
+  }
+  for (int32_t turn = 0; running > 0; ++turn) {
+    check(optim_set_num_threads(1 + turn % 4));
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+}
+
+TEST(Threads, EachHasItsOwnLastError) {
+  const Optimizer sgd("sgd");
+  const optim_status status = sgd.try_set("mine", 1);
+  std::jthread([] {
+    EXPECT_TRUE(refused(Optimizer("sgd").try_set("theirs", 1), {"theirs"}));
+  }).join();
+  EXPECT_TRUE(refused(status, {"mine"}));
+}
+
+// ThreadSanitizer does not support starting threads in the child of a threaded process, so this
+// suite has a name of its own.
+TEST(Fork, AChildCanStepEvenIfAnotherThreadWasInMidStep) {
+  const ThreadCount threads(3);
+  const Tensors grads{weights(300'007)};
+  const Optimizer inherited("adam", {{"max_grad_norm", 1}}, {grads[0].clone()});
+  const Optimizer twin("adam", {{"max_grad_norm", 1}}, {grads[0].clone()});
+  inherited.step(grads);
+  for (int step = 0; step < 2; ++step) twin.step(grads);
+  const Bytes expected = twin.params[0].bytes();
+
+  // Allocates nothing: a sanitizer's heap may stay locked in the child.
+  const std::jthread busy([&](const std::stop_token& stop) {
+    while (!stop.stop_requested())
+      optim_step(twin.c(), twin.params[0].c(), grads[0].c(), 1, nullptr);
+  });
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    const pid_t child = fork();
+    ASSERT_GE(child, 0);
+    if (child == 0) {
+      alarm(60);  // Turns a deadlock into a failure.
+      const bool stepped = inherited.try_step(grads) == OPTIM_OK;
+      std::_Exit(stepped && inherited.params[0].bytes() == expected ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
+  inherited.step(grads);
+  EXPECT_TRUE(inherited.params[0].bytes() == expected);
+}
+
+}  // namespace
+}  // namespace optim_test
