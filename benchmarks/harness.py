@@ -1,0 +1,49 @@
+"""The settings of a run, and how anything is timed."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+Action = Callable[[], object]
+
+# Idle OpenMP workers spin for some milliseconds, and would slow whoever is timed next.
+SETTLE_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Settings:
+    small: bool
+    rounds: int
+    threads: int
+    backward: bool
+    programs: Path  # Where the C and C++ parts were built.
+    results: Path
+
+
+def interleave(
+    contenders: Mapping[str, Action], rounds: int, before: Action = lambda: None, warm_up: int = 1
+) -> dict[str, float]:
+    """Each one's median seconds. They take turns, so that the machine's drift hits all alike."""
+    times = defaultdict(list)
+    for _ in range(warm_up + rounds):
+        for name, action in contenders.items():
+            before()
+            start = time.perf_counter()
+            action()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds[warm_up:]) for name, seconds in times.items()}
+
+
+def settle() -> None:
+    time.sleep(SETTLE_SECONDS)
+
+
+def slots(optimizer: Optimizer, parameter: Tensor) -> list[Tensor]:
+    """A parameter's state, without its counters."""
+    return [slot for slot in optimizer.state[parameter].values() if slot.numel() > 1]

@@ -1,0 +1,73 @@
+"""The same steps as other libraries take them. Each function prepares one, and returns it."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.utils import clip_grad_norm_
+
+from benchmarks.harness import Action
+from benchmarks.workloads import Workload
+
+LR = 1e-5  # Small, so that the model is still sane after many steps on noise.
+MAX_NORM = 1.0
+LOSS_SCALE = 65536.0  # Where both dynamic scalers start.
+
+Peer = Callable[[Workload], Action]
+
+
+def plain(module: str, name: str, **options: Any) -> Peer:
+    """An optimizer's step alone. Its library is imported only if the row is run."""
+
+    def prepare(workload: Workload) -> Action:
+        optimizer = getattr(importlib.import_module(module), name)
+        step: Action = optimizer(workload.params, lr=LR, **options).step
+        return step
+
+    return prepare
+
+
+fused_adamw = plain("torch.optim", "AdamW", fused=True)
+
+
+def clipped_adamw(workload: Workload) -> Action:
+    update = fused_adamw(workload)
+
+    def step() -> None:
+        clip_grad_norm_(workload.params, MAX_NORM)
+        update()
+
+    return step
+
+
+def scaled_adamw(workload: Workload) -> Action:
+    optimizer = torch.optim.AdamW(workload.params, lr=LR, fused=True)
+    scaler = torch.amp.GradScaler("cpu", init_scale=LOSS_SCALE)
+    scaler.scale(torch.ones(()))  # It makes its scale on first use.
+
+    def step() -> None:
+        scaler.unscale_(optimizer)
+        clip_grad_norm_(workload.params, MAX_NORM)
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step
+
+
+def master_adamw(workload: Workload) -> Action:
+    """16-bit weights, trained through an f32 copy."""
+    masters = [param.detach().float() for param in workload.params]
+    grads = [torch.empty_like(master) for master in masters]
+    for master, grad in zip(masters, grads, strict=True):
+        master.grad = grad
+    optimizer = torch.optim.AdamW(masters, lr=LR, fused=True)
+
+    def step() -> None:
+        with torch.no_grad():
+            torch._foreach_copy_(grads, workload.grads)
+            clip_grad_norm_(masters, MAX_NORM)
+            optimizer.step()
+            torch._foreach_copy_(workload.params, masters)
+
+    return step

@@ -1,0 +1,133 @@
+"""Rows that race one step of liboptim against a peer's, and against the bare loop."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from benchmarks import peers
+from benchmarks.bare_loop import BareLoop
+from benchmarks.harness import Action, Settings, interleave, slots
+from benchmarks.peers import LOSS_SCALE, LR, MAX_NORM, Peer, plain
+from benchmarks.results import Result, speedup
+from benchmarks.workloads import Workload, gpt2, many_tensors
+from liboptim.torch import SGD, AdamW, RMSprop
+
+OURS, BARE = "liboptim", "bare loop"
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    peers: Mapping[str, Peer]  # The fastest counts.
+    target: float | None = None
+    bare_target: float | None = None
+    rule: type[SGD | AdamW | RMSprop] = AdamW
+    options: Mapping[str, Any] = field(default_factory=dict)
+    workload: Callable[[bool], Workload] = gpt2
+    slow: bool = False  # The peer takes seconds for a step, so it gets one short race.
+
+    def __call__(self, settings: Settings) -> Iterator[Result]:
+        workload = self.workload(settings.small)
+        optimizer = self.rule(workload.params, lr=LR, **self.options)
+
+        def step() -> None:
+            optimizer.step()
+            # A skipped step would look fast.
+            if optimizer.last_step is None or optimizer.last_step.status != "applied":
+                raise RuntimeError(f"the step was not applied: {optimizer.last_step}")
+
+        # All step the same weights and gradients, so none is favoured by where its memory lies.
+        contenders = {OURS: step, **{name: peer(workload) for name, peer in self.peers.items()}}
+        if self.slow:
+            yield self._versus(self.title, interleave(contenders, 2, workload.refill))
+            return
+
+        step()  # Makes the state that the bare loop runs over.
+        bare = self._bare_step(workload, optimizer, settings)
+        times = interleave({**contenders, BARE: bare}, settings.rounds, workload.refill)
+        yield self._versus(self.title, times)
+        yield speedup("the same", times[OURS], BARE, times[BARE], self.bare_target)
+        del bare  # It holds the gradients that a backward pass replaces.
+        if settings.backward:
+            times = interleave(contenders, settings.rounds // 2 + 1, workload.backward, warm_up=0)
+            yield self._versus("right after backward", times)
+
+    def _versus(self, measure: str, times: dict[str, float]) -> Result:
+        peer = min(self.peers, key=times.__getitem__)
+        return speedup(measure, times[OURS], peer, times[peer], self.target)
+
+    def _bare_step(
+        self, workload: Workload, optimizer: torch.optim.Optimizer, settings: Settings
+    ) -> Action:
+        updated = [[param, *slots(optimizer, param)] for param in workload.params]
+        passes = [list(zip(workload.grads, updated, strict=True))]
+        if "max_grad_norm" in self.options:
+            passes.insert(0, [(grad, []) for grad in workload.grads])
+        loops = [BareLoop(settings.programs, tensors, settings.threads) for tensors in passes]
+        return lambda: [loop() for loop in loops]
+
+
+CLIP = {"max_grad_norm": MAX_NORM}
+COMPACT = {**CLIP, "master_bits": 24, "state_bits": 8}
+gpt2_bf16 = partial(gpt2, dtype=torch.bfloat16)
+
+_FUSED = {"PyTorch fused f32": peers.fused_adamw}
+_MASTER = {"PyTorch f32 master + clip + fused": peers.master_adamw}
+
+
+def _low_bit_peer(module: str, bits: int) -> Race:
+    name = f"AdamW{bits}bit"
+    peer = {f"{module.partition('.')[0]} {name}": plain(module, name)}
+    return Race(f"AdamW, {bits}-bit state", peer, options={"state_bits": bits}, slow=True)
+
+
+RACES = {
+    "adamw": Race("AdamW", _FUSED, target=1.05, bare_target=0.9),
+    "sgd": Race(
+        "SGD with momentum",
+        {"PyTorch fused": plain("torch.optim", "SGD", momentum=0.9, fused=True)},
+        target=1.05,
+        bare_target=0.9,
+        rule=SGD,
+        options={"momentum": 0.9},
+    ),
+    "rmsprop": Race(
+        "RMSprop",
+        {
+            "PyTorch foreach": plain("torch.optim", "RMSprop", foreach=True),
+            "PyTorch for-loop": plain("torch.optim", "RMSprop", foreach=False),
+        },
+        target=2.5,
+        rule=RMSprop,
+    ),
+    "clip": Race(
+        "clip + AdamW", {"PyTorch clip + fused": peers.clipped_adamw}, target=1.5, options=CLIP
+    ),
+    "amp": Race(
+        "unscale + check + clip + AdamW",
+        {"PyTorch GradScaler + clip + fused": peers.scaled_adamw},
+        target=1.8,
+        options={**CLIP, "loss_scale": "dynamic"},
+        workload=partial(gpt2, loss_scale=LOSS_SCALE),
+    ),
+    "bf16": Race(
+        "bf16 at f32 precision, clip", _MASTER, target=2.3, options=CLIP, workload=gpt2_bf16
+    ),
+    "tensors": Race("2,000 tensors of 1,024", _FUSED, target=3, workload=many_tensors),
+    "16bit": Race("AdamW, 16-bit state", _FUSED, options={"state_bits": 16}),
+    "8bit": Race("AdamW, 8-bit state", _FUSED, target=1.0, options={"state_bits": 8}),
+    "4bit": Race("AdamW, 4-bit state", _FUSED, target=0.8, options={"state_bits": 4}),
+    "compact": Race(
+        "bf16, 24-bit master, 8-bit state, clip",
+        _MASTER,
+        target=2.3,
+        options=COMPACT,
+        workload=gpt2_bf16,
+    ),
+    "bitsandbytes": _low_bit_peer("bitsandbytes.optim", 8),
+    "torchao-8bit": _low_bit_peer("torchao.optim", 8),
+    "torchao-4bit": _low_bit_peer("torchao.optim", 4),
+}

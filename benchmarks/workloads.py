@@ -1,0 +1,82 @@
+"""The models whose parameters are stepped, and their gradients."""
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from transformers import GPT2Config, GPT2LMHeadModel
+
+from benchmarks.harness import settle
+
+BACKWARD_TOKENS = 4  # The step does not depend on it, and a backward pass in bf16 is slow.
+
+
+@dataclass
+class Workload:
+    params: list[Tensor]
+    loss: Callable[[], Tensor]
+    loss_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        # Large enough that clipping to 1 is active. One vector serves all, to save time and memory.
+        longest = max(param.numel() for param in self.params)
+        noise = torch.randn(longest, generator=torch.Generator().manual_seed(0))
+        self._noise = (noise * 0.01 * self.loss_scale).to(self.params[0].dtype)
+        self.refill()
+
+    @property
+    def grads(self) -> list[Tensor]:
+        return [param.grad for param in self.params if param.grad is not None]
+
+    def refill(self) -> None:
+        """Restores the gradients, which PyTorch clips and unscales in place, then pauses."""
+        for param in self.params:
+            if param.grad is None:
+                param.grad = torch.empty_like(param)
+            param.grad.view(-1).copy_(self._noise[: param.numel()])
+        settle()
+
+    def backward(self) -> None:
+        """Leaves caches, threads and gradients as a training loop does just before its step."""
+        for param in self.params:
+            param.grad = None
+        torch.autograd.backward(self.loss() * self.loss_scale)
+
+
+@functools.cache
+def _gpt2_model(small: bool) -> nn.Module:
+    torch.manual_seed(0)
+    sizes = {"n_embd": 64, "n_layer": 1, "n_head": 2, "n_positions": 64, "vocab_size": 512}
+    config = GPT2Config.from_dict({**sizes, "bos_token_id": 0, "eos_token_id": 0} if small else {})
+    return GPT2LMHeadModel(config)
+
+
+def gpt2(small: bool, dtype: torch.dtype = torch.float32, loss_scale: float = 1.0) -> Workload:
+    """GPT-2 small, untrained: 124 million parameters in 148 tensors."""
+    model = copy.deepcopy(_gpt2_model(small)).to(dtype)
+    tokens = torch.arange(BACKWARD_TOKENS)[None]
+
+    def loss() -> Tensor:
+        return nn.functional.cross_entropy(model(tokens).logits[0].float(), tokens[0] + 1)
+
+    return Workload(list(model.parameters()), loss, loss_scale)
+
+
+def many_tensors(small: bool, count: int = 2000) -> Workload:
+    """A deep, narrow residual network: `count` tensors of 1,024 elements."""
+    torch.manual_seed(0)
+    layers: list[Tensor] = [
+        nn.Parameter(torch.randn(32, 32) * 0.01) for _ in range(count // 100 if small else count)
+    ]
+    inputs = torch.randn(8, 32)
+
+    def loss() -> Tensor:
+        hidden = inputs
+        for layer in layers:
+            hidden = hidden + torch.tanh(hidden @ layer)
+        return hidden.square().mean()
+
+    return Workload(layers, loss)

@@ -1,0 +1,92 @@
+"""The harness works and its sums are right. Nothing here depends on how long anything takes."""
+
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import corpus, results, runs
+from benchmarks.bare_loop import BareLoop
+from benchmarks.speed import ROWS, SLOW
+from benchmarks.tasks import TASKS
+
+PROGRAMS = Path(os.environ["BENCHMARK_PROGRAMS"])
+
+
+def test_the_bare_loop_writes_every_word_once_and_nothing_else():
+    blocks = 4096 * 2 + 3  # Three chunks.
+    gradient = torch.zeros(blocks * 64, dtype=torch.int32)
+    gradient[0], gradient[-1] = 1, 2
+    padded = [torch.zeros(blocks * words + 2, dtype=torch.int32) for words in (64, 17, 9)]
+    loop = BareLoop(PROGRAMS, [(gradient, [tensor[1:-1] for tensor in padded])], threads=2)
+
+    assert loop(flip=0x55) == 3
+    assert gradient.sum() == 3
+    for tensor in padded:
+        assert (tensor[1:-1] == 0x55).all()
+        assert tensor[0] == tensor[-1] == 0
+
+
+def test_every_row_is_measured_printed_stored_and_drawn(run, tmp_path):
+    options = ("--small", "--no-slow", "--rounds", 1, "--programs", PROGRAMS, "--results", tmp_path)
+    printed = run("benchmarks/speed.py", *options)
+
+    stored = results.load(tmp_path / "speed.json")
+    assert list(stored) == [row for row in ROWS if row not in SLOW]
+    for row, measured in stored.items():
+        assert printed.count(f"\n| {row} |") == len(measured) > 0
+        assert all(math.isfinite(result.value) for result in measured)
+
+    run("benchmarks/speed.py", "lat*", *options)
+    assert results.load(tmp_path / "speed.json")["adamw"] == stored["adamw"]
+
+    run("benchmarks/plots.py", "--results", tmp_path, "--out", tmp_path)
+    assert f"{stored['clip'][0].value:.2f}" in (tmp_path / "speed.svg").read_text()
+
+
+def test_an_unknown_row_is_refused_by_name(run, capsys):
+    with pytest.raises(SystemExit):
+        run("benchmarks/speed.py", "adamx")
+    assert "no row matches 'adamx'" in capsys.readouterr().err
+
+
+def test_a_result_is_judged_in_the_direction_of_its_target():
+    assert results.speedup("", 1.0, "peer", 2.0, target=1.5).verdict == "met"
+    assert results.speedup("", 2.0, "peer", 1.0, target=1.5).verdict == "MISSED"
+    assert results.Result("", 1.5, at_most=2).verdict == "met"
+    assert results.Result("", 2.5, at_most=2).verdict == "MISSED"
+
+
+def test_no_held_out_paragraph_is_trained_on():
+    training, held_out = (set(text.splitlines()) for text in corpus.texts())
+    assert len(held_out) > 100
+    assert not training & held_out
+
+
+def test_quality_runs_start_alike_differ_in_state_and_are_not_repeated(run, tmp_path):
+    options = ("--small", "--tasks", "scratch", "--seeds", 0, "--results", tmp_path)
+    run("benchmarks/quality.py", "--variants", "32", *options)
+    printed = run("benchmarks/quality.py", *options)
+    assert printed.count("seed 0:") == len(runs.VARIANTS) - 1
+
+    recipe = asdict(TASKS["scratch"].recipe) | {"steps": 2, "held_out": 1, "evaluations": 1}
+    stored = {name: seeds[0] for name, seeds in runs.load(tmp_path / "scratch", recipe).items()}
+    assert len({record.losses[0] for record in stored.values()}) == 1
+    assert all(record.losses[-1] < record.losses[0] for record in stored.values())
+    sizes = {name: record.state_bytes for name, record in stored.items()}
+    assert sizes["32"] > sizes["16"] > sizes["8"] > sizes["4"] < sizes["4-wide"]
+    assert runs.load(tmp_path / "scratch", asdict(TASKS["scratch"].recipe)) == {}
+
+
+def test_gaps_pair_runs_by_seed_and_are_drawn(run, tmp_path):
+    recipe = asdict(TASKS["scratch"].recipe)
+    for variant, seed, loss in [("32", 0, 2), ("32", 1, 4), ("8", 0, 2.02), ("8", 1, 4.12)]:
+        runs.store(tmp_path / "scratch", variant, seed, runs.Run(recipe, [0, 9], [8, loss], 2, 0))
+
+    table = runs.table(runs.load(tmp_path / "scratch", recipe))
+    assert "| +2.00% | +1.00% to +3.00% | ≤ 0.5% | MISSED |" in table
+    run("benchmarks/plots.py", "--results", tmp_path, "--out", tmp_path)
+    assert "8 bits" in (tmp_path / "quality.svg").read_text()

@@ -1,0 +1,11 @@
+# The linters of tools/lint.py.
+foreach(linter IN ITEMS clang-format clang-tidy ruff mypy)
+  add_test(NAME lint.${linter}
+    COMMAND ${Python_EXECUTABLE} -m tools.lint ${linter} ${PROJECT_BINARY_DIR}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(lint.${linter} PROPERTIES LABELS lint)
+endforeach()
+
+# It runs a process on every core.
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+set_tests_properties(lint.clang-tidy PROPERTIES PROCESSORS ${cores})

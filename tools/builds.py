@@ -1,0 +1,47 @@
+"""The build folders under build/, and how each is configured."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.shell import PYTHON, ROOT, run
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    options: dict[str, str]
+
+    @property
+    def folder(self) -> Path:
+        return ROOT / "build" / self.name
+
+    def make(self, *targets: str, enable: tuple[str, ...] = ()) -> None:
+        """Builds the targets, or all. A LIBOPTIM_BUILD_* part, once enabled, stays enabled."""
+        options = {
+            "Python_EXECUTABLE": str(PYTHON),
+            **self.options,
+            **{f"LIBOPTIM_BUILD_{part}": "ON" for part in enable},
+        }
+        definitions = [f"-D{key}={value}" for key, value in options.items()]
+        run("cmake", "-B", self.folder, "-G", "Ninja", "--log-level=NOTICE", *definitions)
+        run("cmake", "--build", self.folder, "--target", *(targets or ["all"]))
+
+
+DEV = Build("dev", {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", "LIBOPTIM_BUILD_PYTHON": "ON"})
+
+
+def _sanitized(name: str, sanitizers: str) -> Build:
+    options = {
+        "CMAKE_BUILD_TYPE": "Debug",
+        "LIBOPTIM_SANITIZE": sanitizers,
+        "LIBOPTIM_BUILD_PYTHON": "OFF",
+        "LIBOPTIM_KERNEL_DIR": str(DEV.folder / "kernels"),
+    }
+    return Build(name, options)
+
+
+# Each runs the tests that carry a label.
+SANITIZED = {
+    "native": _sanitized("asan", "address,undefined"),
+    "threads": _sanitized("tsan", "thread"),
+}

@@ -1,0 +1,82 @@
+"""The linters and formatters, over the files that git knows or would add.
+
+ctest runs each linter as `python -m tools.lint NAME BUILD_FOLDER [FILE...]`.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.shell import ROOT, capture, output, run, succeeds
+
+C_UNITS = ("*.c", "*.cc", "*.cpp")
+C_FILES = (*C_UNITS, "*.h")
+PYTHON_FILES = ("*.py", "*.pyi", "dev")
+
+
+def sources(pathspecs: tuple[str, ...]) -> list[str]:
+    listing = output("git", "ls-files", "-z", "-co", "--exclude-standard", "--", *pathspecs)
+    return sorted(name for name in listing.split("\0") if (ROOT / name).is_file())
+
+
+def clang_format(files: list[str], _build: Path) -> bool:
+    return succeeds("clang-format", "--dry-run", "--Werror", *files)
+
+
+def clang_tidy(files: list[str], build: Path) -> bool:
+    def check(file: str) -> bool:
+        done = capture("clang-tidy", "--quiet", "--config-file=.clang-tidy", "-p", build, file)
+        if done.returncode != 0:
+            print(done.stdout + done.stderr, flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = list(pool.map(check, files)).count(False)
+    print(f"clang-tidy: {failures} of {len(files)} files have findings")
+    return failures == 0
+
+
+def ruff(files: list[str], _build: Path) -> bool:
+    checked = succeeds("ruff", "check", *files)
+    return succeeds("ruff", "format", "--check", *files) and checked
+
+
+def mypy(files: list[str], _build: Path) -> bool:
+    return succeeds("mypy", *files)
+
+
+@dataclass(frozen=True)
+class Linter:
+    check: Callable[[list[str], Path], bool]
+    pathspecs: tuple[str, ...]
+
+
+LINTERS = {
+    "clang-format": Linter(clang_format, C_FILES),
+    "clang-tidy": Linter(clang_tidy, C_UNITS),  # Headers are checked where they are included.
+    "ruff": Linter(ruff, PYTHON_FILES),
+    "mypy": Linter(mypy, (*PYTHON_FILES, ":!tests")),
+}
+
+
+def format_all() -> None:
+    run("clang-format", "-i", *sources(C_FILES))
+    run("ruff", "check", "--select", "I", "--fix", *sources(PYTHON_FILES))
+    run("ruff", "format", *sources(PYTHON_FILES))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=LINTERS)
+    parser.add_argument("build", type=Path, help="the folder of compile_commands.json")
+    parser.add_argument("files", nargs="*", help="instead of all the files of its language")
+    args = parser.parse_args()
+    linter = LINTERS[args.name]
+    return 0 if linter.check(args.files or sources(linter.pathspecs), args.build) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""Installs what a command needs: Python packages into .venv, and system packages with apt."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.shell import PYTHON, ROOT, VENV, capture, run, succeeds
+
+REQUIREMENTS = ROOT / "requirements"
+
+
+@dataclass(frozen=True)
+class SystemPackage:
+    name: str  # In Debian and Ubuntu.
+    needed_by: str
+    probe: str  # A shell command that succeeds if it is present, however it was installed.
+
+    def present(self) -> bool:
+        return capture("sh", "-c", self.probe).returncode == 0
+
+
+TEST_PACKAGES = (
+    SystemPackage(
+        "libgtest-dev",
+        "the C++ suites",
+        "echo '#include <gtest/gtest.h>' | ${CXX:-c++} -std=c++20 -E -x c++ -",
+    ),
+    SystemPackage("pkg-config", "the installation suite", "command -v pkg-config"),
+    SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),
+    SystemPackage("clang-19", "the fuzzer", "command -v clang++-19"),
+    SystemPackage(
+        "libclang-rt-19-dev",
+        "the fuzzer",
+        'test -f "$(clang++-19 -print-file-name=libclang_rt.fuzzer-$(uname -m).a)"',
+    ),
+)
+
+
+def install_python(group: str) -> None:
+    """Adds requirements/GROUP.txt to .venv, and removes nothing."""
+    pins = REQUIREMENTS / "pins.txt"
+    if not (VENV / "bin" / "uv").exists():
+        run(Path(sys.executable), "-m", "venv", VENV)
+        run(PYTHON, "-m", "pip", "install", "--quiet", "-c", pins, "uv")
+    run("uv", "pip", "install", "--python", PYTHON, "-c", pins, "-r", REQUIREMENTS / f"{group}.txt")
+
+
+def _apt() -> list[str] | None:
+    """How to run apt-get without being asked for a password, if there is a way."""
+    command = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    if not shutil.which("apt-get"):
+        return None
+    if os.geteuid() == 0:
+        return command
+    if shutil.which("sudo") and capture("sudo", "-n", "true").returncode == 0:
+        return ["sudo", "-n", *command]
+    return None
+
+
+def install_system(packages: tuple[SystemPackage, ...]) -> list[SystemPackage]:
+    """Installs the packages where that is allowed, and returns those that are still missing."""
+    missing = [package for package in packages if not package.present()]
+    if missing and (apt := _apt()):
+        succeeds(*apt, "update")
+        # One at a time, so that a package which this release lacks does not hold back the others.
+        for package in missing:
+            succeeds(*apt, "install", "--yes", "--no-install-recommends", package.name)
+    return [package for package in missing if not package.present()]
