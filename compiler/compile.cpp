@@ -1,0 +1,148 @@
+#include "compiler/compile.h"
+
+#include <fstream>
+
+#include "compiler/catalogue.h"
+#include "compiler/table_writer.h"
+#include "generators/operations.h"
+#include "generators/schedules/cpu.h"
+
+namespace optim::compiler {
+namespace {
+
+using Halide::Target;
+using Formats = std::vector<abi::Format>;
+
+// Strict floats keep NaN visible, and give every target the same bits. Without checks the kernels
+// need none of Halide's runtime, and a call costs a few nanoseconds.
+Target kernel_target(const std::string& text) {
+  Target target(text);
+  if (target.has_gpu_feature() || target.arch == Target::Hexagon) {
+    throw std::invalid_argument("there is no schedule for target " + text);
+  }
+  target.set_features(
+      {Target::StrictFloat, Target::NoAsserts, Target::NoBoundsQuery, Target::NoRuntime});
+  return target;
+}
+
+// What the CPU must have. Each x86 level lets LLVM use the rest of its generation too.
+std::vector<std::string> cpu_features(const Target& target) {
+  const bool avx512 = target.has_feature(Target::AVX512_Skylake);
+  const bool avx2 = avx512 || target.has_feature(Target::AVX2);
+  std::vector<std::string> features;
+  if (avx2 || target.has_feature(Target::SSE41)) features.emplace_back("sse4.1");
+  if (avx2) features.emplace_back("x86-64-v3");
+  if (avx512) features.emplace_back("x86-64-v4");
+  return features;
+}
+
+class Compilation {
+ public:
+  explicit Compilation(const Request& request)
+      : request_(request), target_(kernel_target(request.target)), table_(request.name) {}
+
+  void run() {
+    for (const auto& [name, define] : gen::rule_definitions()) add_rule(name, define);
+    const std::vector<std::string> operations{
+        add_map("copy", copy_signatures(), gen::copy_maths),
+        add_map("scale", scale_signatures(), gen::scale_maths),
+        add_map("add", add_signatures(), gen::add_maths),
+        add_map("remainder", remainder_signatures(), gen::remainder_maths), add_sum_squares()};
+    write(table_.finish(cpu_features(target_), operations));
+  }
+
+ private:
+  std::string add_function(const std::string& name, const gen::Callable& callable,
+                           const std::string& parameters) {
+    const std::string symbol = "liboptim_" + request_.name + "_" + name;
+    modules_.push_back(
+        Halide::Pipeline(callable.outputs)
+            .compile_to_module(callable.inputs, symbol, target_, Halide::LinkageType::External));
+    return table_.add_wrapper(symbol, callable, parameters);
+  }
+
+  template <typename Pipeline>
+  TableWriter::Kernel add_kernel(std::string name, const Formats& formats, Pipeline pipeline) {
+    abi::Signature signature = 0;
+    for (int operand = 0; const abi::Format format : formats) {
+      signature |= abi::signature_entry(operand++, format);
+      name.append("_").append(abi::name_of(format));
+    }
+    gen::schedule_for_cpu(pipeline, target_);
+    return {signature, add_function(name, pipeline, "const Call& call")};
+  }
+
+  std::string add_map(const std::string& name, const Signatures& signatures,
+                      const std::function<gen::Maths(Halide::Type)>& maths_in) {
+    std::vector<TableWriter::Kernel> kernels;
+    for (const Formats& formats : signatures) {
+      const gen::Maths maths = maths_in(gen::element_type(formats));
+      kernels.push_back(add_kernel(name, formats, gen::map_pipeline(maths, formats)));
+    }
+    const gen::Maths maths = maths_in(Halide::Float(32));
+    return table_.add_operation(kernels, maths.reads, maths.writes);
+  }
+
+  std::string add_map(const std::string& name, const Signatures& signatures,
+                      gen::Maths (*maths)()) {
+    return add_map(name, signatures, [=](Halide::Type) { return maths(); });
+  }
+
+  std::string add_sum_squares() {
+    std::vector<TableWriter::Kernel> kernels;
+    for (const Formats& formats : sum_squares_signatures()) {
+      kernels.push_back(add_kernel("sum_squares", formats, gen::sum_squares_pipeline(formats[0])));
+    }
+    return table_.add_operation(kernels, /*reads=*/1, /*writes=*/0);
+  }
+
+  void add_rule(const std::string& name, gen::Rule::Definition define) {
+    const gen::Rule narrow(name, define, Halide::Float(32));
+    gen::Rule wide(name, define, Halide::Float(64));
+    std::vector<std::string> updates;
+    for (unsigned variant = 0; variant < 1U << wide.moments.size(); ++variant) {
+      updates.push_back(add_map(
+          name + std::to_string(variant), update_signatures(wide, variant), [&](Halide::Type type) {
+            return gen::update_maths(type.bits() == 64 ? wide : narrow, variant);
+          }));
+    }
+    const std::string prepare =
+        add_function(name + "_prepare", gen::prepare_pipeline(wide),
+                     "const double* hyperparameters, const double* context, double* out");
+    table_.add_rule(wide, prepare, updates);
+  }
+
+  void write(const std::string& table) const {
+    std::filesystem::create_directories(request_.directory);
+    const std::string stem = request_.directory / request_.name;
+    std::map<Halide::OutputFileType, std::string> files{
+        {Halide::OutputFileType::object, stem + ".o"}};
+    if (request_.assembly) files[Halide::OutputFileType::assembly] = stem + ".s";
+    Halide::Module kernels = Halide::link_modules(request_.name, modules_);
+    kernels.set_any_strict_float(true);
+    kernels.compile(files);
+
+    std::ofstream source(stem + ".cpp");
+    if (!(source << table << std::flush)) throw std::runtime_error("cannot write " + stem + ".cpp");
+  }
+
+  const Request& request_;
+  Target target_;
+  TableWriter table_;
+  std::vector<Halide::Module> modules_;
+};
+
+}  // namespace
+
+void compile(const Request& request) {
+  // The name goes into symbols, file names and generated source.
+  if (request.name.find_first_of("abcdefghijklmnopqrstuvwxyz") != 0 ||
+      request.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") !=
+          std::string::npos) {
+    throw std::invalid_argument("--name must be a lower-case identifier, not '" + request.name +
+                                "'");
+  }
+  Compilation(request).run();
+}
+
+}  // namespace optim::compiler

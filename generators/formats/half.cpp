@@ -1,0 +1,108 @@
+// bf16 and f16, alone or with a residual.
+//
+// Both go through a 32-bit "extended code": the 16-bit code on top, and under it the fraction of
+// the last place that the code leaves out. For bf16 that is the f32 itself.
+#include "generators/formats/codec.h"
+
+namespace optim::gen {
+namespace {
+
+using Halide::cast;
+
+constexpr float kSmallestNormalF16 = 0x1p-14F;
+constexpr uint32_t kExponentGap = (127 - 15) << 23;
+constexpr uint32_t kInfiniteF16 = 0x7c00;
+
+Expr extend_f16(const Expr& value) {
+  const Expr magnitude = abs(value);
+  // Adding the smallest normal lines a subnormal's digits up with the code's.
+  const Expr aligned =
+      select(magnitude < kSmallestNormalF16, bits_of(magnitude + kSmallestNormalF16) - u32(1 << 23),
+             bits_of(magnitude));
+  const Expr code = min(aligned - u32(kExponentGap), u32(kInfiniteF16 << 13)) << 3;
+  return code | (bits_of(value) & u32(kSignBit));
+}
+
+Expr value_of_extended_f16(const Expr& code) {
+  const Expr digits = (code & u32(~kSignBit)) >> 3;
+  const Expr magnitude = select(
+      digits < u32(1 << 23), float_of(digits + u32(kExponentGap + (1 << 23))) - kSmallestNormalF16,
+      digits < u32(kInfiniteF16 << 13), float_of(digits + u32(kExponentGap)),
+      float_of(digits | u32(0x7f800000)));
+  return float_of(bits_of(magnitude) | (code & u32(kSignBit)));
+}
+
+class HalfCodec final : public Codec {
+ public:
+  HalfCodec(Half half, int residual_bits)
+      : is_f16_(half == Half::kF16), residual_bits_(residual_bits) {}
+
+  [[nodiscard]] std::vector<Plane> planes() const override {
+    std::vector<Plane> planes{{Halide::UInt(16), abi::kBlock}};
+    if (residual_bits_ > 0) planes.push_back({Halide::Int(residual_bits_), abi::kBlock});
+    return planes;
+  }
+
+  [[nodiscard]] Expr decode(const std::vector<Halide::ImageParam>& planes) const override {
+    const Expr code = planes[0](lane(), block());
+    if (is_f16_ && residual_bits_ == 0) {
+      return cast<float>(Halide::reinterpret(Halide::Float(16), code));
+    }
+    Expr extended = cast<uint32_t>(code) << 16;
+    if (residual_bits_ > 0) {
+      const Expr residual = planes[1](lane(), block());
+      const Expr kept = select(residual_applies(code, residual), residual, 0);
+      extended += cast<uint32_t>(cast<int32_t>(kept)) << (16 - residual_bits_);
+    }
+    return is_f16_ ? value_of_extended_f16(extended) : float_of(extended);
+  }
+
+  [[nodiscard]] Encoded encode(const Halide::Func& values,
+                               const Rounding& rounding) const override {
+    const Expr value = values(lane(), block());
+    // Rounding could carry a NaN's payload into its sign, so use one without.
+    Expr extended = select(is_nan(value), u32(is_f16_ ? 0x7e000000 : 0x7fc00000),
+                           is_f16_ ? extend_f16(value) : bits_of(value));
+    if (residual_bits_ == 0) {
+      const Expr dithered = cast<uint16_t>((extended + rounding.fraction(lane(), 16)) >> 16);
+      return {{select(rounding.stochastic, dithered, nearest_even(value, extended))}};
+    }
+    if (residual_bits_ == 8) extended += rounding.fraction(lane(), 8);
+    // The low half, read as signed, is just what rounding to nearest leaves over.
+    const Expr code = cast<uint16_t>((extended + u32(0x8000)) >> 16);
+    Expr residual = cast(Halide::Int(residual_bits_), extended >> (16 - residual_bits_));
+    if (marks_zero()) residual = residual | cast<int16_t>((code & 0x7fff) == 0);
+    return {{code, residual}};
+  }
+
+ private:
+  // Updates too small for f16's subnormals must still add up beside a zero. A spare bit tells such
+  // a residual from one left over when the caller zeroed the weight.
+  [[nodiscard]] bool marks_zero() const { return is_f16_ && residual_bits_ == 16; }
+
+  // The caller may have overwritten the weight: zero, inf and NaN must then stay what they are.
+  [[nodiscard]] Expr residual_applies(const Expr& code, const Expr& residual) const {
+    const Expr magnitude = cast<int16_t>(code & 0x7fff);
+    Expr non_zero = magnitude > 0;
+    if (marks_zero()) non_zero = non_zero || (residual > 0 && (residual & 1) == 1);
+    return non_zero && magnitude < static_cast<int>(is_f16_ ? kInfiniteF16 : 0x7f80);
+  }
+
+  [[nodiscard]] Expr nearest_even(const Expr& value, const Expr& extended) const {
+    if (!is_f16_) return cast<uint16_t>((extended + u32(0x7fff) + ((extended >> 16) & 1)) >> 16);
+    // The extended code of a subnormal is already rounded once.
+    const Expr code = Halide::reinterpret<uint16_t>(cast(Halide::Float(16), value));
+    return select(is_nan(value), cast<uint16_t>(extended >> 16), code);
+  }
+
+  bool is_f16_;
+  int residual_bits_;
+};
+
+}  // namespace
+
+std::unique_ptr<Codec> half_codec(Half half, int residual_bits) {
+  return std::make_unique<HalfCodec>(half, residual_bits);
+}
+
+}  // namespace optim::gen

@@ -1,0 +1,34 @@
+#include "generators/formats/rounding.h"
+
+#include "generators/formats/codec.h"
+
+namespace optim::gen {
+namespace {
+
+// The finaliser of SplitMix64.
+Expr mix(Expr x) {
+  x = (x ^ (x >> 30)) * Expr(uint64_t{0xbf58476d1ce4e5b9});
+  x = (x ^ (x >> 27)) * Expr(uint64_t{0x94d049bb133111eb});
+  return x ^ (x >> 31);
+}
+
+}  // namespace
+
+// Each block hashes once, and its elements take offset + index * stride. The top bits of those are
+// uniform and pairwise independent, which gives sums of rounding errors the same variance as a hash
+// per element would, for one addition per vector.
+Rounding::Rounding(bool always_stochastic)
+    : stochastic(always_stochastic ? Halide::cast<bool>(1) : key != 0) {
+  using Halide::cast;
+  const Expr position = cast<uint64_t>(first_block + cast<uint32_t>(block()));
+  const Expr hash = mix(key + position * Expr(uint64_t{0x9e3779b97f4a7c15}));
+  draw(block()) = {select(stochastic, cast<uint32_t>(hash), u32(kSignBit)),
+                   select(stochastic, cast<uint32_t>(hash >> 32), 0)};
+}
+
+Expr Rounding::fraction(const Expr& index, int bits) const {
+  const Expr random = draw(block())[0] + Halide::cast<uint32_t>(index) * draw(block())[1];
+  return bits <= 16 ? random >> (32 - bits) : (random >> 16) << (bits - 16);
+}
+
+}  // namespace optim::gen

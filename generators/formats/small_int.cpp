@@ -1,0 +1,36 @@
+// Blocks of two's-complement integers, symmetric about zero: compressed gradients, and signed
+// moments at 4 bits.
+#include "generators/formats/packed.h"
+
+namespace optim::gen {
+namespace {
+
+// Adding this to a number under 128 leaves it in the low bits, as two's-complement fixed point.
+constexpr float kFixedPointOffset = 384;
+constexpr int kFractionBits = 15;
+
+class SmallInt final : public PackedCodec {
+ public:
+  explicit SmallInt(int bits)
+      : PackedCodec(bits, static_cast<float>((1 << (bits - 1)) - 1), true) {}
+
+ private:
+  [[nodiscard]] Expr value_of(const Expr& code, const Expr& unit) const override {
+    const Expr integer = Halide::reinterpret<int32_t>(code << (32 - bits_)) >> (32 - bits_);
+    return Halide::cast<float>(integer) * unit;
+  }
+
+  [[nodiscard]] Expr code_of(const Expr& value, const Expr& per_unit,
+                             const std::function<Expr(int)>& fraction) const override {
+    Expr fixed = bits_of(value * per_unit + kFixedPointOffset) + fraction(kFractionBits);
+    // The offset's own 128 is above every narrower code.
+    if (bits_ == 8) fixed = fixed ^ u32(128 << kFractionBits);
+    return (fixed >> kFractionBits) & u32((1U << bits_) - 1);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Codec> small_int_codec(int bits) { return std::make_unique<SmallInt>(bits); }
+
+}  // namespace optim::gen

@@ -1,0 +1,62 @@
+// Where maths and formats meet: decode the operands, compute, encode the results.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "generators/formats/codec.h"
+
+namespace optim::gen {
+
+// A Halide pipeline, and the C++ expression over an abi::Call `call` that feeds each argument.
+struct Callable {
+  std::vector<Halide::Func> outputs;
+  std::vector<Halide::Argument> inputs;
+  std::vector<std::string> sources;  // For the inputs, then for the outputs' buffers.
+
+  void add_input(const Halide::Argument& input, std::string source) {
+    inputs.push_back(input);
+    sources.push_back(std::move(source));
+  }
+};
+
+// The element maths of an operation: replaces the values of the operands that it writes.
+struct Maths {
+  unsigned reads;
+  unsigned writes;
+  Halide::ImageParam scalars;
+  std::function<void(std::vector<Expr>& values)> apply;
+  bool always_stochastic = false;
+};
+
+// An element-wise kernel before scheduling.
+//
+// An operand that is updated in place appears as an input and an output at one address. That is
+// sound as long as a schedule stores `computed` before it writes outputs for the same elements.
+struct MapPipeline : Callable {
+  std::vector<Halide::ImageParam> streams;  // Input planes.
+  Halide::Func computed{"computed"};        // (lane, block): every result, before encoding.
+  Halide::Func draw;                        // (block)
+  std::vector<BlockScale> scales;
+  std::vector<int> output_lanes;  // Planes of equal shape share an output. Widest first.
+  int narrowest_bits = 64;        // Among element planes.
+  bool packed = false;
+};
+
+struct SumPipeline : Callable {
+  std::vector<Halide::ImageParam> streams;
+  Halide::Func total{"total"};  // (lane), reduced over `blocks`.
+  Halide::RDom blocks;
+};
+
+// f64 if all of these are, or else f32.
+Halide::Type element_type(const std::vector<abi::Format>& formats);
+
+MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& formats);
+SumPipeline sum_squares_pipeline(abi::Format format);
+
+}  // namespace optim::gen

@@ -1,0 +1,107 @@
+// The language that a file in rules/ is written in.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "generators/abi.h"
+
+namespace optim::gen {
+
+using Halide::Expr;
+
+inline constexpr abi::Range kNonNegative{};
+inline constexpr abi::Range kBelowOne{.max = 1};
+inline constexpr abi::Range kUpToOne{.max = 1, .includes_max = true};
+
+enum class Sign : uint8_t { kAny, kNonNegative };
+
+// A handle to one of a rule's state tensors.
+struct Moment {
+  size_t index;
+};
+
+// One element in the middle of its update. Assign to `weight` and to the moments.
+struct Element {
+  Expr grad;  // Already unscaled, averaged, clipped, and negated for `maximize`.
+  Expr weight;
+  std::vector<Expr> moments;
+
+  Expr& operator[](Moment moment) { return moments[moment.index]; }
+  [[nodiscard]] bool has(Moment moment) const { return moments[moment.index].defined(); }
+
+  // The gradient with L2 decay. No decay must not turn an infinite weight into NaN.
+  [[nodiscard]] Expr grad_with_l2(const Expr& decay) const {
+    return select(decay == 0, grad, grad + decay * weight);
+  }
+};
+
+// Hyperparameters and all that is derived from them are f64. `per_step` moves such a value into
+// the element maths, whose type is the kernel's.
+class Rule {
+ public:
+  // A name for the rule, and the defaults that differ under that name.
+  struct Preset {
+    std::string name;
+    std::map<std::string, double> defaults;
+  };
+
+  using Definition = void (*)(Rule&);
+  Rule(const std::string& name, Definition define, Halide::Type element_type);
+
+  Expr number(const char* name, double default_value, abi::Range range, const char* description);
+  Expr flag(const char* name, const char* description);
+  void require(const Expr& condition, const char* message);
+  void preset(Preset preset) { presets.push_back(std::move(preset)); }
+
+  // A moment that exists only `when` holds makes two variants of each kernel.
+  Moment moment(const char* name, Sign sign, const Expr& when = {}, double initial = 0);
+
+  // Counts from 1.
+  [[nodiscard]] Expr step() const { return context(abi::kStep); }
+  // Whether the moments in use are still at their initial values.
+  [[nodiscard]] Expr first_update() const { return context(abi::kFirstUpdate) != 0; }
+  // The relative rounding noise of stored moments; 0 at full width.
+  [[nodiscard]] Expr state_resolution() const { return context(abi::kStateResolution); }
+  Expr per_step(const Expr& value);
+
+  void update(std::function<void(Element&)> maths) { apply = std::move(maths); }
+
+  // Asks for a fused kernel in each popular format, for the variant with just these moments.
+  void fuse(const std::vector<Moment>& used);
+
+  std::vector<Preset> presets;
+  std::vector<abi::Hyperparameter> hyperparameters;
+  std::vector<double> defaults;
+  std::vector<abi::Moment> moments;
+  std::vector<Expr> moment_conditions;  // Undefined for a moment that is always used.
+  std::vector<const char*> requirements;
+  std::vector<Expr> requirement_conditions;
+  std::vector<Expr> scalar_values;
+  std::vector<unsigned> fused_variants;
+  std::function<void(Element&)> apply;
+
+  Halide::ImageParam settings{Halide::Float(64), 1, "settings"};
+  Halide::ImageParam context{Halide::Float(64), 1, "context"};
+  Halide::ImageParam scalars{Halide::Float(64), 1, "scalars"};
+
+ private:
+  Expr declare(const abi::Hyperparameter& hyperparameter, double default_value);
+
+  Halide::Type element_type_;
+};
+
+std::map<std::string, Rule::Definition>& rule_definitions() noexcept;
+
+// Each rule's file ends with one of these.
+struct RegisterRule {
+  RegisterRule(const char* name, Rule::Definition define) noexcept {
+    rule_definitions()[name] = define;
+  }
+};
+
+}  // namespace optim::gen

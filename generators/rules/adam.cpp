@@ -1,0 +1,46 @@
+// Adam (Kingma and Ba, 2015), with AMSGrad (Reddi et al., 2018) and AdamW (Loshchilov and Hutter,
+// 2019), as torch.optim has them: epsilon is added after the bias correction.
+#include "generators/rule.h"
+
+namespace optim::gen {
+namespace {
+
+void adam(Rule& rule) {
+  const Expr lr = rule.number("lr", 1e-3, kNonNegative, "Learning rate.");
+  const Expr beta1 = rule.number("beta1", 0.9, kBelowOne, "Decay of the first moment.");
+  const Expr beta2 = rule.number("beta2", 0.999, kBelowOne, "Decay of the second moment.");
+  const Expr eps = rule.number("eps", 1e-8, kNonNegative, "Added to the denominator.");
+  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "Weight decay.");
+  const Expr amsgrad = rule.flag("amsgrad", "Divide by the largest second moment so far.");
+  const Expr decoupled =
+      rule.flag("decoupled_weight_decay", "Shrink the weight instead of adding to the gradient.");
+  rule.preset({"adamw", {{"weight_decay", 1e-2}, {"decoupled_weight_decay", 1}}});
+
+  const Moment m = rule.moment("exp_avg", Sign::kAny);
+  const Moment v = rule.moment("exp_avg_sq", Sign::kNonNegative);
+  const Moment v_max = rule.moment("max_exp_avg_sq", Sign::kNonNegative, amsgrad);
+  rule.fuse({m, v});
+
+  // The second moment's correction is moved out of the root, into the step size and epsilon.
+  const Expr root_correction = sqrt(1 - pow(beta2, rule.step()));
+  const Expr step_size = rule.per_step(lr * root_correction / (1 - pow(beta1, rule.step())));
+  const Expr epsilon = rule.per_step(eps * root_correction);
+  const Expr l2 = rule.per_step(select(decoupled, 0, decay));
+  const Expr shrink = rule.per_step(select(decoupled, 1 - lr * decay, 1));
+  const Expr keep1 = rule.per_step(beta1), gain1 = rule.per_step(1 - beta1);
+  const Expr keep2 = rule.per_step(beta2), gain2 = rule.per_step(1 - beta2);
+
+  rule.update([=](Element& e) {
+    const Expr g = e.grad_with_l2(l2);
+    e[m] = keep1 * e[m] + gain1 * g;
+    e[v] = keep2 * e[v] + gain2 * g * g;
+    if (e.has(v_max)) e[v_max] = select(e[v] < e[v_max], e[v_max], e[v]);
+    const Expr denominator = sqrt(e[e.has(v_max) ? v_max : v]) + epsilon;
+    e.weight = shrink * e.weight - step_size * e[m] / denominator;
+  });
+}
+
+const RegisterRule kAdam("adam", adam);
+
+}  // namespace
+}  // namespace optim::gen

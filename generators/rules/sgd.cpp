@@ -1,0 +1,44 @@
+// Stochastic gradient descent with momentum (Sutskever et al., 2013), as torch.optim has it: the
+// learning rate stays outside the velocity, which starts as the first gradient.
+#include "generators/rule.h"
+
+namespace optim::gen {
+namespace {
+
+constexpr abi::Range kAnyNumber{.min = -std::numeric_limits<double>::infinity(),
+                                .includes_min = false};
+
+void sgd(Rule& rule) {
+  const Expr lr = rule.number("lr", 1e-3, kNonNegative, "Learning rate.");
+  const Expr momentum = rule.number("momentum", 0, kNonNegative, "Decay of the velocity.");
+  const Expr dampening =
+      rule.number("dampening", 0, kAnyNumber, "Share of the gradient kept out of the velocity.");
+  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "L2 penalty.");
+  const Expr nesterov = rule.flag("nesterov", "Look ahead along the velocity.");
+  rule.require(!nesterov || (momentum > 0 && dampening == 0),
+               "nesterov needs a momentum and zero dampening");
+
+  const Moment velocity = rule.moment("momentum_buffer", Sign::kAny, momentum != 0);
+  rule.fuse({});
+  rule.fuse({velocity});
+
+  const Expr step_size = rule.per_step(lr);
+  const Expr l2 = rule.per_step(decay);
+  const Expr keep = rule.per_step(select(rule.first_update(), 0, momentum));
+  const Expr gain = rule.per_step(select(rule.first_update(), 1, 1 - dampening));
+  const Expr look_ahead = rule.per_step(select(nesterov, momentum, 0));
+
+  rule.update([=](Element& e) {
+    Expr direction = e.grad_with_l2(l2);
+    if (e.has(velocity)) {
+      e[velocity] = keep * e[velocity] + gain * direction;
+      direction = select(look_ahead == 0, e[velocity], direction + look_ahead * e[velocity]);
+    }
+    e.weight = e.weight - step_size * direction;
+  });
+}
+
+const RegisterRule kSgd("sgd", sgd);
+
+}  // namespace
+}  // namespace optim::gen
