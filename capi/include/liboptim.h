@@ -328,7 +328,8 @@ OPTIM_API optim_status optim_step_weighted(optim_optimizer* optimizer, const opt
 OPTIM_API optim_status optim_accumulate(optim_optimizer* optimizer, const optim_tensor* grads,
                                         int64_t count, double weight, optim_result* result);
 
-/* Updates with what the window holds. An empty one gives OPTIM_REASON_EMPTY and counts as no step. */
+/* Updates with what the window holds. An empty one gives OPTIM_REASON_EMPTY and counts as no step.
+ */
 OPTIM_API optim_status optim_flush(optim_optimizer* optimizer, const optim_tensor* params,
                                    int64_t count, optim_result* result);
 
@@ -347,7 +348,8 @@ OPTIM_API optim_status optim_get_window(const optim_optimizer* optimizer, optim_
 
 /* ---- Loss scaling --------------------------------------------------------------------------- */
 
-/* What to multiply the next loss by; 1 without scaling. A dynamic scale moves when a window closes. */
+/* What to multiply the next loss by; 1 without scaling. A dynamic scale moves when a window closes.
+ */
 OPTIM_API optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale);
 
 /* Makes `optimizer` use the scaler of `source`, options included, whichever is destroyed first. A

@@ -1,0 +1,85 @@
+cmake_minimum_required(VERSION 3.28)
+
+file(READ capi/include/liboptim.h header)
+string(REGEX MATCH "MAJOR ([0-9]+)[^M]+M_VERSION_MINOR ([0-9]+)[^H]+PATCH ([0-9]+)" _ "${header}")
+project(liboptim VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3} LANGUAGES C CXX
+        DESCRIPTION "The optimizer step of neural-network training")
+
+option(LIBOPTIM_BUILD_TESTS "Build the tests" OFF)
+option(LIBOPTIM_BUILD_EXAMPLES "Build the examples and benchmarks" OFF)
+option(LIBOPTIM_BUILD_PYTHON "Build the Python package" OFF)
+set(LIBOPTIM_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra)
+if(LIBOPTIM_SANITIZE)
+  add_compile_options(-fsanitize=${LIBOPTIM_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${LIBOPTIM_SANITIZE})
+endif()
+
+# Halide and the header-only libraries come as Python wheels: see pyproject.toml.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+function(find_wheel module variable)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "from importlib.util import find_spec; print(*find_spec('${module}').submodule_search_locations)"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${variable} "${folder}" PARENT_SCOPE)
+endfunction()
+
+find_package(Threads REQUIRED)
+include(GNUInstallDirs)
+include(cmake/Kernels.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.cpp capi/*.cpp)
+add_library(optim_objects OBJECT ${sources} ${kernel_tables})
+target_include_directories(optim_objects PUBLIC . capi/include)
+target_include_directories(optim_objects SYSTEM PRIVATE "${kernel_dir}")
+target_compile_definitions(optim_objects PRIVATE LIBOPTIM_VERSION_TEXT="${PROJECT_VERSION}")
+# Results must not depend on whether the compiler fuses a multiply with an add.
+target_compile_options(optim_objects PRIVATE -ffp-contract=off)
+
+add_library(optim_shared SHARED $<TARGET_OBJECTS:optim_objects> ${kernel_objects})
+add_library(optim_static STATIC $<TARGET_OBJECTS:optim_objects> ${kernel_objects})
+add_library(liboptim::optim ALIAS optim_shared)
+add_library(liboptim::optim_static ALIAS optim_static)
+foreach(library optim_shared optim_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME optim LINKER_LANGUAGE CXX)
+  target_include_directories(
+    ${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/capi/include>
+                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE Threads::Threads m)
+endforeach()
+# A C program's link line lacks it.
+target_link_libraries(optim_static INTERFACE stdc++)
+set_target_properties(optim_shared PROPERTIES EXPORT_NAME optim VERSION ${PROJECT_VERSION}
+                                              SOVERSION ${PROJECT_VERSION_MAJOR})
+# nodelete: the worker threads outlive a dlclose.
+target_link_options(optim_shared PRIVATE "LINKER:-z,nodelete"
+                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/capi/liboptim.map")
+
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
+if(LIBOPTIM_BUILD_TESTS)
+  enable_testing()
+endif()
+if(LIBOPTIM_BUILD_PYTHON)
+  add_subdirectory(bindings/python)
+endif()
+if(LIBOPTIM_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
+endif()
+if(LIBOPTIM_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,80 @@
+// Slots, master weights and planning memory.
+#include "capi/boundary.h"
+
+using namespace optim;
+using namespace optim::capi;
+
+static_assert(static_cast<int>(Owner::kCaller) == OPTIM_OWNER_CALLER);
+
+optim_status optim_slot_count(const optim_optimizer* optimizer, int64_t* count) {
+  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).store().specs()); });
+}
+
+optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int64_t slot,
+                            optim_slot_info* info) {
+  return guarded([&] {
+    const Optimizer& source = core(optimizer);
+    const Param& param = source.param(index);
+    const SlotSpec& spec = item_at(source.store().specs(), slot, "slot");
+    const Format wanted = source.store().wanted_format(param, slot, source.options_of(param));
+    const optim_layout layout =
+        abi::is_packed(wanted) ? OPTIM_LAYOUT_PACKED : OPTIM_LAYOUT_ELEMENTS;
+    Output(info, "info")
+        .set({.struct_size = 0,
+              .owner = static_cast<optim_owner>(param.slots[slot].owner()),
+              .name = spec.name,
+              .dtype = dtype_of(wanted),
+              .layout = spec.is_count() ? OPTIM_LAYOUT_SCALAR : layout,
+              .bytes = source.store().wanted_bytes(param, slot, source.options_of(param)),
+              .needed = source.next_step_uses(param, slot),
+              .ready = param.slots[slot].holds(wanted),
+              .accumulates = spec.accumulates()});
+  });
+}
+
+optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const char* slot,
+                              const optim_tensor* memory) {
+  return guarded([&] {
+    core(optimizer).bind_state(param, required(slot, "slot"), optional_tensor(memory, "memory"));
+  });
+}
+
+optim_status optim_move_state(optim_optimizer* optimizer, int64_t param, const char* slot,
+                              const optim_tensor* memory) {
+  return guarded([&] {
+    core(optimizer).move_state(param, required(slot, "slot"), optional_tensor(memory, "memory"));
+  });
+}
+
+optim_status optim_read_state(const optim_optimizer* optimizer, int64_t param, const char* slot,
+                              const optim_tensor* out) {
+  return guarded(
+      [&] { core(optimizer).read_state(param, required(slot, "slot"), tensor(out, "out")); });
+}
+
+optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
+                               const optim_tensor* weight, const optim_tensor* master) {
+  return guarded([&] {
+    core(optimizer).read_master(param, tensor(weight, "weight"), tensor(master, "master"));
+  });
+}
+
+optim_status optim_write_master(optim_optimizer* optimizer, int64_t param,
+                                const optim_tensor* weight, const optim_tensor* master) {
+  return guarded([&] {
+    core(optimizer).write_master(param, tensor(weight, "weight"), tensor(master, "master"));
+  });
+}
+
+optim_status optim_plan_memory(const optim_optimizer* optimizer, optim_memory_plan* out) {
+  return guarded([&] {
+    const MemoryPlan plan = core(optimizer).plan_memory();
+    Output(out, "plan").set({0, plan.weights, plan.grads, plan.state, plan.total()});
+  });
+}
+
+optim_status optim_plan_headroom(const optim_optimizer* optimizer, int64_t budget_bytes,
+                                 int64_t item_bytes, int64_t* items) {
+  return guarded(
+      [&] { *required(items, "items") = core(optimizer).plan_headroom(budget_bytes, item_bytes); });
+}

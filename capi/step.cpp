@@ -1,0 +1,152 @@
+// Stepping, accumulation, loss scaling and statistics.
+#include "capi/boundary.h"
+
+using namespace optim;
+using namespace optim::capi;
+
+namespace {
+
+static_assert(static_cast<int>(Outcome::kSkipped) == OPTIM_SKIPPED &&
+              static_cast<int>(Reason::kEmpty) == OPTIM_REASON_EMPTY);
+
+Tensors params_of(optim_optimizer* optimizer, const optim_tensor* params, int64_t count) {
+  return tensors(params, count, "params", optimizer->params, &optimizer->core);
+}
+
+Tensors grads_of(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count) {
+  return tensors(grads, count, "grads", optimizer->grads, &optimizer->core);
+}
+
+std::optional<Tensors> optional_grads(optim_optimizer* optimizer, const optim_tensor* grads,
+                                      int64_t count) {
+  return grads == nullptr ? std::nullopt : std::optional(grads_of(optimizer, grads, count));
+}
+
+template <typename Step>
+optim_status stepping(optim_optimizer* optimizer, optim_result* result, const Step& step) {
+  return guarded([&] {
+    OPTIM_INIT(optim_result, unwanted);
+    const Output output(result != nullptr ? result : &unwanted, "result");
+    const StepResult done = step(core(optimizer));
+    output.set({.struct_size = 0,
+                .outcome = static_cast<optim_outcome>(done.outcome),
+                .reason = static_cast<optim_reason>(done.reason),
+                .measured = done.grad_norm.has_value(),
+                .param = done.param,
+                .grad_norm = done.grad_norm.value_or(0),
+                .loss_scale = done.loss_scale});
+  });
+}
+
+}  // namespace
+
+optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
+                        const optim_tensor* grads, int64_t count, optim_result* result) {
+  return optim_step_weighted(optimizer, params, grads, count, 1, result);
+}
+
+optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor* params,
+                                 const optim_tensor* grads, int64_t count, double weight,
+                                 optim_result* result) {
+  return stepping(optimizer, result, [&](Optimizer& target) {
+    const Tensors weights = params_of(optimizer, params, count);
+    return target.step(weights, grads_of(optimizer, grads, count), weight);
+  });
+}
+
+optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count,
+                           double weight, double* group_norms, int64_t group_count) {
+  return guarded([&] {
+    core(optimizer).measure(optional_grads(optimizer, grads, count), weight,
+                            array(group_norms, group_count, "group_norms"));
+  });
+}
+
+optim_status optim_apply(optim_optimizer* optimizer, const optim_tensor* params,
+                         const optim_tensor* grads, int64_t count, const double* group_norms,
+                         int64_t group_count, optim_result* result) {
+  return stepping(optimizer, result, [&](Optimizer& target) {
+    const Tensors weights = params_of(optimizer, params, count);
+    return target.apply(weights, optional_grads(optimizer, grads, count),
+                        array(group_norms, group_count, "group_norms"));
+  });
+}
+
+optim_status optim_accumulate(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count,
+                              double weight, optim_result* result) {
+  return stepping(optimizer, result, [&](Optimizer& target) {
+    return target.accumulate(grads_of(optimizer, grads, count), weight);
+  });
+}
+
+optim_status optim_flush(optim_optimizer* optimizer, const optim_tensor* params, int64_t count,
+                         optim_result* result) {
+  return stepping(optimizer, result, [&](Optimizer& target) {
+    return target.flush(params_of(optimizer, params, count));
+  });
+}
+
+optim_status optim_discard(optim_optimizer* optimizer) {
+  return guarded([&] { core(optimizer).discard(); });
+}
+
+optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* out) {
+  return guarded([&] {
+    const Window& window = core(optimizer).window();
+    Output(out, "window")
+        .set({.struct_size = 0,
+              .next_updates = window.next() != Window::Phase::kOpen,
+              .length = window.length(),
+              .count = window.contents().count,
+              .weight = window.contents().weight});
+  });
+}
+
+optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale) {
+  return guarded([&] { *required(scale, "scale") = core(optimizer).scaler().snapshot().scale(); });
+}
+
+optim_status optim_share_scaler(optim_optimizer* optimizer, optim_optimizer* source) {
+  return guarded([&] { core(optimizer).scaler().join(required(source, "source")->core.scaler()); });
+}
+
+optim_status optim_update_scale(optim_optimizer* optimizer) {
+  return guarded([&] { core(optimizer).scaler().close_round(); });
+}
+
+optim_status optim_reset_scaler(optim_optimizer* optimizer) {
+  return guarded([&] { core(optimizer).scaler().reset(); });
+}
+
+optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stats) {
+  return guarded([&] {
+    const Statistics& counts = core(optimizer).statistics();
+    const Scaler scaler = core(optimizer).scaler().snapshot();
+    Output(stats, "stats")
+        .set({.struct_size = 0,
+              .stable = counts.stable(),
+              .steps = counts.steps(),
+              .applied_steps = counts.applied,
+              .skipped_steps = counts.skipped,
+              .overflows = counts.overflows,
+              .micro_batches = counts.micro_batches,
+              .overflow_rate = counts.overflow_rate(),
+              .success_rate = counts.success_rate(),
+              .total_seconds = counts.seconds,
+              .mean_seconds = counts.per_step(counts.seconds),
+              .steps_per_second = counts.steps_per_second(),
+              .state_bytes = core(optimizer).store().bytes(),
+              .peak_bytes = core(optimizer).store().peak_bytes(),
+              .loss_scale = scaler.scale(),
+              .clean_steps = scaler.state().clean_steps,
+              .growth_interval = scaler.growth_interval(),
+              .scale_growths = scaler.state().counters.growths,
+              .scale_backoffs = scaler.state().counters.backoffs,
+              .scale_floor_hits = scaler.state().counters.floor_hits,
+              .advice = counts.advice(scaler)});
+  });
+}
+
+optim_status optim_reset_stats(optim_optimizer* optimizer) {
+  return guarded([&] { core(optimizer).reset_statistics(); });
+}

@@ -1,0 +1,162 @@
+#include "runtime/engine/thread_pool.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <charconv>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "runtime/error.h"
+#include "runtime/platform/cpu.h"
+
+namespace optim {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// Some tens of microseconds: enough to stay awake from measure to apply, and too little to take
+// time from the forward pass.
+constexpr int kSpins = 2000;
+
+struct Region {
+  void (*task)(const void*, int64_t);
+  const void* context;
+  int64_t count;
+  std::atomic<int64_t> next{0};
+
+  void drain() {
+    const platform::FloatMode mode;
+    for (int64_t index = next++; index < count; index = next++) task(context, index);
+  }
+};
+
+class Pool {
+ public:
+  explicit Pool(int threads) : threads_(threads) {
+    workers_.reserve(threads - 1);
+    try {
+      for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    }
+  }
+
+  ~Pool() {
+    stopping_ = true;
+    announce();
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  [[nodiscard]] int threads() const { return threads_; }
+
+  // Waits only for workers that joined in, so one that is slow to wake costs nothing.
+  void run(Region& region) {
+    region_ = &region;
+    announce();
+    region.drain();
+    region_ = nullptr;
+    for (int spins = 0; inside_ != 0; ++spins) {
+      spins < kSpins ? platform::relax() : std::this_thread::yield();
+    }
+  }
+
+ private:
+  void announce() {
+    {
+      const std::lock_guard lock(mutex_);
+      ++epoch_;
+    }
+    wake_.notify_all();
+  }
+
+  void work() {
+    for (uint64_t seen = 0; !stopping_;) {
+      for (int spins = 0; spins < kSpins && epoch_ == seen; ++spins) platform::relax();
+      if (epoch_ == seen) {
+        std::unique_lock lock(mutex_);
+        wake_.wait(lock, [&] { return epoch_ != seen; });
+      }
+      seen = epoch_;
+      ++inside_;
+      if (Region* region = region_) region->drain();
+      --inside_;
+    }
+  }
+
+  int threads_;
+  std::atomic<Region*> region_{nullptr};
+  std::atomic<int> inside_{0};
+  std::atomic<uint64_t> epoch_{0};
+  std::atomic<bool> stopping_{false};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<std::thread> workers_;
+};
+
+// The pool is never destroyed at exit, when another thread may still be stepping.
+constinit Pool* pool = nullptr;
+constinit std::atomic<bool> pool_taken{false};
+constinit std::atomic<int> chosen_count{0};
+
+// A forked child has none of the workers, and perhaps a lock that one of them held.
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+  pool = nullptr;
+  pool_taken = false;
+});
+
+// Tasks may already have written by the time a later region starts, so this must not throw.
+bool resize_pool(int threads) noexcept {
+  if (pool != nullptr && pool->threads() == threads) return true;
+  delete pool;
+  pool = nullptr;
+  try {
+    pool = new Pool(threads);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  return true;
+}
+
+int default_count() {
+  const char* setting = std::getenv("LIBOPTIM_NUM_THREADS");
+  if (setting == nullptr || *setting == '\0') return std::min(platform::usable_cpus(), kMaxThreads);
+  const std::string_view text = setting;
+  int count = 0;
+  const char* end = std::from_chars(text.begin(), text.end(), count).ptr;
+  if (end != text.end() || count < 1 || count > kMaxThreads) {
+    refuse("LIBOPTIM_NUM_THREADS must be from 1 to ", kMaxThreads, ", not '", text, "'");
+  }
+  return count;
+}
+
+}  // namespace
+
+int thread_count() {
+  if (int unset = 0; chosen_count == 0)
+    chosen_count.compare_exchange_strong(unset, default_count());
+  return chosen_count;
+}
+
+void set_thread_count(int count) {
+  if (count < 1 || count > kMaxThreads) {
+    refuse("the number of threads must be from 1 to ", kMaxThreads, ", not ", count);
+  }
+  chosen_count = count;
+}
+
+void run_tasks(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+  Region region{.task = task, .context = context, .count = count};
+  const int threads = thread_count();
+  if (count < 2 || threads < 2 || pool_taken.exchange(true)) {
+    region.drain();
+    return;
+  }
+  resize_pool(threads) ? pool->run(region) : region.drain();
+  pool_taken = false;
+}
+
+}  // namespace optim

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/error.h"
+#include "runtime/gradients.h"
+#include "runtime/optimizer/optimizer.h"
+
+namespace optim {
+namespace {
+
+// Counts are f64, which is exact this far.
+constexpr double kMaxCount = 0x1p53;
+
+}  // namespace
+
+void Optimizer::check_weight(double weight) {
+  if (!(weight >= 0 && weight <= 1e30)) {
+    refuse("a micro-batch's weight must be a number in [0, 1e30], not ", weight);
+  }
+}
+
+void Optimizer::check_count(size_t tensors) const {
+  const size_t count = store_.params().size();
+  if (count == 0) fail(Fault::kState, "the optimizer has no parameters");
+  if (tensors != count) {
+    refuse("the optimizer has ", count, " parameters, but the count of tensors is ", tensors);
+  }
+}
+
+void Optimizer::check_group_count(size_t count) const {
+  if (count != groups_.size()) {
+    refuse("the optimizer has ", groups_.size(), " groups, but there are ", count, " group norms");
+  }
+}
+
+void Optimizer::check_shape(const Param& param, const Tensor& tensor, const char* role) {
+  if (!std::ranges::equal(tensor.shape, param.shape)) {
+    refuse("parameter '", param.name, "' has shape ", to_string(param.shape), ", but its ", role,
+           " has shape ", to_string(tensor.shape));
+  }
+}
+
+void Optimizer::check_matches(const Param& param, const Tensor& weight) {
+  if (weight.format != param.format) {
+    refuse("parameter '", param.name, "' has dtype ", to_string(param.format),
+           ", but its tensor has dtype ", to_string(weight.format));
+  }
+  check_shape(param, weight, "tensor");
+}
+
+void Optimizer::check_slots(const Param& param, bool updates, bool accumulates) const {
+  const Group& options = options_of(param);
+  for (size_t index = 0; index < param.slots.size(); ++index) {
+    const Slot& slot = param.slots[index];
+    if (slot.owner() != Owner::kCaller) continue;
+    const SlotSpec& spec = store_.specs()[index];
+    if (spec.accumulates() ? !accumulates
+                           : !(updates && store_.used_by_update(param, index, options))) {
+      continue;
+    }
+    const Format wanted = store_.wanted_format(param, index, options);
+    if (!slot.holds(wanted)) {
+      fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is ",
+           to_string(slot.tensor().format), ", but the options call for ", to_string(wanted),
+           "; optim_move_state converts it");
+    }
+    if (spec.is_count() && !(slot.count() >= 0 && slot.count() < kMaxCount)) {
+      refuse("slot '", spec.name, "' of parameter '", param.name, "' is no count: ", slot.count());
+    }
+  }
+}
+
+void Optimizer::check_overlap(Tensors params, Tensors grads) {
+  // A label is a parameter and a role: its weight, its gradient, or one of its slots.
+  enum Role : uint8_t { kWeight, kGradient, kFirstSlot };
+  const int64_t roles = kFirstSlot + std::ssize(store_.specs());
+  const auto describe = [&](int64_t label) {
+    const std::string name = concat("parameter '", store_.params()[label / roles].name, "'");
+    const int64_t role = label % roles;
+    if (role == kWeight) return name;
+    if (role == kGradient) return "the gradient of " + name;
+    return concat("slot '", store_.specs()[role - kFirstSlot].name, "' of ", name);
+  };
+  const auto refuse_if = [&](const OverlapCheck::Clash& clash) {
+    if (!clash) return;
+    if (clash->first == clash->second) refuse(describe(clash->first), " overlaps itself in memory");
+    refuse(describe(clash->first), " and ", describe(clash->second), " overlap in memory");
+  };
+
+  overlap_.begin();
+  for (int64_t i = 0; const Param& param : store_.params()) {
+    if (!params.empty()) overlap_.add_written(params[i], i * roles + kWeight);
+    for (int64_t label = i * roles + kFirstSlot; const Slot& slot : param.slots) {
+      if (slot.owner() == Owner::kCaller) overlap_.add_written(slot.tensor(), label);
+      ++label;
+    }
+    ++i;
+  }
+  refuse_if(overlap_.check_written());
+  for (int64_t i = 0; i < std::ssize(grads); ++i) {
+    refuse_if(overlap_.check_read(grads[i], i * roles + kGradient));
+  }
+}
+
+// `phase` is the one that the call leads to or acts on; `adds` says whether it takes `grads` in.
+void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
+                           bool adds) {
+  const size_t count = store_.params().size();
+  check_count(params ? params->size() : count);
+  if (grads) check_count(grads->size());
+  check_options();
+  const bool closes = phase != Phase::kOpen && (grads || window_.contents().count > 0);
+  if (closes && scaler_.waiting()) {
+    fail(Fault::kState, "this optimizer shares its scaler and has already updated: call ",
+         "update_scale once all who share it have stepped");
+  }
+
+  for (size_t i = 0; const Param& param : store_.params()) {
+    const bool has_grad = grads && (*grads)[i].present();
+    if (has_grad) {
+      const Tensor& grad = (*grads)[i];
+      if (!is_gradient_format(grad.format)) {
+        refuse("the gradient of parameter '", param.name,
+               "' must have a float or a q2 to q8 dtype");
+      }
+      check_shape(param, grad, "gradient");
+    }
+    const bool held = phase != Phase::kDirect && param.in_window();
+    if (held && !param.slots[param.grad_sum()].exists()) {
+      fail(Fault::kState, "parameter '", param.name, "' has a grad_count but no grad_sum");
+    }
+    const bool updates = params && closes && (has_grad || held);
+    if (updates || (params && (*params)[i].present())) check_matches(param, (*params)[i]);
+    check_slots(param, updates, held || (has_grad && adds && phase != Phase::kDirect));
+    ++i;
+  }
+  check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
+  plan_.reserve(count);
+  measurement_.group_norms.resize(groups_.size());
+}
+
+}  // namespace optim

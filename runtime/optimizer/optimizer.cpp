@@ -1,0 +1,91 @@
+#include "runtime/optimizer/optimizer.h"
+
+#include "runtime/engine/thread_pool.h"
+#include "runtime/error.h"
+#include "runtime/registry.h"
+
+namespace optim {
+
+Optimizer::Optimizer(std::string_view rule)
+    : rule_(&find_rule(rule)),
+      defaults_(*rule_),
+      groups_{defaults_},
+      store_(*rule_),
+      scaler_(schema()) {
+  thread_count();  // Reports a bad $LIBOPTIM_NUM_THREADS now, and not in the middle of a step.
+}
+
+void Optimizer::check_group(int64_t group) const { item_at(groups_, group, "group"); }
+
+const Param& Optimizer::param(int64_t index) const {
+  return item_at(store_.params(), index, "parameter");
+}
+
+int64_t Optimizer::add_group() {
+  groups_.push_back(defaults_);
+  return std::ssize(groups_) - 1;
+}
+
+void Optimizer::add_params(int64_t group, std::span<const char* const> names, Tensors params) {
+  check_group(group);
+  store_.add(group, names, params);
+}
+
+void Optimizer::remove_params(int64_t first) {
+  if (first != std::ssize(store_.params())) std::ignore = param(first);
+  store_.remove_from(first);
+}
+
+void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
+  const size_t index = schema().find(key);
+  const Option& option = schema().options()[index];
+  const Value admitted = option.admit(value);
+  if (group != kAllGroups) {
+    check_group(group);
+    if (option.scope != Scope::kGroup) {
+      refuse(key, " belongs to the whole optimizer, and cannot be set for one group",
+             index == kMaxGradNorm ? "; max_group_norm clips one group by its own norm" : "");
+    }
+    groups_[group].set(index, admitted);
+  } else if (option.scope == Scope::kScaler) {
+    scaler_.set(index, admitted);
+  } else {
+    if (index == kAccumulationSteps)
+      accumulators_idle_ = window_.length() > 1 || accumulators_idle_;
+    defaults_.set(index, admitted);
+    for (Group& each : groups_) each.set(index, admitted);
+    window_.configure(defaults_.integer(kAccumulationSteps),
+                      defaults_[kAccumulationMode] == Value(std::string_view("mean")));
+    release_idle_accumulators();
+  }
+  if (is_width(index)) precision_.request();
+}
+
+Value Optimizer::get(int64_t group, std::string_view key) const {
+  const size_t index = schema().find(key);
+  if (group != kAllGroups) check_group(group);
+  if (schema().options()[index].scope == Scope::kScaler) return scaler_.get(index);
+  return (group == kAllGroups ? defaults_ : groups_[group])[index];
+}
+
+void Optimizer::check_options() const {
+  for (const Group& group : groups_) {
+    if (const char* requirement = group.broken_requirement()) {
+      refuse(requirement, " (group ", &group - groups_.data(), ")");
+    }
+  }
+  const Scaler::Settings scaling = scaler_.snapshot().settings();
+  if (scaling.mode == Scaler::Mode::kDynamic &&
+      (scaling.init_scale < scaling.min_scale || scaling.init_scale > scaling.max_scale)) {
+    refuse("init_scale (", scaling.init_scale, ") must be between min_scale (", scaling.min_scale,
+           ") and max_scale (", scaling.max_scale, ")");
+  }
+}
+
+void Optimizer::reset_statistics() {
+  statistics_ = {};
+  store_.reset_peak();
+  scaler_.reset_counters();
+}
+
+}  // namespace optim

@@ -1,0 +1,154 @@
+// An optimizer: options, parameters and state machines, and the step that brings them together.
+//
+//   optimizer.cpp  groups, parameters and options
+//   check.cpp      everything that can refuse a step, before anything is written
+//   measure.cpp    the first pass: accumulate, and take norms
+//   apply.cpp      the decision, and the second pass
+//   state.cpp      slots and master weights as the caller sees them
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/engine/plan.h"
+#include "runtime/machines/precision.h"
+#include "runtime/machines/statistics.h"
+#include "runtime/machines/window.h"
+#include "runtime/options/group.h"
+#include "runtime/options/shared_scaler.h"
+#include "runtime/state/store.h"
+#include "runtime/tensor/overlap.h"
+
+namespace optim {
+
+using Tensors = std::span<const Tensor>;
+
+inline constexpr int64_t kAllGroups = -1;
+
+// The values of optim_outcome and optim_reason.
+enum class Outcome : uint8_t { kApplied, kAccumulated, kSkipped };
+enum class Reason : uint8_t { kNone, kInf, kNan, kEmpty };
+
+struct StepResult {
+  Outcome outcome = Outcome::kApplied;
+  Reason reason = Reason::kNone;
+  int64_t param = -1;
+  std::optional<double> grad_norm = {};
+  double loss_scale = 1;
+};
+
+struct MemoryPlan {
+  int64_t weights = 0;
+  int64_t grads = 0;
+  int64_t state = 0;
+
+  [[nodiscard]] int64_t total() const { return weights + grads + state; }
+};
+
+class Optimizer {
+ public:
+  explicit Optimizer(std::string_view rule);
+
+  int64_t add_group();
+  void add_params(int64_t group, std::span<const char* const> names, Tensors params);
+  void remove_params(int64_t first);
+
+  void set(int64_t group, std::string_view key, const Value& value);
+  [[nodiscard]] Value get(int64_t group, std::string_view key) const;
+  void check_options() const;
+  // That a call brings one tensor for each parameter.
+  void check_count(size_t tensors) const;
+
+  StepResult step(Tensors params, Tensors grads, double weight);
+  StepResult accumulate(Tensors grads, double weight);
+  StepResult flush(Tensors params);
+  void discard();
+  // The halves of step(); with no `grads`, of flush().
+  void measure(std::optional<Tensors> grads, double weight, std::span<double> group_norms);
+  StepResult apply(Tensors params, std::optional<Tensors> grads,
+                   std::span<const double> group_norms);
+
+  // An absent `memory` forgets the slot, or moves it to the library.
+  void bind_state(int64_t param, std::string_view slot, const Tensor& memory);
+  void move_state(int64_t param, std::string_view slot, const Tensor& memory);
+  void read_state(int64_t param, std::string_view slot, const Tensor& out) const;
+  void read_master(int64_t param, const Tensor& weight, const Tensor& master) const;
+  void write_master(int64_t param, const Tensor& weight, const Tensor& master);
+  [[nodiscard]] bool next_step_uses(const Param& param, size_t slot) const;
+
+  [[nodiscard]] MemoryPlan plan_memory() const;
+  [[nodiscard]] int64_t plan_headroom(int64_t budget, int64_t item_bytes) const;
+
+  void reset_statistics();
+
+  [[nodiscard]] const abi::Rule& rule() const { return *rule_; }
+  [[nodiscard]] const Schema& schema() const { return Schema::of(*rule_); }
+  [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
+  [[nodiscard]] const Group& options_of(const Param& param) const { return groups_[param.group]; }
+  [[nodiscard]] const Param& param(int64_t index) const;
+  [[nodiscard]] const Store& store() const { return store_; }
+  [[nodiscard]] const Window& window() const { return window_; }
+  [[nodiscard]] const Statistics& statistics() const { return statistics_; }
+  [[nodiscard]] const SharedScaler& scaler() const { return scaler_; }
+  [[nodiscard]] SharedScaler& scaler() { return scaler_; }
+
+ private:
+  using Phase = Window::Phase;
+  class Busy;
+
+  // What the first pass found.
+  struct Measurement {
+    bool taken = false;
+    std::vector<double> group_norms;
+    int64_t culprit = -1;  // The first parameter with an inf or a NaN.
+    Reason reason = Reason::kNone;
+    double loss_scale = 1;
+  };
+
+  Param& mutable_param(int64_t index) { return const_cast<Param&>(param(index)); }
+
+  void check_group(int64_t group) const;
+  void check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
+                  bool adds);
+  void check_group_count(size_t count) const;
+  void check_slots(const Param& param, bool updates, bool accumulates) const;
+  void check_overlap(Tensors params, Tensors grads);
+  static void check_weight(double weight);
+  static void check_shape(const Param& param, const Tensor& tensor, const char* role);
+  static void check_matches(const Param& param, const Tensor& weight);
+  static void check_master(const Param& param, const Tensor& weight, const Tensor& master);
+
+  [[nodiscard]] bool needs_norms() const;
+  [[nodiscard]] double unscale(const Group& group) const;
+  // What the window's gradient for this parameter is read from; absent if it has none.
+  [[nodiscard]] Tensor window_gradient(size_t index, Tensors grads, Phase phase) const;
+  void begin_measurement();
+  void take_in(Tensors grads, double weight, Phase phase, bool with_norms);
+  void plan_addition(Tensors grads, double weight, bool with_norms);
+  void close_window(bool with_norms);
+  void measure_gradients(Tensors grads);
+  void collect_norms(Tensors grads);
+
+  StepResult conclude(Tensors params, Tensors grads);
+  void update(Tensors params, Tensors grads, double global_clip);
+  void plan_update(size_t index, const Tensor& weight, const Tensor& grad, double global_clip);
+  void settle_precision();
+  void release_idle_accumulators();
+
+  const abi::Rule* rule_;
+  Group defaults_;  // For new groups. It also holds the options of the whole optimizer.
+  std::vector<Group> groups_;
+  Store store_;
+
+  SharedScaler scaler_;
+  Window window_;
+  Precision precision_;
+  Statistics statistics_;
+
+  Measurement measurement_;
+  bool accumulators_idle_ = false;
+  Plan plan_;
+  OverlapCheck overlap_;
+};
+
+}  // namespace optim

@@ -1,0 +1,126 @@
+#include "runtime/error.h"
+#include "runtime/optimizer/optimizer.h"
+
+namespace optim {
+namespace {
+
+void check_holdable(const SlotSpec& spec, const Tensor& memory) {
+  if (spec.kind == SlotKind::kResidual && is_float(memory.format)) {
+    refuse("slot 'residual' must have dtype i16 or i8, not ", to_string(memory.format));
+  }
+}
+
+}  // namespace
+
+void Optimizer::bind_state(int64_t index, std::string_view name, const Tensor& memory) {
+  Param& target = mutable_param(index);
+  const size_t slot = store_.find_slot(name);
+  if (!memory.present()) {
+    store_.forget(target, slot);
+    return;
+  }
+  check_holdable(store_.specs()[slot], memory);
+  store_.bind(target, slot, store_.interpret(target, slot, memory));
+}
+
+void Optimizer::move_state(int64_t index, std::string_view name, const Tensor& memory) {
+  Param& target = mutable_param(index);
+  const size_t slot = store_.find_slot(name);
+  if (!memory.present()) {
+    store_.move_to_library(target, slot, store_.wanted_format(target, slot, options_of(target)));
+    return;
+  }
+  check_holdable(store_.specs()[slot], memory);
+  store_.move_to_caller(target, slot, store_.interpret(target, slot, memory));
+}
+
+void Optimizer::read_state(int64_t index, std::string_view name, const Tensor& out) const {
+  const size_t slot = store_.find_slot(name);
+  store_.read(param(index), slot, store_.interpret(param(index), slot, out));
+}
+
+bool Optimizer::next_step_uses(const Param& param, size_t slot) const {
+  if (store_.specs()[slot].accumulates()) return window_.next() != Phase::kDirect;
+  return store_.used_by_update(param, slot, options_of(param));
+}
+
+void Optimizer::check_master(const Param& param, const Tensor& weight, const Tensor& master) {
+  check_matches(param, weight);
+  if (!is_float(master.format)) refuse("a master weight must have a float dtype");
+  check_shape(param, master, "master weight");
+}
+
+void Optimizer::read_master(int64_t index, const Tensor& weight, const Tensor& master) const {
+  const Param& source = param(index);
+  check_master(source, weight, master);
+  const bool kept = next_step_uses(source, source.residual());
+  const Tensor residual = kept ? source.slots[source.residual()].tensor() : Tensor{};
+  require_disjoint({master}, {weight, residual}, "the weight and its master");
+  convert(weight, {weight, residual}, master);
+}
+
+void Optimizer::write_master(int64_t index, const Tensor& weight, const Tensor& master) {
+  Param& target = mutable_param(index);
+  check_master(target, weight, master);
+  const size_t slot = target.residual();
+  const Slot& residual = target.slots[slot];
+  require_disjoint({weight, residual.tensor()}, {master}, "the weight and its master");
+  const bool kept = next_step_uses(target, slot);
+  if (kept && residual.owner() != Owner::kCaller) {
+    store_.move_to_library(target, slot, store_.wanted_format(target, slot, options_of(target)));
+  }
+  convert(weight, master, {weight, kept ? residual.tensor() : Tensor{}});
+}
+
+// One slot at a time, so that a change of width needs little more than the larger of the states.
+void Optimizer::settle_precision() {
+  for (; const auto index = precision_.next(store_.params().size()); precision_.converted()) {
+    Param& param = store_.params()[*index];
+    for (size_t slot = Param::kFirstMoment; slot <= param.residual(); ++slot) {
+      if (param.slots[slot].owner() != Owner::kLibrary) continue;
+      if (slot == param.residual() && !next_step_uses(param, slot)) {
+        store_.forget(param, slot);
+      } else {
+        store_.move_to_library(param, slot, store_.wanted_format(param, slot, options_of(param)));
+      }
+    }
+  }
+}
+
+// Once accumulation has been turned off, and its last window has closed.
+void Optimizer::release_idle_accumulators() {
+  if (!accumulators_idle_ || window_.next() != Phase::kDirect) return;
+  accumulators_idle_ = false;
+  for (Param& param : store_.params()) {
+    for (const size_t slot : {param.grad_sum(), param.grad_count()}) {
+      if (param.slots[slot].owner() == Owner::kLibrary) store_.forget(param, slot);
+    }
+  }
+}
+
+MemoryPlan Optimizer::plan_memory() const {
+  MemoryPlan plan;
+  for (const Param& param : store_.params()) {
+    plan.weights += storage_bytes(param.format, param.elements);
+    for (size_t slot = 0; slot < param.slots.size(); ++slot) {
+      if (next_step_uses(param, slot)) {
+        plan.state += store_.wanted_bytes(param, slot, options_of(param));
+      }
+    }
+    plan.grads = plan.weights;
+    if (plan.total() > int64_t{1} << 62) refuse("the parameters need over 2^62 bytes");
+  }
+  return plan;
+}
+
+int64_t Optimizer::plan_headroom(int64_t budget, int64_t item_bytes) const {
+  if (item_bytes < 1) refuse("item_bytes must be positive, not ", item_bytes);
+  const int64_t needed = plan_memory().total();
+  if (budget < needed) {
+    refuse("a budget of ", budget, " bytes is too small: weights, gradients and state need ",
+           needed);
+  }
+  return (budget - needed) / item_bytes;
+}
+
+}  // namespace optim

@@ -1,0 +1,60 @@
+#include "runtime/options/group.h"
+
+#include "runtime/platform/cpu.h"
+
+namespace optim {
+namespace {
+
+// About the gap between neighbouring codes, relative to their size.
+double resolution_of(int state_bits) {
+  if (state_bits == 32) return 0;
+  if (state_bits == 16) return 0x1p-7;
+  return state_bits == 8 ? 0x1p-3 : 0x1p-1;
+}
+
+}  // namespace
+
+Group::Group(const abi::Rule& rule)
+    : rule_(&rule),
+      values_(Schema::of(rule).defaults()),
+      hyperparameters_(rule.defaults.begin(), rule.defaults.end()) {
+  prepare({});
+}
+
+void Group::set(size_t key, const Value& value) {
+  values_[key] = value;
+  if (key < kFirstHyperparameter) {
+    was_set_[key] = true;
+    return;
+  }
+  hyperparameters_[key - kFirstHyperparameter] = number_of(value);
+  prepare({});
+}
+
+void Group::prepare(const Context& context) {
+  const platform::FloatMode mode;
+  std::array<double, abi::kContextSize> inputs{};
+  inputs[abi::kStep] = context.step;
+  inputs[abi::kFirstUpdate] = context.first_update ? 1 : 0;
+  inputs[abi::kStateResolution] = resolution_of(context.state_bits);
+  rule_->prepare(hyperparameters_.data(), inputs.data(), prepared_.data());
+  prepared_for_ = context;
+
+  const double* answer = prepared_.data();
+  variant_ = 0;
+  for (size_t moment = 0; moment < rule_->moments.size(); ++moment) {
+    if (*answer++ != 0) variant_ |= 1U << moment;
+  }
+  broken_requirement_ = nullptr;
+  for (const char* requirement : rule_->requirements) {
+    if (*answer++ == 0) broken_requirement_ = requirement;
+  }
+}
+
+std::span<const double> Group::scalars_at(const Context& context) {
+  if (context != prepared_for_) prepare(context);
+  return std::span(prepared_).subspan(rule_->moments.size() + rule_->requirements.size(),
+                                      rule_->scalar_count);
+}
+
+}  // namespace optim

@@ -1,0 +1,56 @@
+// The options of one parameter group, and what the rule makes of them.
+#pragma once
+
+#include <bitset>
+#include <limits>
+
+#include "runtime/options/schema.h"
+
+namespace optim {
+
+class Group {
+ public:
+  // What a rule's scalars depend on, besides the group.
+  struct Context {
+    double step = 1;
+    bool first_update = true;
+    int state_bits = 32;
+    bool operator==(const Context&) const = default;
+  };
+
+  explicit Group(const abi::Rule& rule);
+
+  // `value` has been admitted by the schema.
+  void set(size_t key, const Value& value);
+  [[nodiscard]] const Value& operator[](size_t key) const { return values_[key]; }
+  [[nodiscard]] bool was_set(Key key) const { return was_set_[key]; }
+
+  [[nodiscard]] bool flag(Key key) const { return std::get<bool>(values_[key]); }
+  [[nodiscard]] int64_t integer(Key key) const { return std::get<int64_t>(values_[key]); }
+  [[nodiscard]] bool has(Key key) const { return type_of(values_[key]) != Type::kNone; }
+  [[nodiscard]] double limit(Key key) const {
+    return number_of(values_[key], std::numeric_limits<double>::infinity());
+  }
+
+  // A bit for each of the rule's moments that these options use.
+  [[nodiscard]] unsigned variant() const { return variant_; }
+  // The rule's own words for what is wrong with these options, or null.
+  [[nodiscard]] const char* broken_requirement() const { return broken_requirement_; }
+
+  // Valid until the next call.
+  std::span<const double> scalars_at(const Context& context);
+
+ private:
+  void prepare(const Context& context);
+
+  const abi::Rule* rule_;
+  std::vector<Value> values_;
+  std::bitset<kFirstHyperparameter> was_set_;
+  std::vector<double> hyperparameters_;
+  unsigned variant_ = 0;
+  const char* broken_requirement_ = nullptr;
+  Context prepared_for_;
+  std::array<double, abi::kMaxScalars> prepared_{};
+};
+
+}  // namespace optim

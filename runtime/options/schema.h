@@ -1,0 +1,82 @@
+// The options that an optimizer of some rule has, and what each accepts.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "generators/abi.h"
+
+namespace optim {
+
+// The alternatives are in the order of optim_type. A stored word points into the schema.
+using Value = std::variant<std::monostate, bool, int64_t, double, std::string_view>;
+
+enum class Type : uint8_t { kNone, kBool, kInt, kFloat, kWord };
+inline Type type_of(const Value& value) { return static_cast<Type>(value.index()); }
+
+enum class Scope : uint8_t { kGroup, kOptimizer, kScaler };
+
+// The options of every rule. A rule's hyperparameters are numbered after them.
+enum Key : uint8_t {
+  kMaximize,
+  kMaxGroupNorm,
+  kMaxGradValue,
+  kLossScaled,
+  kStateBits,
+  kMinQuantizedSize,
+  kMasterBits,
+  kMaxGradNorm,
+  kSkipNonfinite,
+  kAccumulationSteps,
+  kAccumulationMode,
+  kSeed,
+  kLossScale,
+  kInitScale,
+  kGrowthFactor,
+  kBackoffFactor,
+  kGrowthInterval,
+  kMinScale,
+  kMaxScale,
+  kAdaptiveInterval,
+  kFirstHyperparameter,
+};
+
+constexpr bool is_width(size_t key) { return key >= kStateBits && key <= kMasterBits; }
+
+struct Option {
+  const char* key;
+  const char* description;
+  Scope scope;
+  Type type;
+  Value default_value;  // An option whose default is none also accepts none.
+  abi::Range range = {};
+  std::vector<int64_t> choices = {};
+  std::vector<std::string_view> words = {};
+  std::string accepts = {};
+
+  // The value in this option's own type, or an error.
+  [[nodiscard]] Value admit(const Value& value) const;
+};
+
+class Schema {
+ public:
+  static const Schema& of(const abi::Rule& rule);
+
+  [[nodiscard]] size_t find(std::string_view key) const;
+  [[nodiscard]] const std::vector<Option>& options() const { return options_; }
+  [[nodiscard]] std::vector<Value> defaults() const;
+
+ private:
+  explicit Schema(const abi::Rule& rule);
+
+  const char* rule_name_;
+  std::vector<Option> options_;
+};
+
+// Of a bool, an int or a float; `otherwise` for none or a word.
+double number_of(const Value& value, double otherwise = 0);
+std::string to_string(const Value& value);
+
+}  // namespace optim

@@ -1,0 +1,60 @@
+// One tensor of optimizer state, in the library's memory or the caller's.
+#pragma once
+
+#include <vector>
+
+#include "runtime/platform/memory.h"
+#include "runtime/tensor/tensor.h"
+
+namespace optim {
+
+// The values of optim_owner.
+enum class Owner : uint8_t { kNone, kLibrary, kCaller };
+
+class Slot {
+ public:
+  Slot() = default;
+
+  // Uninitialised and row-major. `shape` must outlive the slot, here and in borrow().
+  Slot(Format format, Shape shape, int64_t elements)
+      : memory_(platform::allocate(storage_bytes(format, elements))),
+        tensor_{memory_.get(), shape, nullptr, elements, format} {}
+
+  void borrow(const Tensor& tensor) {
+    if (tensor.strides != nullptr) {
+      strides_.assign(tensor.strides, tensor.strides + tensor.shape.size());
+    }
+    memory_.reset();
+    tensor_ = tensor;
+    if (tensor.strides != nullptr) tensor_.strides = strides_.data();
+  }
+
+  [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+  [[nodiscard]] bool exists() const { return tensor_.present(); }
+  // Empty bytes cannot tell their format, so any will do for them.
+  [[nodiscard]] bool holds(Format format) const {
+    return exists() && (tensor_.format == format || tensor_.elements == 0);
+  }
+  [[nodiscard]] Owner owner() const {
+    if (!exists()) return Owner::kNone;
+    return memory_ ? Owner::kLibrary : Owner::kCaller;
+  }
+  [[nodiscard]] int64_t bytes() const {
+    return exists() ? storage_bytes(tensor_.format, tensor_.elements) : 0;
+  }
+
+  // Of a slot that holds one f64.
+  [[nodiscard]] double count() const { return exists() ? *as_count() : 0; }
+  void set_count(double count) { *as_count() = count; }
+
+  bool fresh = false;  // Created, and not yet updated.
+
+ private:
+  [[nodiscard]] double* as_count() const { return reinterpret_cast<double*>(tensor_.data); }
+
+  platform::Memory memory_;
+  Tensor tensor_;
+  std::vector<int64_t> strides_;
+};
+
+}  // namespace optim

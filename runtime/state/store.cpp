@@ -1,0 +1,191 @@
+#include "runtime/state/store.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/engine/plan.h"
+#include "runtime/error.h"
+#include "runtime/tensor/overlap.h"
+
+namespace optim {
+namespace {
+
+constexpr size_t kMaxNameBytes = 4096;
+
+void fill(const Tensor& tensor, double value) {
+  if (value == 0 && is_dense(tensor.shape, tensor.strides)) {
+    std::memset(tensor.data, 0, storage_bytes(tensor.format, tensor.elements));
+    return;
+  }
+  static constexpr std::array<int64_t, kMaxRank> kBroadcast{};
+  convert(tensor, make_tensor(&value, Format::kF64, tensor.shape, kBroadcast.data()), tensor);
+}
+
+}  // namespace
+
+Store::Store(const abi::Rule& rule) : specs_{{"step", SlotKind::kStep}} {
+  for (const auto& [name, initial, non_negative] : rule.moments) {
+    specs_.push_back({name, SlotKind::kMoment, initial, non_negative});
+  }
+  specs_.push_back({"residual", SlotKind::kResidual});
+  specs_.push_back({"grad_sum", SlotKind::kGradSum});
+  specs_.push_back({"grad_count", SlotKind::kGradCount});
+}
+
+void Store::add(size_t group, std::span<const char* const> names, std::span<const Tensor> tensors) {
+  const size_t first = params_.size();
+  try {
+    OverlapCheck overlap;
+    for (size_t i = 0; const Tensor& tensor : tensors) {
+      const char* given = names.empty() ? nullptr : names[i++];
+      const std::string name = given != nullptr ? given : std::to_string(params_.size());
+      if (name.size() > kMaxNameBytes) {
+        refuse("the name of parameter ", params_.size(), " is over ", kMaxNameBytes, " bytes long");
+      }
+      if (names_.contains(name)) refuse("there is already a parameter named '", name, "'");
+      if (!is_float(tensor.format)) {
+        refuse("parameter '", name, "' must have dtype f32, f64, bf16 or f16");
+      }
+      overlap.add_written(tensor, static_cast<int64_t>(params_.size()));
+      params_.push_back({name, std::vector(tensor.shape.begin(), tensor.shape.end()),
+                         tensor.elements, tensor.format, group, std::vector<Slot>(specs_.size())});
+      names_.insert(name);
+    }
+    if (const auto clash = overlap.check_written()) {
+      const std::string& name = params_[clash->first].name;
+      if (clash->first == clash->second) refuse("parameter '", name, "' overlaps itself in memory");
+      refuse("parameter '", name, "' and parameter '", params_[clash->second].name,
+             "' overlap in memory");
+    }
+  } catch (...) {
+    remove_from(first);
+    throw;
+  }
+}
+
+void Store::remove_from(size_t first) {
+  for (; params_.size() > first; params_.pop_back()) {
+    names_.erase(params_.back().name);
+    for (const Slot& slot : params_.back().slots) bytes_ -= slot.bytes();
+  }
+}
+
+size_t Store::find_slot(std::string_view name) const {
+  const auto found = std::ranges::find(specs_, name, &SlotSpec::name);
+  if (found != specs_.end()) return found - specs_.begin();
+  refuse("there is no slot '", name, "'; the slots are ", list_of(specs_, &SlotSpec::name));
+}
+
+Format Store::wanted_format(const Param& param, size_t slot, const Group& options) const {
+  const SlotSpec& spec = specs_[slot];
+  if (spec.is_count()) return Format::kF64;
+  if (spec.kind == SlotKind::kResidual) {
+    return options.integer(kMasterBits) == 24 ? Format::kFraction8 : Format::kFraction16;
+  }
+  const int bits = spec.kind == SlotKind::kMoment ? param.state_bits(options) : 32;
+  if (bits == 32 && param.format == Format::kF64) return Format::kF64;
+  return abi::moment_format(bits, spec.non_negative);
+}
+
+int64_t Store::wanted_bytes(const Param& param, size_t slot, const Group& options) const {
+  return storage_bytes(wanted_format(param, slot, options),
+                       specs_[slot].is_count() ? 1 : param.elements);
+}
+
+bool Store::used_by_update(const Param& param, size_t slot, const Group& options) const {
+  switch (specs_[slot].kind) {
+    case SlotKind::kStep:
+      return true;
+    case SlotKind::kMoment:
+      return (options.variant() >> (slot - Param::kFirstMoment) & 1) != 0;
+    case SlotKind::kResidual:
+      return is_half(param.format) && options.integer(kMasterBits) > 16;
+    default:
+      return false;
+  }
+}
+
+Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) const {
+  const SlotSpec& spec = specs_[slot];
+  const auto reject = [&](const auto&... cause) {
+    refuse("slot '", spec.name, "' of parameter '", param.name, "' ", cause...);
+  };
+  if (spec.is_count()) {
+    if (memory.format != Format::kF64 || memory.elements != 1) reject("must be one f64");
+    return {memory.data, {}, nullptr, 1, Format::kF64};
+  }
+  if (memory.untyped && spec.kind == SlotKind::kMoment) {
+    for (const int bits : {8, 4}) {
+      const Format format = abi::moment_format(bits, spec.non_negative);
+      if (memory.strides == nullptr && memory.elements == storage_bytes(format, param.elements)) {
+        return make_tensor(memory.data, format, param.shape, nullptr);
+      }
+    }
+    reject("is ", memory.elements, " bytes, which is not its contiguous size at 8 or 4 bits");
+  }
+  const bool is_fraction =
+      memory.format == Format::kFraction16 || memory.format == Format::kFraction8;
+  if (memory.untyped ||
+      !(is_float(memory.format) || (is_fraction && spec.kind == SlotKind::kResidual))) {
+    reject("cannot have dtype ", memory.untyped ? "u8" : to_string(memory.format));
+  }
+  if (!std::ranges::equal(memory.shape, param.shape)) {
+    reject("must have shape ", to_string(param.shape), ", not ", to_string(memory.shape));
+  }
+  return {memory.data, param.shape, memory.strides, param.elements, memory.format};
+}
+
+void Store::read(const Param& param, size_t slot, const Tensor& out) const {
+  const Tensor& held = param.slots[slot].tensor();
+  if (out.elements == 0) return;
+  require_disjoint({out}, {held}, "the slot and its destination");
+  if (!held.present()) {
+    fill(out, specs_[slot].initial);
+  } else if (held.format == out.format && held.strides == nullptr && out.strides == nullptr) {
+    std::memcpy(out.data, held.data, storage_bytes(out.format, out.elements));
+  } else {
+    convert(out, held, out);
+  }
+}
+
+void Store::bind(Param& param, size_t slot, const Tensor& memory) {
+  Slot& target = param.slots[slot];
+  const bool same_memory = target.tensor().data == memory.data;
+  const int64_t before = target.bytes();
+  target.borrow(memory);
+  target.fresh = target.fresh && same_memory;
+  bytes_ += target.bytes() - before;
+  note_peak();
+}
+
+void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory) {
+  Slot& target = param.slots[slot];
+  const Tensor& held = target.tensor();
+  if (held.data == memory.data && held.format == memory.format &&
+      same_strides(memory.shape, held.strides, memory.strides)) {
+    return;
+  }
+  const bool fresh = !target.exists() || target.fresh;
+  read(param, slot, memory);
+  note_peak(storage_bytes(memory.format, memory.elements));
+  bind(param, slot, memory);
+  target.fresh = fresh;
+}
+
+void Store::move_to_library(Param& param, size_t slot, Format format) {
+  const Slot& held = param.slots[slot];
+  if (held.owner() == Owner::kLibrary && held.tensor().format == format) return;
+  Slot moved =
+      specs_[slot].is_count() ? Slot(format, {}, 1) : Slot(format, param.shape, param.elements);
+  moved.fresh = !held.exists() || held.fresh;
+  read(param, slot, moved.tensor());
+  replace(param, slot, std::move(moved));
+}
+
+void Store::replace(Param& param, size_t slot, Slot replacement) {
+  note_peak(replacement.bytes());
+  bytes_ += replacement.bytes() - param.slots[slot].bytes();
+  param.slots[slot] = std::move(replacement);
+}
+
+}  // namespace optim

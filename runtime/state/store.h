@@ -1,0 +1,95 @@
+// The parameters of an optimizer, and the slots of state that each has.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "runtime/options/group.h"
+#include "runtime/state/slot.h"
+
+namespace optim {
+
+enum class SlotKind : uint8_t { kStep, kMoment, kResidual, kGradSum, kGradCount };
+
+struct SlotSpec {
+  const char* name;
+  SlotKind kind;
+  double initial = 0;
+  bool non_negative = false;
+
+  [[nodiscard]] bool is_count() const {
+    return kind == SlotKind::kStep || kind == SlotKind::kGradCount;
+  }
+  [[nodiscard]] bool accumulates() const { return kind >= SlotKind::kGradSum; }
+};
+
+struct Param {
+  std::string name;
+  std::vector<int64_t> shape;
+  int64_t elements;
+  Format format;
+  size_t group;
+  std::vector<Slot> slots;  // The step count, the rule's moments, and the three below.
+
+  static constexpr size_t kStep = 0;
+  static constexpr size_t kFirstMoment = 1;
+  [[nodiscard]] size_t residual() const { return slots.size() - 3; }
+  [[nodiscard]] size_t grad_sum() const { return slots.size() - 2; }
+  [[nodiscard]] size_t grad_count() const { return slots.size() - 1; }
+
+  [[nodiscard]] bool in_window() const { return slots[grad_count()].count() > 0; }
+  [[nodiscard]] int state_bits(const Group& options) const {
+    return elements < options.integer(kMinQuantizedSize)
+               ? 32
+               : static_cast<int>(options.integer(kStateBits));
+  }
+};
+
+class Store {
+ public:
+  explicit Store(const abi::Rule& rule);
+
+  // Adds all or none. An empty list of names, or a null name, stands for the parameter's number.
+  void add(size_t group, std::span<const char* const> names, std::span<const Tensor> tensors);
+  void remove_from(size_t first);
+
+  [[nodiscard]] std::span<Param> params() { return params_; }
+  [[nodiscard]] std::span<const Param> params() const { return params_; }
+  [[nodiscard]] const std::vector<SlotSpec>& specs() const { return specs_; }
+  [[nodiscard]] size_t find_slot(std::string_view name) const;
+
+  // What the group's options call for.
+  [[nodiscard]] Format wanted_format(const Param& param, size_t slot, const Group& options) const;
+  [[nodiscard]] int64_t wanted_bytes(const Param& param, size_t slot, const Group& options) const;
+  [[nodiscard]] bool used_by_update(const Param& param, size_t slot, const Group& options) const;
+
+  // The caller's tensor as a view of that slot, in whichever of the slot's formats it has.
+  [[nodiscard]] Tensor interpret(const Param& param, size_t slot, const Tensor& memory) const;
+
+  // These take interpreted tensors.
+  void read(const Param& param, size_t slot, const Tensor& out) const;
+  void bind(Param& param, size_t slot, const Tensor& memory);
+  void move_to_caller(Param& param, size_t slot, const Tensor& memory);
+
+  void move_to_library(Param& param, size_t slot, Format format);
+  void replace(Param& param, size_t slot, Slot replacement);
+  void forget(Param& param, size_t slot) { replace(param, slot, {}); }
+
+  [[nodiscard]] int64_t bytes() const { return bytes_; }
+  [[nodiscard]] int64_t peak_bytes() const { return peak_bytes_; }
+  void reset_peak() { peak_bytes_ = bytes_; }
+
+ private:
+  // `beside` is held at the same time as all present state.
+  void note_peak(int64_t beside = 0) { peak_bytes_ = std::max(peak_bytes_, bytes_ + beside); }
+
+  std::vector<SlotSpec> specs_;
+  std::vector<Param> params_;
+  std::unordered_set<std::string> names_;
+  int64_t bytes_ = 0;
+  int64_t peak_bytes_ = 0;
+};
+
+}  // namespace optim

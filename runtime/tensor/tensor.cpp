@@ -1,0 +1,87 @@
+#include "runtime/tensor/tensor.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/error.h"
+
+namespace optim {
+namespace {
+
+// Beyond any address space, and low enough that sizes in bytes cannot overflow.
+constexpr int64_t kMaxElements = int64_t{1} << 56;
+
+int64_t count_elements(Shape shape) {
+  int64_t elements = 1;
+  bool too_many = false;
+  for (const int64_t extent : shape) {
+    if (extent < 0) refuse("shape ", to_string(shape), " has a negative extent");
+    too_many |= __builtin_mul_overflow(elements, extent, &elements);
+  }
+  if (too_many || elements > kMaxElements) refuse("shape ", to_string(shape), " is too large");
+  return elements;
+}
+
+bool is_row_major(Shape shape, const int64_t* strides) {
+  int64_t expected = 1;
+  for (size_t dim = shape.size(); dim-- > 0; expected *= shape[dim]) {
+    if (shape[dim] != 1 && strides[dim] != expected) return false;
+  }
+  return true;
+}
+
+void check_reach(Shape shape, const int64_t* strides) {
+  double reach = 0;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    reach += std::abs(static_cast<double>(strides[dim])) * static_cast<double>(shape[dim] - 1);
+  }
+  if (reach > static_cast<double>(kMaxElements)) {
+    refuse("strides ", to_string({strides, shape.size()}), " are too large");
+  }
+}
+
+}  // namespace
+
+Tensor make_tensor(void* data, Format format, Shape shape, const int64_t* strides) {
+  const int64_t elements = count_elements(shape);
+  if (strides != nullptr && (elements == 0 || is_row_major(shape, strides))) strides = nullptr;
+  if (strides != nullptr) {
+    if (abi::is_packed(format)) refuse("a ", to_string(format), " tensor cannot have strides");
+    check_reach(shape, strides);
+  }
+  const uintptr_t alignment = abi::is_packed(format) ? sizeof(float) : element_bytes(format);
+  if (elements > 0 && (reinterpret_cast<uintptr_t>(data) & (alignment - 1)) != 0) {
+    refuse("the address of ", to_string(format), " data must be aligned to ", alignment, " bytes");
+  }
+  return {static_cast<std::byte*>(data), shape, strides, elements, format};
+}
+
+bool is_dense(Shape shape, const int64_t* strides) {
+  if (strides == nullptr) return true;
+  std::array<std::pair<int64_t, int64_t>, kMaxRank> dims;
+  size_t rank = 0;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] != 1) dims[rank++] = {strides[dim], shape[dim]};
+  }
+  std::sort(dims.begin(), dims.begin() + rank);
+  int64_t expected = 1;
+  for (const auto& [stride, extent] : std::span(dims).first(rank)) {
+    if (stride != expected) return false;
+    expected *= extent;
+  }
+  return true;
+}
+
+bool same_strides(Shape shape, const int64_t* a, const int64_t* b) {
+  if (a == nullptr || b == nullptr) return a == b;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] != 1 && a[dim] != b[dim]) return false;
+  }
+  return true;
+}
+
+std::string to_string(Shape shape) { return concat("(", list_of(shape, std::identity()), ")"); }
+
+std::string to_string(Format format) { return format == kNoFormat ? "none" : abi::name_of(format); }
+
+}  // namespace optim
