@@ -1,0 +1,6 @@
+add_executable(fit_sine fit_sine.c)
+target_link_libraries(fit_sine PRIVATE liboptim::optim m)
+set_target_properties(fit_sine PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+
+add_test(NAME example.c COMMAND fit_sine)
+set_tests_properties(example.c PROPERTIES LABELS native)

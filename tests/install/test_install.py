@@ -1,0 +1,125 @@
+"""What `cmake --install` gives, and that programs can be built from it alone."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+EXAMPLE = ROOT / "examples/c/fit_sine.c"
+HEADER = (ROOT / "capi/include/liboptim.h").read_text()
+VERSION = ".".join(re.findall(r"#define OPTIM_VERSION_[A-Z]+ (\d+)", HEADER))
+CMAKE, CC, CXX = (os.environ[tool] for tool in ("CMAKE", "CC", "CXX"))
+STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
+
+
+def run(*command, cwd=None, **environment):
+    done = subprocess.run(
+        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def dynamic_entries(binary, tag):
+    return re.findall(rf"\({tag}\).*\[(.*)\]", run("readelf", "--dynamic", binary))
+
+
+def needs_liboptim(program):
+    return any(name.startswith("liboptim") for name in dynamic_entries(program, "NEEDED"))
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Moved after installing, so that no file may remember where it was put."""
+    folder = tmp_path_factory.mktemp("install")
+    run(CMAKE, "--install", os.environ["LIBOPTIM_BUILD_DIR"], "--prefix", folder / "staged")
+    return (folder / "staged").rename(folder / "prefix")
+
+
+@pytest.fixture(scope="module")
+def lib(prefix):
+    (archive,) = prefix.rglob("liboptim.a")
+    return archive.parent
+
+
+def pkg_config(lib, *flags):
+    return shlex.split(run("pkg-config", *flags, "liboptim", PKG_CONFIG_LIBDIR=lib / "pkgconfig"))
+
+
+def test_the_shared_library_is_versioned(lib):
+    (soname,) = dynamic_entries(lib / "liboptim.so", "SONAME")
+    assert re.fullmatch(r"liboptim\.so\.[\d.]+", soname)
+    for link in ("liboptim.so", soname):
+        assert (lib / link).resolve().name == f"liboptim.so.{VERSION}"
+    assert pkg_config(lib, "--modversion") == [VERSION]
+
+
+def test_exactly_the_functions_of_the_header_are_exported(lib):
+    symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", lib / "liboptim.so")
+    assert set(symbols.split()) == set(re.findall(r"OPTIM_API [\w* ]+ (optim_\w+)\(", HEADER))
+
+
+def test_the_library_needs_only_the_c_and_cpp_runtimes(lib):
+    needed = {name.split(".so")[0] for name in dynamic_entries(lib / "liboptim.so", "NEEDED")}
+    runtimes = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s", "ld-linux-x86-64"}
+    assert needed <= runtimes
+    assert not re.search(r"\b(llvm|Halide)::", run("nm", "--demangle", lib / "liboptim.a"))
+
+
+@pytest.mark.parametrize("name", ["liboptim.so", "liboptim.a"])
+def test_the_library_is_under_25_mb(lib, name):
+    assert (lib / name).stat().st_size < 25_000_000
+
+
+@pytest.mark.parametrize("standard", ["c99", "c17", "c++11", "c++20"])
+def test_the_header_and_its_macros_compile_without_a_warning(prefix, tmp_path, standard):
+    source = tmp_path / "macros.txt"
+    source.write_text("""
+        #include <liboptim.h>
+        int main(void) {
+          float value = 1;
+          optim_tensor tensors[] = {OPTIM_TENSOR(&value, OPTIM_F32, 0, NULL), OPTIM_NO_TENSOR};
+          OPTIM_INIT(optim_result, result);
+          return optim_step(NULL, tensors, tensors, 2, &result) + OPTIM_VERSION;
+        }
+    """)
+    compiler = (CXX, "-xc++") if "++" in standard else (CC, "-xc")
+    run(*compiler, f"-std={standard}", *STRICT, "-fsyntax-only", "-I", prefix / "include", source)
+
+
+def test_the_example_runs_through_each_target_of_the_cmake_package(prefix, tmp_path):
+    options = {"CMAKE_PREFIX_PATH": prefix, "WANTED_VERSION": VERSION, "PROGRAM": EXAMPLE}
+    definitions = [f"-D{key}={value}" for key, value in options.items()]
+    run(CMAKE, "-G", "Ninja", "-S", HERE / "consumer", "-B", tmp_path, *definitions)
+    run(CMAKE, "--build", tmp_path)
+    for program, shared in (
+        (tmp_path / "with_optim", True),
+        (tmp_path / "with_optim_static", False),
+    ):
+        assert "kernels" in run(program)
+        assert needs_liboptim(program) == shared
+
+
+@pytest.mark.parametrize("static", [[], ["--static"]], ids=["shared", "static"])
+def test_the_example_runs_through_pkg_config(lib, tmp_path, static):
+    program = tmp_path / "example"
+    flags = pkg_config(lib, *static, "--cflags", "--libs")
+    run(CC, "-std=c99", *STRICT, *static, EXAMPLE, *flags, "-lm", "-o", program)
+    assert "kernels" in run(program, LD_LIBRARY_PATH=lib)
+    assert needs_liboptim(program) == (not static)
+
+
+def test_the_guide_prints_what_it_says(lib, tmp_path):
+    def blocks(language):
+        guide = (ROOT / "docs/c.md").read_text()
+        return "".join(re.findall(rf"^```{language}\n(.*?)^```", guide, re.MULTILINE | re.DOTALL))
+
+    (tmp_path / "guide.c").write_text(blocks("c"))
+    flags = pkg_config(lib, "--cflags", "--libs")
+    run(CC, "-std=c99", *STRICT, "guide.c", *flags, "-o", "guide", cwd=tmp_path)
+    assert run("./guide", cwd=tmp_path, LD_LIBRARY_PATH=lib) == blocks("text")
