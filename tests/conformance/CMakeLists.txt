@@ -2,8 +2,9 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(optim_conformance ${sources})
 target_link_libraries(optim_conformance PRIVATE optim_test_support liboptim::optim Threads::Threads)
-target_precompile_headers(optim_conformance PRIVATE ../support/support.h)
+# Most of the compile time goes on GoogleTest's templates, so the files share them in a few batches.
 # Optimizing the assertions would take far longer than running them.
+set_target_properties(optim_conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 target_compile_options(optim_conformance PRIVATE -O0)
 
 set(skipped 77)
@@ -34,5 +35,6 @@ if(sse41 IN_LIST LIBOPTIM_KERNEL_SETS AND NOT LIBOPTIM_SANITIZE)
     COMMAND ${QEMU_X86_64} -cpu Nehalem $<TARGET_FILE:optim_conformance>
             --gtest_brief=1 --gtest_filter=${quick})
   set_tests_properties(conformance.nehalem PROPERTIES
-    ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset: LABELS qemu DISABLED $<NOT:$<BOOL:${QEMU_X86_64}>>)
+    ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset: LABELS qemu
+    DISABLED $<NOT:$<BOOL:${QEMU_X86_64}>>)
 endif()

@@ -18,6 +18,7 @@ struct Malformed {
   const char* fault;
   void (*spoil)(optim_tensor&);
   bool concerns_data = false;
+  optim_status status = OPTIM_ERROR_ARGUMENT;
 };
 
 constexpr int64_t kNegativeShape[] = {-1};
@@ -27,7 +28,7 @@ const std::vector<Malformed> kMalformed{
     {"struct_size 0", [](optim_tensor& t) { t.struct_size = 0; }},
     {"an unknown dtype", [](optim_tensor& t) { t.dtype = 12; }},
     {"a negative dtype", [](optim_tensor& t) { t.dtype = -1; }},
-    {"an unknown device", [](optim_tensor& t) { t.device = -7; }},
+    {"an unknown device", [](optim_tensor& t) { t.device = -7; }, false, OPTIM_ERROR_UNSUPPORTED},
     {"a negative ndim", [](optim_tensor& t) { t.ndim = -1; }},
     {"too many axes", [](optim_tensor& t) { t.ndim = OPTIM_MAX_NDIM + 1; }},
     {"no shape", [](optim_tensor& t) { t.shape = nullptr; }},
@@ -44,8 +45,9 @@ struct Leniency {
   bool ignores_data = false;
 };
 
-void expect_refusal(optim_status status, const char* function, size_t index, const char* fault) {
-  EXPECT_TRUE(refused(status)) << function << ", argument " << index << ": " << fault;
+void expect_refusal(optim_status status, optim_status expected, const char* function, size_t index,
+                    const char* fault) {
+  EXPECT_TRUE(fails(status, expected)) << function << ", argument " << index << ": " << fault;
 }
 
 template <size_t Index, typename Function, typename Args>
@@ -53,9 +55,10 @@ void spoil_argument(const char* name, Function function, Args args, Leniency len
   auto& argument = std::get<Index>(args);
   using Type = std::remove_reference_t<decltype(argument)>;
   const Type good = argument;
-  const auto attempt = [&](Type bad, const char* fault) {
+  const auto attempt = [&](Type bad, const char* fault,
+                           optim_status expected = OPTIM_ERROR_ARGUMENT) {
     argument = bad;
-    expect_refusal(std::apply(function, args), name, Index, fault);
+    expect_refusal(std::apply(function, args), expected, name, Index, fault);
   };
   if constexpr (std::is_same_v<Type, int64_t>) attempt(-2, "negative");
   if constexpr (std::is_same_v<Type, double>) attempt(kNan, "NaN");
@@ -68,7 +71,7 @@ void spoil_argument(const char* name, Function function, Args args, Leniency len
       if (malformed.concerns_data && leniency.ignores_data) continue;
       optim_tensor bad = *good;
       malformed.spoil(bad);
-      attempt(&bad, malformed.fault);
+      attempt(&bad, malformed.fault, malformed.status);
     }
   } else if constexpr (requires { good->struct_size; }) {
     auto unsized = *good;

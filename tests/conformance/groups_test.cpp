@@ -81,7 +81,6 @@ TEST(Params, AreAddedAllOrNone) {
   EXPECT_TRUE(refused(add({"new", "taken"}, pair), {"taken"}));
   EXPECT_TRUE(refused(add({"new", "new"}, pair), {"new"}));
   EXPECT_TRUE(refused(add({"2", nullptr}, pair), {"2"}));
-  EXPECT_TRUE(refused(add({"new", "\xff\xfe"}, pair), {"UTF-8"}));
   for (const optim_dtype dtype : {OPTIM_I16, OPTIM_I8, OPTIM_U8, OPTIM_Q8}) {
     EXPECT_TRUE(refused(add({"new", "ints"}, {pair[0], Tensor::zeros(dtype, {3})}), {"ints"}));
   }
@@ -89,6 +88,13 @@ TEST(Params, AreAddedAllOrNone) {
   EXPECT_EQ(param_count(sgd), 1);
   EXPECT_EQ(add({"new", nullptr}, pair), OPTIM_OK);
   EXPECT_EQ(param_count(sgd), 3);
+}
+
+TEST(Params, ANameThatIsNotUtf8IsRefused) {
+  for (const char* name : {"\xff", "cut short \xe9\x87"}) {
+    EXPECT_TRUE(
+        refused(optim_add_params(Optimizer("sgd").c(), 0, &name, f32({1}).c(), 1), {"UTF-8"}));
+  }
 }
 
 TEST(Params, OnceRemovedFreeTheirStateAndTheirNames) {

@@ -131,7 +131,7 @@ TEST_P(LowBit, GradientsSevenDecadesApartTakeBoundedStepsAndZerosTakeNone) {
   for (int64_t i = 8; i < size; i += 9) ASSERT_EQ(before[i], initial[i]) << i;
 }
 
-TEST_P(LowBit, ReencodingKeepsOrderAndZeroAndChangesNothingTheSecondTime) {
+TEST_P(LowBit, ReencodingKeepsOrderAndZeroAndFindsTheSameCodesTheSecondTime) {
   const int64_t size = 4096;
   const Optimizer adam("adam", low_bit({}), {weights(size)});
   for (const char* slot : {"exp_avg", "exp_avg_sq"}) {
@@ -150,7 +150,8 @@ TEST_P(LowBit, ReencodingKeepsOrderAndZeroAndChangesNothingTheSecondTime) {
       values[i] = std::pow(i % 64 / 63.0, 4) * std::pow(1e-12, static_cast<int>(i / 64) / 63.0);
     }
     const Values once = through_storage(values);
-    EXPECT_TRUE(near(through_storage(once), once, 0)) << slot;
+    // A block's scale is worked out again in f32; another code would be thousands of times further.
+    EXPECT_TRUE(near(through_storage(once), once, 0, 0x1p-22)) << slot;
     for (int64_t block = 0; block < size; block += 64) {
       EXPECT_EQ(once[block], 0) << slot;
       EXPECT_TRUE(std::is_sorted(&once[block], &once[block] + 64)) << slot << " " << block;

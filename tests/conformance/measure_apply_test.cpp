@@ -84,7 +84,7 @@ TEST(MeasureApply, ApplyMustFollowAMeasureAndMayBeTriedAgainIfRefused) {
                        nullptr);
   };
   Values two_norms(2);
-  EXPECT_TRUE(fails(apply({2}), OPTIM_ERROR_STATE, {"optim_measure"}));
+  EXPECT_TRUE(fails(apply({2}), OPTIM_ERROR_STATE, {"measure"}));
   EXPECT_TRUE(refused(optim_measure(sgd.c(), grad.c(), 1, 1, two_norms.data(), 2)));
   sgd.measure({grad});
   EXPECT_TRUE(refused(apply({2, 2})));

@@ -41,7 +41,7 @@ TEST_P(Rule, MatchesTheReferenceForEveryFlagAndFloatDtype) {
 
 TEST_P(Rule, TakesCompressedGradientsAsTheyAre) {
   // Without L2 decay, which could cancel a small gradient and leave only its rounding error.
-  const Options options{{"lr", 0.02}, {"weight_decay", 0}, {"max_grad_norm", 4.0}};
+  const Options options{{"lr", 0.02}, {"weight_decay", 0}, {"max_grad_value", 0.9}};
   for (const optim_dtype dtype : kFloatDtypes) {
     for (const optim_dtype grads : kPackedDtypes) expect_agreement(options, dtype, grads);
   }
@@ -68,7 +68,7 @@ TEST_P(Rule, CountsStepsPerParameterAndLeavesOneWithoutAGradientAlone) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Rule, testing::ValuesIn(all_variants()),
-                         [](const auto& test) { return test.param.name; });
+                         testing::PrintToStringParamName());
 
 TEST(Rules, FollowHyperparametersThatChangeOnEveryStep) {
   Lockstep adam("adamw", {}, {weights(37)});

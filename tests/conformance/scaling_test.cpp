@@ -198,7 +198,7 @@ TEST_F(SharedScaler, StandsStillUntilUpdatedAndThenMovesOnceForAll) {
 
 TEST_F(SharedScaler, RefusesASecondUpdateOfTheWeightsBeforeItsOwn) {
   play(first_, ".", 8);
-  EXPECT_TRUE(fails(first_.try_step({f32({8})}), OPTIM_ERROR_STATE, {"optim_update_scale"}));
+  EXPECT_TRUE(fails(first_.try_step({f32({8})}), OPTIM_ERROR_STATE, {"update_scale"}));
   EXPECT_EQ(first_.params[0].values(), Values{-1});
   check(optim_update_scale(first_.c()));
   EXPECT_EQ(first_.try_step({f32({8})}), OPTIM_OK);

@@ -47,9 +47,11 @@ class RandomRun {
             {"growth_interval", 3}};
   }
 
-  // In f64, since a sum that cancels would make an adaptive rule magnify f32's rounding.
+  // A sum that cancels would make an adaptive rule magnify f32's rounding, so those run in f64.
+  // The two never mix: a norm over f32 gradients would bring that rounding to the f64 weights.
   void add_param(int64_t group) {
-    const optim_dtype dtype = variant_.rule == "sgd" ? kFloatDtypes[random_.below(4)] : OPTIM_F64;
+    const optim_dtype narrow = std::array{OPTIM_F32, OPTIM_BF16, OPTIM_F16}[random_.below(3)];
+    const optim_dtype dtype = variant_.rule == "sgd" ? narrow : OPTIM_F64;
     run_.add(weights(random_.below(70), dtype), group);
   }
 

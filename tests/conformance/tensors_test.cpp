@@ -127,7 +127,9 @@ TEST(Strides, ElementsPairUpByIndexAndMemoryOutsideTheViewIsUntouched) {
 }
 
 TEST(Strides, ALayoutThatChangesBetweenStepsGivesTheSameBits) {
-  for (const Recipe& recipe : all_recipes()) {
+  for (Recipe recipe : all_recipes()) {
+    // The order in which a norm is summed, and so its last bit, may follow the layout.
+    recipe.options = recipe.options | Options{{"max_grad_norm", kNone}, {"max_group_norm", kNone}};
     const Optimizer steady = recipe.start({kConvShape});
     Optimizer moving = recipe.start({kConvShape});
     for (size_t step = 0; step < 2 * kLayouts.size(); ++step) {

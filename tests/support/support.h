@@ -1,4 +1,4 @@
-// Everything that a test of the C API needs, and the header that the suites precompile.
+// Everything that a test of the C API needs.
 #pragma once
 
 // IWYU pragma: begin_exports
