@@ -1,0 +1,39 @@
+"""The optimizer step of neural-network training, for NumPy and other buffer or DLPack arrays.
+
+PyTorch's optimizers are in `liboptim.torch`.
+"""
+
+from liboptim._arrays import Encoded, Placeholder
+from liboptim._gradients import clip, decode, encode, encoded_size, norm
+from liboptim._library import info, rules, set_num_threads
+from liboptim._optimizer import Optimizer
+from liboptim._types import (
+    CheckpointError,
+    Info,
+    MemoryPlan,
+    OptionInfo,
+    Stats,
+    StepResult,
+    Window,
+)
+
+__all__ = [
+    "CheckpointError",
+    "Encoded",
+    "Info",
+    "MemoryPlan",
+    "Optimizer",
+    "OptionInfo",
+    "Placeholder",
+    "Stats",
+    "StepResult",
+    "Window",
+    "clip",
+    "decode",
+    "encode",
+    "encoded_size",
+    "info",
+    "norm",
+    "rules",
+    "set_num_threads",
+]

@@ -1,0 +1,97 @@
+"""The calls that read the same on `liboptim.Optimizer` and on the PyTorch optimizers."""
+
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+from liboptim import _native as native
+from liboptim._handle import Handle
+from liboptim._types import FilePath, MemoryPlan, Stats, StepResult, Window
+
+
+class Controls:
+    _handle: Handle
+
+    @contextmanager
+    def _configured(self) -> Iterator[Handle]:
+        """The handle, locked, with its options up to date."""
+        with self._handle.lock:
+            yield self._handle
+
+    @contextmanager
+    def _bound(self) -> Iterator[Handle]:
+        """The same, with its parameters and their state up to date too."""
+        with self._configured() as handle:
+            yield handle
+
+    @property
+    def last_step(self) -> StepResult | None:
+        """The result of the latest `step`, `accumulate`, `flush` or `apply`."""
+        return self._handle.last_step
+
+    def window(self) -> Window:
+        """Where accumulation stands, and whether the next `step` will update."""
+        with self._configured() as handle:
+            raw = native.optim_get_window(handle.c)
+        return Window(raw.count, raw.length, raw.weight, bool(raw.next_updates))
+
+    def discard(self) -> None:
+        """Empties the window without updating."""
+        with self._bound() as handle:
+            native.optim_discard(handle.c)
+
+    @property
+    def loss_scale(self) -> float:
+        """What to multiply the next loss by; 1 without scaling."""
+        with self._handle.lock:
+            return float(native.optim_get_loss_scale(self._handle.c))
+
+    def share_scaler(self, source: "Controls") -> None:
+        """Takes the scaler of `source`, which from now on moves only in `update_scale`."""
+        # One order for all threads, so that two opposite calls cannot wait for each other.
+        first, second = sorted((self._handle, source._handle), key=id)
+        with first.lock, second.lock:
+            native.optim_share_scaler(self._handle.c, source._handle.c)
+
+    def update_scale(self) -> None:
+        """Moves a shared scale. Call it on any one of the optimizers, once all have stepped."""
+        with self._handle.lock:
+            native.optim_update_scale(self._handle.c)
+
+    def reset_scaler(self) -> None:
+        """Returns the scale to `init_scale`, and clears the scaler's counters."""
+        with self._handle.lock:
+            native.optim_reset_scaler(self._handle.c)
+
+    def stats(self) -> Stats:
+        """Counts, times, bytes of state, and how the loss scale is faring."""
+        with self._bound() as handle:
+            raw = native.optim_get_stats(handle.c)
+            return cast(Stats, _fields(raw, Stats))
+
+    def reset_stats(self) -> None:
+        """Clears counts, times and the peak. What steers training stays."""
+        with self._bound() as handle:
+            native.optim_reset_stats(handle.c)
+
+    def plan_memory(self) -> MemoryPlan:
+        """The bytes that training will need with the present options. Allocates nothing."""
+        with self._bound() as handle:
+            return cast(MemoryPlan, _fields(native.optim_plan_memory(handle.c), MemoryPlan))
+
+    def plan_headroom(self, budget_bytes: int, item_bytes: int = 1) -> int:
+        """How many items, such as samples, fit the budget beside the plan's total."""
+        sizes = operator.index(budget_bytes), operator.index(item_bytes)
+        with self._bound() as handle:
+            return int(native.optim_plan_headroom(handle.c, *sizes))
+
+    def save(self, path: FilePath) -> None:
+        """Writes everything but the weights to a safetensors file, replacing it atomically."""
+        with self._bound() as handle:
+            native.optim_save(handle.c, os.fsencode(path))
+
+
+def _fields(struct: object, report: type) -> dict[str, object]:
+    return {name: kind(getattr(struct, name)) for name, kind in report.__annotations__.items()}

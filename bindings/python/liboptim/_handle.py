@@ -1,0 +1,125 @@
+"""One optimizer of the C API, which both front ends drive."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from liboptim import _native as native
+from liboptim._arrays import view
+from liboptim._library import option_keys
+from liboptim._options import ALL_GROUPS, get_option, plain, set_option
+from liboptim._types import OptionValue, Reason, Status, StepResult
+
+_T = TypeVar("_T")
+
+_STATUSES: dict[int, Status] = {
+    native.OPTIM_APPLIED: "applied",
+    native.OPTIM_ACCUMULATED: "accumulated",
+    native.OPTIM_SKIPPED: "skipped",
+}
+_REASONS: dict[int, Reason] = {
+    native.OPTIM_REASON_INF: "inf",
+    native.OPTIM_REASON_NAN: "nan",
+    native.OPTIM_REASON_EMPTY: "empty",
+}
+
+
+class Handle:
+    """Hold `lock` around every use: the C API serves one thread at a time, without the GIL."""
+
+    def __init__(self, rule: str, options: Mapping[str, Any] | None = None) -> None:
+        self.c = native.optim_create(rule)
+        self.rule = rule
+        self.lock = threading.RLock()
+        self.names: list[str] = []
+        self.last_step: StepResult | None = None
+        self.measured: native.Tensors | None = None  # Between measure() and apply().
+        self.set_options(ALL_GROUPS, options or {})
+
+    def set_options(self, group: int, options: Mapping[str, Any]) -> None:
+        for key, value in plain(options).items():
+            set_option(self.c, group, key, value)
+
+    def options(self, group: int, *, per_group: bool) -> dict[str, OptionValue]:
+        keys = option_keys(self.rule, per_group=per_group)
+        return {key: get_option(self.c, group, key) for key in keys}
+
+    def check_options(self) -> None:
+        native.optim_check_options(self.c)
+
+    def group_count(self) -> int:
+        return int(native.optim_group_count(self.c))
+
+    def add_params(self, group: int, names: Sequence[str], params: native.Tensors) -> None:
+        native.optim_add_params(self.c, group, names, params, params.size())
+        self.names.extend(names)
+
+    def remove_params(self, first: int) -> None:
+        native.optim_remove_params(self.c, first)
+        del self.names[first:]
+
+    def view_params(self, params: Sequence[object]) -> native.Tensors:
+        return native.Tensors(params, True, "parameter", self.names)
+
+    def view_grads(self, grads: Sequence[object]) -> native.Tensors:
+        if len(grads) != len(self.names):
+            raise ValueError(f"got {len(grads)} gradients for {len(self.names)} parameters")
+        return native.Tensors(grads, False, "the gradient of", self.names)
+
+    def step(self, params: native.Tensors, grads: native.Tensors, weight: float) -> StepResult:
+        count = params.size()
+        return self._finish(native.optim_step_weighted(self.c, params, grads, count, float(weight)))
+
+    def accumulate(self, grads: native.Tensors, weight: float) -> StepResult:
+        return self._finish(native.optim_accumulate(self.c, grads, grads.size(), float(weight)))
+
+    def flush(self, params: native.Tensors) -> StepResult:
+        return self._finish(native.optim_flush(self.c, params, params.size()))
+
+    def measure(self, grads: native.Tensors | None, weight: float) -> list[float]:
+        norms: list[float] = native.optim_measure(
+            self.c, grads, len(self.names), float(weight), self.group_count()
+        )
+        self.measured = grads
+        return norms
+
+    def apply(self, params: native.Tensors, norms: Iterable[float]) -> StepResult:
+        if self.measured is not None and self.measured.size() != params.size():
+            raise RuntimeError("parameters were added or removed between measure() and apply()")
+        return self._finish(native.optim_apply(self.c, params, self.measured, params.size(), norms))
+
+    def slots(self, param: int) -> list[Any]:
+        """The optim_slot_info of each of a parameter's slots."""
+        count = native.optim_slot_count(self.c)
+        return [native.optim_get_slot(self.c, param, slot) for slot in range(count)]
+
+    def read_state(self, param: int, allocate: Callable[[bool], _T]) -> dict[str, _T]:
+        """Decodes the slots that exist into arrays from `allocate(is_scalar)`.
+
+        The residual means nothing apart from its weight, and is left out.
+        """
+        state = {}
+        for slot in self.slots(param):
+            if slot.owner != native.OPTIM_OWNER_NONE and slot.name != "residual":
+                out = state[slot.name] = allocate(slot.layout == native.OPTIM_LAYOUT_SCALAR)
+                native.optim_read_state(self.c, param, slot.name, view(out, "out", writable=True))
+        return state
+
+    def read_master(self, param: int, weight: object, out: object) -> None:
+        master = view(out, "out", writable=True)
+        native.optim_read_master(self.c, param, view(weight, "weight"), master)
+
+    def write_master(self, param: int, weight: object, values: object) -> None:
+        target = view(weight, "weight", writable=True)
+        native.optim_write_master(self.c, param, target, view(values, "values"))
+
+    def _finish(self, raw: Any) -> StepResult:
+        self.measured = None
+        self.last_step = StepResult(
+            status=_STATUSES[raw.outcome],
+            reason=_REASONS.get(raw.reason),
+            param=self.names[raw.param] if raw.param >= 0 else None,
+            grad_norm=raw.grad_norm if raw.measured else None,
+            loss_scale=raw.loss_scale,
+        )
+        return self.last_step

@@ -1,0 +1,66 @@
+"""The library as a whole."""
+
+import operator
+from functools import cache
+from typing import Any
+
+from liboptim import _native as native
+from liboptim._types import Info, OptionInfo, OptionValue
+
+
+def info() -> Info:
+    """The version, the kernel set in use, those that this CPU can run, and the thread count."""
+    raw = native.optim_get_info()
+    return {
+        "version": raw.version,
+        "kernels": raw.kernels,
+        "available_kernels": raw.available_kernels.split(","),
+        "num_threads": raw.num_threads,
+    }
+
+
+def set_num_threads(count: int) -> None:
+    """Sets the threads of all later calls. Results do not depend on it."""
+    native.optim_set_num_threads(operator.index(count))
+
+
+def rules() -> dict[str, dict[str, OptionInfo]]:
+    """Every rule, with all the options that an optimizer of that rule takes."""
+    names = map(native.optim_rule_name, range(native.optim_rule_count()))
+    return {name: options_of(name) for name in names}
+
+
+def options_of(rule: str) -> dict[str, OptionInfo]:
+    described = [
+        native.optim_describe_option(rule, index)
+        for index in range(native.optim_option_count(rule))
+    ]
+    return {
+        raw.key: {
+            "default": _default(raw),
+            "description": raw.description,
+            "accepts": raw.accepts,
+            "min": raw.min,
+            "max": raw.max,
+            "per_group": bool(raw.per_group),
+        }
+        for raw in described
+    }
+
+
+@cache
+def option_keys(rule: str, *, per_group: bool) -> tuple[str, ...]:
+    return tuple(key for key, about in options_of(rule).items() if about["per_group"] == per_group)
+
+
+def _default(raw: Any) -> OptionValue:
+    match raw.default_type:
+        case native.OPTIM_TYPE_BOOL:
+            return bool(raw.default_number)
+        case native.OPTIM_TYPE_INT:
+            return int(raw.default_number)
+        case native.OPTIM_TYPE_FLOAT:
+            return float(raw.default_number)
+        case native.OPTIM_TYPE_STRING:
+            return str(raw.default_string)
+    return None

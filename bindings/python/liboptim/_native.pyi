@@ -1,0 +1,33 @@
+"""The module that SWIG generates: liboptim.h under its own names, and the two classes below.
+
+A status raises, an output is returned, and a `const optim_tensor*` is a `Tensors` or None.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+class Tensors:
+    def __init__(
+        self, arrays: Sequence[object], writable: bool, role: str, names: Sequence[object], /
+    ) -> None: ...
+    def size(self) -> int: ...
+    def dtype(self, index: int, /) -> int: ...
+    def shape(self, index: int, /) -> tuple[int, ...]: ...
+    def signature(self) -> bytes: ...
+
+class StateBinding:
+    def __init__(
+        self,
+        optimizer: object,
+        state: Mapping[Any, Any],
+        params: Sequence[object],
+        names: Sequence[str],
+        /,
+    ) -> None: ...
+    def unready(
+        self, gradients: Tensors | None, updates: bool, accumulates: bool, /
+    ) -> list[tuple[int, int]]: ...
+    def hold(self, param: int, slot: int, tensor: object, /) -> None: ...
+    def updated(self) -> list[Any]: ...
+
+def __getattr__(name: str) -> Any: ...

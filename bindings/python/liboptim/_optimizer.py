@@ -1,0 +1,196 @@
+"""The optimizer over NumPy and other buffer or DLPack arrays."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from liboptim import _native as native
+from liboptim._arrays import listed, view
+from liboptim._controls import Controls
+from liboptim._handle import Handle
+from liboptim._options import ALL_GROUPS
+from liboptim._types import Array, FilePath, OptionInput, OptionValue, StepResult
+
+Arrays: TypeAlias = Mapping[str, Array] | Iterable[Array]
+
+
+class Optimizer(Controls):
+    """Updates `params` in place by a rule from `liboptim.rules()`, which also lists the options.
+
+    Parameters in a list are named by their numbers: "0", "1" and so on.
+    """
+
+    def __init__(self, rule: str, params: Arrays, **options: OptionInput) -> None:
+        self._handle = Handle(rule, options)
+        self._handle.check_options()
+        self._params: dict[str, Array] = {}
+        self._numbers: dict[str, int] = {}
+        self.add_params(params)
+        if not self._params:
+            raise ValueError("an optimizer needs at least one parameter")
+
+    def __repr__(self) -> str:
+        return f"<liboptim.Optimizer {self._handle.rule!r} of {len(self._params)} parameters>"
+
+    @property
+    def params(self) -> Mapping[str, Array]:
+        """The arrays by name, in the order added."""
+        return MappingProxyType(self._params)
+
+    def add_params(self, params: Arrays, group: int = 0) -> None:
+        """Appends parameters to a group."""
+        with self._configured() as handle:
+            named = self._named(params)
+            handle.add_params(group, list(named), _views(named))
+            self._numbers.update((name, n) for n, name in enumerate(named, len(self._params)))
+            self._params.update(named)
+
+    def add_group(self, params: Arrays, **options: OptionInput) -> int:
+        """Adds parameters with options of their own, and returns the group's number."""
+        with self._configured() as handle:
+            named = self._named(params)
+            # A group cannot be taken back, so all that may fail is tried elsewhere first.
+            trial = Handle(handle.rule, handle.options(ALL_GROUPS, per_group=True))
+            trial.set_options(0, options)
+            trial.check_options()
+            trial.add_params(0, list(named), _views(named))
+
+            group: int = native.optim_add_group(handle.c)
+            handle.set_options(group, options)
+            self.add_params(named, group)
+            return group
+
+    def remove_params(self, first: str) -> None:
+        """Forgets the parameter of this name, all later ones, and their state."""
+        with self._configured() as handle:
+            number = self._number(first)
+            removed = handle.names[number:]
+            handle.remove_params(number)
+            for name in removed:
+                del self._params[name], self._numbers[name]
+
+    def options(self, group: int | None = None) -> dict[str, OptionValue]:
+        """A group's options; or what a new group gets, and those of the whole optimizer."""
+        with self._configured() as handle:
+            if group is not None:
+                return handle.options(operator.index(group), per_group=True)
+            defaults = handle.options(ALL_GROUPS, per_group=True)
+            return defaults | handle.options(ALL_GROUPS, per_group=False)
+
+    def set_options(self, group: int | None = None, **options: OptionInput) -> None:
+        """Changes one group, or every group and the whole optimizer. A bad value changes none."""
+        with self._configured() as handle:
+            Handle(handle.rule).set_options(ALL_GROUPS if group is None else 0, options)
+            handle.set_options(ALL_GROUPS if group is None else operator.index(group), options)
+
+    def step(self, grads: Arrays, weight: float = 1.0) -> StepResult:
+        """Takes a micro-batch that counts `weight` times, and updates if that fills the window.
+
+        A parameter whose gradient is missing or None is left alone.
+        """
+        with self._handle.lock:
+            return self._handle.step(self._view_params(), self._view_grads(grads), weight)
+
+    def accumulate(self, grads: Arrays, weight: float = 1.0) -> StepResult:
+        """Adds a micro-batch to the window and never updates."""
+        with self._handle.lock:
+            return self._handle.accumulate(self._view_grads(grads), weight)
+
+    def flush(self) -> StepResult:
+        """Updates with what the window holds."""
+        with self._handle.lock:
+            return self._handle.flush(self._view_params())
+
+    def measure(self, grads: Arrays | None, weight: float = 1.0) -> list[float]:
+        """The first half of `step`, or with None of `flush`. Returns each group's unscaled norm."""
+        with self._handle.lock:
+            return self._handle.measure(None if grads is None else self._view_grads(grads), weight)
+
+    def apply(self, norms: Iterable[float]) -> StepResult:
+        """The second half, which clips or skips by these norms. The gradients must be unchanged."""
+        with self._handle.lock:
+            return self._handle.apply(self._view_params(), norms)
+
+    def load(self, path: FilePath) -> None:
+        """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
+        with self._configured() as handle:
+            native.optim_load(handle.c, os.fsencode(path))
+
+    def read_state(self, name: str) -> dict[str, NDArray[Any]]:
+        """Copies of a parameter's counts, moments and accumulated gradient, decoded to floats."""
+        with self._bound() as handle:
+            return handle.read_state(
+                self._number(name), lambda scalar: np.empty(()) if scalar else self._wide(name)
+            )
+
+    def write_state(self, name: str, slot: str, values: ArrayLike) -> None:
+        """Sets one of the slots that `read_state` gives."""
+        with self._bound() as handle:
+            number = self._number(name)
+            scalars = [
+                s.name for s in handle.slots(number) if s.layout == native.OPTIM_LAYOUT_SCALAR
+            ]
+            dtype = np.float64 if slot in scalars else self._wide(name).dtype
+            memory = view(np.asarray(values).astype(dtype, casting="same_kind"), "values")
+            native.optim_bind_state(handle.c, number, slot, memory)
+            try:
+                native.optim_move_state(handle.c, number, slot, None)
+            except BaseException:
+                native.optim_bind_state(handle.c, number, slot, None)  # `memory` is about to go.
+                raise
+
+    def read_master(self, name: str) -> NDArray[Any]:
+        """A weight at the full precision that is kept for it."""
+        with self._bound() as handle:
+            number = self._number(name)
+            master = self._wide(name)
+            handle.read_master(number, self._params[name], master)
+            return master
+
+    def write_master(self, name: str, values: Array) -> None:
+        """Sets a weight, and its residual, from full-precision values."""
+        with self._bound() as handle:
+            handle.write_master(self._number(name), self._params[name], values)
+
+    def _number(self, name: str) -> int:
+        if name not in self._numbers:
+            raise ValueError(f"no parameter is named {name!r}")
+        return self._numbers[name]
+
+    def _named(self, params: Arrays) -> dict[str, Array]:
+        if isinstance(params, Mapping):
+            named = dict(params)
+        else:
+            numbered = enumerate(listed(params, "params"), len(self._params))
+            named = {str(number): array for number, array in numbered}
+        for name in named:
+            if not isinstance(name, str):
+                raise TypeError(f"a parameter's name must be a string, not {name!r}")
+            if name in self._params:
+                raise ValueError(f"a parameter is already named {name!r}")
+        return named
+
+    def _view_params(self) -> native.Tensors:
+        return self._handle.view_params(tuple(self._params.values()))
+
+    def _view_grads(self, grads: Arrays) -> native.Tensors:
+        if not isinstance(grads, Mapping):
+            return self._handle.view_grads(listed(grads, "grads"))
+        ordered: list[Array] = [None] * len(self._params)
+        for name, grad in grads.items():
+            ordered[self._number(name)] = grad
+        return self._handle.view_grads(ordered)
+
+    def _wide(self, name: str) -> NDArray[Any]:
+        """An empty array in a parameter's shape, of the dtype that its maths is done in."""
+        param = view(self._params[name], name)
+        return np.empty(param.shape(0), "f8" if param.dtype(0) == native.OPTIM_F64 else "f4")
+
+
+def _views(params: Mapping[str, Array]) -> native.Tensors:
+    return native.Tensors(list(params.values()), True, "parameter", list(params))

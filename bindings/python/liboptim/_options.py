@@ -1,0 +1,71 @@
+"""Options between Python's values and the C API's typed setters and getters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from liboptim import _native as native
+from liboptim._types import OptionValue
+
+ALL_GROUPS: int = native.OPTIM_ALL_GROUPS
+
+_SETTERS = {
+    bool: native.optim_set_bool,
+    int: native.optim_set_int,
+    float: native.optim_set_float,
+    str: native.optim_set_string,
+}
+_GETTERS = {
+    native.OPTIM_TYPE_BOOL: (bool, native.optim_get_bool),
+    native.OPTIM_TYPE_INT: (int, native.optim_get_int),
+    native.OPTIM_TYPE_FLOAT: (float, native.optim_get_float),
+    native.OPTIM_TYPE_STRING: (str, native.optim_get_string),
+}
+
+
+def plain(options: Mapping[str, Any]) -> dict[str, OptionValue]:
+    """The options as C names them, each with a value of a built-in type."""
+    named = dict(options)
+    if "betas" in named:
+        if "beta1" in named or "beta2" in named:
+            raise ValueError("give either betas, or beta1 and beta2")
+        try:
+            named["beta1"], named["beta2"] = named.pop("betas")
+        except (TypeError, ValueError):
+            raise ValueError(f"betas must be two numbers, not {options['betas']!r}") from None
+    return {
+        key: value if value is None or type(value) in _SETTERS else _scalar(key, value)
+        for key, value in named.items()
+    }
+
+
+def set_option(optimizer: object, group: int, key: str, value: OptionValue) -> None:
+    if value is None:
+        native.optim_set_none(optimizer, group, key)
+    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{key} is {value}, which does not fit a signed 64-bit integer")
+    else:
+        _SETTERS[type(value)](optimizer, group, key, value)
+
+
+def get_option(optimizer: object, group: int, key: str) -> OptionValue:
+    held = native.optim_get_type(optimizer, group, key)
+    if held == native.OPTIM_TYPE_NONE:
+        return None
+    convert, get = _GETTERS[held]
+    value: OptionValue = convert(get(optimizer, group, key))
+    return value
+
+
+def _scalar(key: str, value: Any) -> OptionValue:
+    """From a NumPy scalar, an array of one element, or a subclass of a built-in type."""
+    if all(extent == 1 for extent in getattr(value, "shape", ())) and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise ValueError(f"{key} must be one number, a bool, a string or None, not {value!r}")

@@ -1,0 +1,87 @@
+"""What the library reports. Fields mean what they do in liboptim.h."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal, SupportsFloat, TypeAlias, TypedDict
+
+# An ndarray, or anything with DLPack or the buffer protocol; the last has no type before 3.12.
+Array: TypeAlias = Any
+OptionValue: TypeAlias = bool | int | float | str | None
+# What may be given for an option: also `betas`, and arrays of one element.
+OptionInput: TypeAlias = SupportsFloat | str | tuple[SupportsFloat, SupportsFloat] | None
+FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Status: TypeAlias = Literal["applied", "accumulated", "skipped"]
+Reason: TypeAlias = Literal["inf", "nan", "empty"]
+
+
+class CheckpointError(ValueError):
+    """A checkpoint is damaged, too new, or of another optimizer."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    status: Status
+    reason: Reason | None
+    """Why the step was skipped."""
+    param: str | None
+    """The first parameter whose gradient held an inf or a NaN."""
+    grad_norm: float | None
+    """The global norm, unscaled and before clipping; None if no option needed it."""
+    loss_scale: float
+    """The scale that these gradients carried."""
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The micro-batches gathered towards the next update."""
+
+    count: int
+    length: int
+    weight: float
+    next_updates: bool
+
+
+class Info(TypedDict):
+    version: str
+    kernels: str
+    available_kernels: list[str]
+    num_threads: int
+
+
+class OptionInfo(TypedDict):
+    default: OptionValue
+    description: str
+    accepts: str
+    min: float
+    max: float
+    per_group: bool
+
+
+class MemoryPlan(TypedDict):
+    weight_bytes: int
+    grad_bytes: int
+    state_bytes: int
+    total_bytes: int
+
+
+class Stats(TypedDict):
+    steps: int
+    applied_steps: int
+    skipped_steps: int
+    overflows: int
+    micro_batches: int
+    overflow_rate: float
+    success_rate: float
+    stable: bool
+    total_seconds: float
+    mean_seconds: float
+    steps_per_second: float
+    state_bytes: int
+    peak_bytes: int
+    loss_scale: float
+    clean_steps: int
+    growth_interval: int
+    scale_growths: int
+    scale_backoffs: int
+    scale_floor_hits: int
+    advice: str

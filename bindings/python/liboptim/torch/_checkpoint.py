@@ -1,0 +1,162 @@
+"""State dicts and checkpoint files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from liboptim import _native as native
+from liboptim._handle import Handle
+from liboptim._library import options_of
+from liboptim._options import ALL_GROUPS
+from liboptim._types import CheckpointError, FilePath
+from liboptim.torch import _state
+from liboptim.torch._mirror import IMPLEMENTATION_KEYS, Group, Mirror, all_params, group_keys
+from liboptim.torch._state import State
+
+KEY = "liboptim"  # Of what a state dict holds beside torch's "state" and "param_groups".
+
+_WIDTH_KEYS = ("state_bits", "min_quantized_size", "master_bits")
+
+
+def get_extras(handle: Handle) -> dict[str, Any]:
+    """All that is neither in the groups nor in the state."""
+    return {
+        "options": handle.options(ALL_GROUPS, per_group=False),
+        "progress": native.optim_get_progress(handle.c),
+    }
+
+
+def set_extras(handle: Handle, extras: Mapping[str, Any]) -> None:
+    handle.set_options(ALL_GROUPS, extras["options"])
+    native.optim_set_progress(handle.c, extras["progress"])
+
+
+def packed_shapes(state_dict: Mapping[str, Any], groups: Sequence[Group]) -> dict[int, list[int]]:
+    """The shapes that packed state stands for, which its bytes cannot tell."""
+    ids = all_params(state_dict["param_groups"])
+    return {
+        id_: list(param.shape)
+        for id_, param in zip(ids, all_params(groups), strict=True)
+        if any(map(_is_packed, state_dict["state"].get(id_, {}).values()))
+    }
+
+
+def read_state_dict(
+    rule: str, groups: Sequence[Group], state_dict: Mapping[str, Any]
+) -> tuple[list[Group], State]:
+    """The saved groups and state as they will be loaded, tried out on a spare optimizer."""
+    saved_groups, extras = state_dict["param_groups"], state_dict.get(KEY)
+    sizes = [[len(group["params"]) for group in each] for each in (saved_groups, groups)]
+    if sizes[0] != sizes[1]:
+        raise CheckpointError(
+            f"the state dict has groups of sizes {sizes[0]}, and this optimizer {sizes[1]}"
+        )
+    merged = [
+        _merge_group(rule, own, saved, complete=extras is not None)
+        for own, saved in zip(groups, saved_groups, strict=True)
+    ]
+    params = dict(zip(all_params(saved_groups), all_params(groups), strict=True))
+    state: State = {
+        params[id_]: dict(entry) for id_, entry in state_dict["state"].items() if id_ in params
+    }
+
+    trial = Mirror(Handle(rule))
+    try:
+        trial.push_options(merged)
+        trial.handle.check_options()
+        _copy_state(trial.handle, state, trial.push_params(groups))
+        if extras is not None:
+            set_extras(trial.handle, extras)
+            _check_shapes(extras["shapes"], params)
+    except (TypeError, ValueError) as error:
+        raise CheckpointError(f"the state dict does not fit this optimizer: {error}") from error
+    return merged, state
+
+
+def export(
+    handle: Handle, state_dict: Mapping[str, Any], groups: Sequence[Group]
+) -> dict[str, Any]:
+    """`state_dict` as torch.optim would have written it. The state must be bound."""
+    params = all_params(groups)
+    state = dict(state_dict["state"])
+    for number, id_ in enumerate(all_params(state_dict["param_groups"])):
+        slots = handle.slots(number)
+        window = {slot.name for slot in slots if slot.accumulates}
+        entry = state.pop(id_, {}) | read_state(handle, number, params[number])
+        entry = {key: value for key, value in entry.items() if key not in {*window, "residual"}}
+        if "step" in entry:
+            entry["step"] = entry["step"].float()
+        if entry:
+            state[id_] = entry
+    return {"state": state, "param_groups": state_dict["param_groups"]}
+
+
+def read_state(handle: Handle, number: int, param: Tensor) -> dict[str, Tensor]:
+    return handle.read_state(
+        number, lambda scalar: _state.empty_scalar() if scalar else _state.empty_wide(param)
+    )
+
+
+def load_file(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) -> None:
+    """Has the C API load into memory of its own, then moves that into `state` slot by slot."""
+    handle, params = mirror.handle, mirror.push_params(groups)
+    _state.bind(handle, {}, params)
+    native.optim_load(handle.c, os.fsencode(path))
+    mirror.pull_options(groups)
+    for number, param in enumerate(params):
+        entry = state.pop(param, {})
+        for slot in handle.slots(number):
+            entry.pop(slot.name, None)
+            if slot.owner != native.OPTIM_OWNER_NONE and not _is_stale(slot):
+                entry[slot.name] = _state.move(handle, number, param, slot)
+        if entry:
+            state[param] = entry
+
+
+def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Group:
+    """`complete` says that an option which `saved` lacks was at its default, not unknown."""
+    for key in sorted(_hyperparameters(rule) - saved.keys()):
+        raise CheckpointError(f"the state dict has no {key}, so it is not of the rule {rule!r}")
+    known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
+    kept = {key: own[key] for key in (*_WIDTH_KEYS, *IMPLEMENTATION_KEYS) if key in own}
+    return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
+
+
+def _hyperparameters(rule: str) -> set[str]:
+    """The real-valued options, which every version of torch.optim has written."""
+    reals = {key for key, about in options_of(rule).items() if isinstance(about["default"], float)}
+    return set(group_keys(rule) & (reals | {"betas"}))
+
+
+def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
+    """Replaces each slot by a tensor of its own, of the width and memory format that we keep."""
+    for param, entry in state.items():
+        entry.update({k: v.to(param.device) for k, v in entry.items() if isinstance(v, Tensor)})
+    binding = _state.bind(handle, state, params)
+    for number, param in enumerate(params):
+        entry = state.get(param, {})
+        for slot in handle.slots(number):
+            if _is_stale(slot):
+                entry.pop(slot.name, None)
+            elif slot.name in entry:
+                entry[slot.name] = _state.move(handle, number, param, slot)
+    del binding
+
+
+def _check_shapes(shapes: Mapping[int, list[int]], params: Mapping[Any, Tensor]) -> None:
+    for id_, shape in shapes.items():
+        if id_ in params and list(params[id_].shape) != list(shape):
+            raise ValueError(
+                f"parameter {id_} has the shape {list(params[id_].shape)}, but its state {shape}"
+            )
+
+
+def _is_stale(slot: Any) -> bool:
+    return bool(slot.name == "residual" and not slot.needed)
+
+
+def _is_packed(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.uint8

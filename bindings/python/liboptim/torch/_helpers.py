@@ -1,0 +1,67 @@
+"""What goes around an optimizer: its groups, and clipping apart from the step."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from liboptim._gradients import clip
+
+# Their weights can have several axes, and are still gains.
+_NORMS = (nn.LayerNorm, nn.RMSNorm)
+_EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+
+
+def param_groups(
+    model: nn.Module, weight_decay: float = 0.01, embedding_state_bits: int | None = None
+) -> list[dict[str, Any]]:
+    """Named groups of a model's trainable parameters: "decay", "no_decay" and "embedding".
+
+    Only the weights of linear, convolution and similar layers decay. Embedding tables keep state of
+    `embedding_state_bits`, or of the optimizer's width if that is None. Empty groups are left out.
+    """
+    groups: dict[str, dict[str, Any]] = {
+        "decay": {"weight_decay": weight_decay},
+        "no_decay": {"weight_decay": 0.0},
+        "embedding": {"weight_decay": 0.0},
+    }
+    if embedding_state_bits is not None:
+        groups["embedding"]["state_bits"] = embedding_state_bits
+
+    tables, gains = _owned_by(model, _EMBEDDINGS), _owned_by(model, _NORMS)
+    for name, param in model.named_parameters():
+        if not param.requires_grad:
+            continue
+        if param in tables:
+            kind = "embedding"
+        elif param in gains or param.ndim < 2 or "bias" in name.rpartition(".")[2]:
+            kind = "no_decay"
+        else:
+            kind = "decay"
+        groups[kind].setdefault("params", []).append((name, param))
+    return [{"name": kind, **group} for kind, group in groups.items() if "params" in group]
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, *, error_if_nonfinite: bool = False
+) -> Tensor:
+    """As `torch.nn.utils.clip_grad_norm_` for the L2 norm, which it returns as float64.
+
+    If that is not finite, nothing is written. The option `max_grad_norm` is faster still, since it
+    does not write the gradients at all.
+    """
+    tensors = [parameters] if isinstance(parameters, Tensor) else parameters
+    grads = [grad for tensor in tensors if (grad := tensor.grad) is not None]
+    norm = clip(grads, max_norm)
+    if math.isfinite(norm):
+        torch.autograd.graph.increment_version(grads)
+    elif error_if_nonfinite:
+        raise RuntimeError(f"the gradients' norm is non-finite ({norm}), so they cannot be clipped")
+    return torch.tensor(norm, dtype=torch.float64, device="cpu")
+
+
+def _owned_by(model: nn.Module, kinds: tuple[type[nn.Module], ...]) -> set[Tensor]:
+    modules = (module for module in model.modules() if isinstance(module, kinds))
+    return {param for module in modules for param in module.parameters(recurse=False)}

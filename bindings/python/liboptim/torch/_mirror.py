@@ -1,0 +1,161 @@
+"""Keeps the C API's groups and parameters equal to `param_groups`, which anyone may rewrite."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import chain, groupby
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from liboptim import _native as native
+from liboptim._arrays import FLOAT_DTYPES, Placeholder
+from liboptim._handle import Handle
+from liboptim._library import option_keys
+from liboptim._options import ALL_GROUPS, get_option, plain, set_option
+from liboptim._types import OptionValue
+
+Group: TypeAlias = dict[str, Any]
+
+# How torch.optim picks an implementation. The last two ask for what only PyTorch's operators do.
+IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
+
+_BETAS = ("beta1", "beta2")
+_DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
+# Stands in for a tensor that cannot be trained, such as a frozen integer one.
+_NOTHING = Placeholder((0,))
+
+
+@cache
+def group_keys(rule: str) -> frozenset[str]:
+    """The keys of a param group that are options."""
+    keys = option_keys(rule, per_group=True)
+    return frozenset("betas" if key in _BETAS else key for key in keys)
+
+
+@cache
+def _misplaced_keys(rule: str) -> frozenset[str]:
+    return frozenset((*option_keys(rule, per_group=False), *_BETAS))
+
+
+def group_options(rule: str, group: Mapping[str, Any]) -> dict[str, OptionValue]:
+    """A group's options as the C API takes them. Its other keys belong to other code."""
+    for key in ("capturable", "differentiable"):
+        if group.get(key):
+            raise ValueError(f"{key}=True is not supported: the step runs outside PyTorch")
+    for key in _misplaced_keys(rule).intersection(group):
+        advice = "give betas" if key in _BETAS else "it belongs to the whole optimizer"
+        raise ValueError(f"{key} is not an option of a param group: {advice}")
+    keys = group_keys(rule)
+    return plain({key: value for key, value in group.items() if key in keys})
+
+
+def all_params(groups: Sequence[Group]) -> list[Any]:
+    """The tensors of an optimizer's groups, or the ids of a state dict's."""
+    return list(chain.from_iterable(group["params"] for group in groups))
+
+
+class _Param(NamedTuple):
+    name: str
+    group: int
+    placeholder: Placeholder
+
+
+class Mirror:
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
+        # What the C API holds: the options set in each group, and the parameters.
+        self._options: list[dict[str, OptionValue]] = [{}]
+        self._params: list[_Param] = []
+        # Quick tests of whether `_params` still holds.
+        self._layout: list[tuple[int, list[str]]] = []
+        self._signature: bytes | None = None
+        self._untrainable: list[int] = []
+
+    def push_options(self, groups: Sequence[Group]) -> None:
+        """Sets the options that have changed. One that was deleted returns to its default."""
+        c = self.handle.c
+        while len(self._options) < len(groups):
+            native.optim_add_group(c)
+            self._options.append({})
+        for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
+            wanted = group_options(self.handle.rule, group)
+            if wanted == held:
+                continue
+            for key in held.keys() - wanted.keys():
+                set_option(c, number, key, get_option(c, ALL_GROUPS, key))
+                del held[key]
+            for key, value in wanted.items():
+                if key not in held or held[key] != value:
+                    set_option(c, number, key, value)
+                    held[key] = value
+
+    def pull_options(self, groups: Sequence[Group]) -> None:
+        """The reverse, after the C API has loaded a checkpoint."""
+        defaults = Handle(self.handle.rule).options(0, per_group=True)
+        for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
+            loaded = self.handle.options(number, per_group=True)
+            changed = {k: v for k, v in loaded.items() if v != held.get(k, defaults[k])}
+            held.update(changed)
+            group.update({key: value for key, value in changed.items() if key not in _BETAS})
+            if not changed.keys().isdisjoint(_BETAS):
+                group["betas"] = tuple(loaded[key] for key in _BETAS)
+
+    def push_params(self, groups: Sequence[Group]) -> list[Tensor]:
+        """Adds the parameters again from the first that differs. Reads no tensor's memory."""
+        params = all_params(groups)
+        numbers = [number for number, group in enumerate(groups) for _ in group["params"]]
+        placeholders = [_placeholder(param) for param in params]
+        wanted = list(map(_Param, _names(groups), numbers, placeholders))
+        if wanted != self._params:
+            pairs = enumerate(zip(wanted, self._params, strict=False))
+            shared = min(len(wanted), len(self._params))
+            self._replace_params(next((n for n, (a, b) in pairs if a != b), shared), wanted)
+        self._layout = _layout(groups)
+        self._untrainable = [n for n, each in enumerate(placeholders) if each is _NOTHING]
+        return params
+
+    def view_params(self, groups: Sequence[Group]) -> tuple[list[Tensor], native.Tensors]:
+        """As `push_params`, but quick when nothing has changed, and with views for a step."""
+        params = all_params(groups) if _layout(groups) == self._layout else self.push_params(groups)
+        viewed: list[object] = list(params)
+        for number in self._untrainable:
+            if _placeholder(params[number]) is _NOTHING:
+                viewed[number] = _NOTHING
+        views = self.handle.view_params(viewed)
+        signature = views.signature()
+        if signature != self._signature:
+            self.push_params(groups)
+            self._signature = signature
+        return params, views
+
+    def _replace_params(self, first: int, wanted: list[_Param]) -> None:
+        self._layout, self._signature = [], None
+        if first < len(self._params):
+            self.handle.remove_params(first)
+            del self._params[first:]
+        for group, members in groupby(wanted[first:], key=lambda param: param.group):
+            added = list(members)
+            names = [param.name for param in added]
+            views = native.Tensors([p.placeholder for p in added], False, "parameter", names)
+            self.handle.add_params(group, names, views)
+            self._params += added
+
+
+def _layout(groups: Sequence[Group]) -> list[tuple[int, list[str]]]:
+    return [(len(group["params"]), list(group.get("param_names", ()))) for group in groups]
+
+
+def _names(groups: Sequence[Group]) -> list[str]:
+    """torch's names if they tell all parameters apart, or else their numbers."""
+    names = [str(name) for group in groups for name in group.get("param_names", ())]
+    count = sum(len(group["params"]) for group in groups)
+    return names if len(names) == len(set(names)) == count else list(map(str, range(count)))
+
+
+def _placeholder(param: Tensor) -> Placeholder:
+    if param.is_complex():
+        return Placeholder((*param.shape, 2), _DTYPE_NAMES[param.dtype.to_real()])
+    if param.dtype in _DTYPE_NAMES:
+        return Placeholder(param.shape, _DTYPE_NAMES[param.dtype])
+    return _NOTHING

@@ -1,0 +1,152 @@
+"""`optimizer.state` as the memory of the C API's slots."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from liboptim import _native as native
+from liboptim._arrays import view
+from liboptim._handle import Handle
+
+Entry: TypeAlias = dict[str, Any]
+State: TypeAlias = dict[Tensor, Entry]
+
+_DTYPES = {
+    native.OPTIM_F32: torch.float32,
+    native.OPTIM_F64: torch.float64,
+    native.OPTIM_BF16: torch.bfloat16,
+    native.OPTIM_I16: torch.int16,
+    native.OPTIM_I8: torch.int8,
+}
+
+
+def bind(handle: Handle, state: State, params: Sequence[Tensor]) -> native.StateBinding:
+    """Points every slot at its tensor. Keep the result for as long as the C API may use them."""
+    try:
+        return native.StateBinding(handle.c, state, params, handle.names)
+    except (TypeError, ValueError):
+        for number, param in enumerate(params):
+            if isinstance(entry := state.get(param), dict):
+                _adopt(entry, handle.slots(number))
+    return native.StateBinding(handle.c, state, params, handle.names)
+
+
+@contextmanager
+def provided(
+    handle: Handle,
+    state: State,
+    params: Sequence[Tensor],
+    grads: native.Tensors | None,
+    *,
+    updates: bool,
+    accumulates: bool = False,
+) -> Iterator[None]:
+    """Binds the state for a call that takes in `grads`, making or converting what it will use.
+
+    What was made for a call that then failed, or for an update that did not happen, is taken back.
+    """
+    binding = bind(handle, state, params)
+    made: list[tuple[int, Any]] = []
+    try:
+        for number, index in binding.unready(grads, updates, accumulates):
+            slot = native.optim_get_slot(handle.c, number, index)
+            entry = state.setdefault(params[number], {})
+            if not (slot.needed or (slot.accumulates and accumulates)):
+                _drop(handle, number, entry, slot.name)
+                continue
+            if slot.owner == native.OPTIM_OWNER_NONE:
+                made.append((number, slot))
+            entry[slot.name] = move(handle, number, params[number], slot)
+            binding.hold(number, index, entry[slot.name])
+        yield
+        made = [(number, slot) for number, slot in made if not slot.accumulates]
+    finally:
+        updated = binding.updated()
+        torch.autograd.graph.increment_version(updated)
+        if made:
+            _take_back(handle, state, params, made, set(updated))
+
+
+def write_master(handle: Handle, state: State, number: int, param: Tensor, values: Tensor) -> None:
+    """Sets a weight, and the residual that it calls for. The state must be bound."""
+    residual = next(slot for slot in handle.slots(number) if slot.name == "residual")
+    tensor = allocate(param, residual) if residual.needed else None
+    memory = None if tensor is None else view(tensor, "residual", writable=True)
+    native.optim_bind_state(handle.c, number, "residual", memory)
+    handle.write_master(number, param, values)
+    torch.autograd.graph.increment_version(param)
+    if tensor is None:
+        state.get(param, {}).pop("residual", None)
+    else:
+        state.setdefault(param, {})["residual"] = tensor
+
+
+def move(handle: Handle, number: int, param: Tensor, slot: Any) -> Tensor:
+    """A new tensor that now holds the slot, in the form that the options call for."""
+    tensor = allocate(param, slot)
+    native.optim_move_state(handle.c, number, slot.name, view(tensor, slot.name, writable=True))
+    return tensor
+
+
+def allocate(param: Tensor, slot: Any) -> Tensor:
+    if slot.layout == native.OPTIM_LAYOUT_SCALAR:
+        return empty_scalar()
+    if slot.layout == native.OPTIM_LAYOUT_PACKED:
+        return torch.empty(slot.bytes, dtype=torch.uint8, device=param.device)
+    return _empty_like(param, _DTYPES[slot.dtype])
+
+
+def empty_scalar() -> Tensor:
+    return torch.empty((), dtype=torch.float64, device="cpu")
+
+
+def empty_wide(param: Tensor) -> Tensor:
+    """Like the parameter, in the dtype that its maths is done in."""
+    return _empty_like(param, torch.promote_types(param.dtype.to_real(), torch.float32))
+
+
+def _empty_like(param: Tensor, dtype: torch.dtype) -> Tensor:
+    """In the parameter's memory format, and complex if it is and PyTorch has such a dtype."""
+    like = param.detach()
+    if param.is_complex():
+        if dtype in (torch.float32, torch.float64):
+            dtype = dtype.to_complex()
+        else:
+            like = torch.view_as_real(like)
+    return torch.empty_like(like, dtype=dtype)
+
+
+def _adopt(entry: Entry, slots: list[Any]) -> None:
+    """Puts what torch.optim and its tools write into a form that the C API takes."""
+    for slot in slots:
+        value = entry.get(slot.name)
+        if value is None:
+            entry.pop(slot.name, None)
+        elif slot.layout == native.OPTIM_LAYOUT_SCALAR:
+            entry[slot.name] = empty_scalar().fill_(float(value))
+    moments = {slot.name for slot in slots if not slot.accumulates} - {"step", "residual"}
+    if "step" not in entry and not moments.isdisjoint(entry):
+        entry["step"] = empty_scalar().fill_(1)  # torch's SGD counts no steps.
+
+
+def _drop(handle: Handle, number: int, entry: Entry, name: str) -> None:
+    native.optim_bind_state(handle.c, number, name, None)
+    entry.pop(name, None)
+
+
+def _take_back(
+    handle: Handle,
+    state: State,
+    params: Sequence[Tensor],
+    made: list[tuple[int, Any]],
+    updated: set[Tensor],
+) -> None:
+    for number, slot in made:
+        param = params[number]
+        if param not in updated and param in state:
+            _drop(handle, number, state[param], slot.name)
+            if not state[param]:
+                del state[param]

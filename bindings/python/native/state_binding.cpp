@@ -1,0 +1,151 @@
+#include "bindings/python/native/state_binding.h"
+
+#include <string_view>
+
+#include "bindings/python/native/viewer.h"
+
+namespace optim::python {
+namespace {
+
+// Null if the key is missing. The result is borrowed.
+PyObject* lookup(PyObject* dict, PyObject* key) {
+  PyObject* value = PyDict_GetItemWithError(dict, key);
+  if (value == nullptr && PyErr_Occurred() != nullptr) throw PendingError{};
+  return value;
+}
+
+// Hashing a tensor runs Python code. State is usually in its parameters' order, so walking beside
+// them finds most entries without it.
+class EntryFinder {
+ public:
+  explicit EntryFinder(PyObject* state) : state_(state) {}
+
+  PyObject* find(PyObject* param) {
+    Py_ssize_t next = position_;
+    PyObject *key = nullptr, *entry = nullptr;
+    if (PyDict_Next(state_, &next, &key, &entry) == 0 || key != param) {
+      entry = lookup(state_, param);
+    }
+    if (entry != nullptr) position_ = next;
+    return entry;
+  }
+
+ private:
+  PyObject* state_;
+  Py_ssize_t position_ = 0;
+};
+
+}  // namespace
+
+StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject* params,
+                           PyObject* names)
+    : optimizer_(optimizer), params_(Ref::own(PySequence_Tuple(params))) {
+  if (PyDict_Check(state) == 0) throw Refusal(PyExc_TypeError, "the state is not a dict");
+  counts_.resize(PyTuple_Size(params_.get()));
+  if (counts_.empty()) return;
+
+  int64_t slot_count = 0;
+  check(optim_slot_count(optimizer, &slot_count));
+  for (int64_t slot = 0; slot < slot_count; ++slot) {
+    const optim_slot_info info = slot_info(0, slot);
+    slots_.push_back({info.name, intern(info.name), kind_of(info)});
+  }
+  owners_.reserve(counts_.size() * slots_.size());
+
+  Viewer viewer;
+  EntryFinder entries(state);
+  for (int64_t param = 0; param < std::ssize(counts_); ++param) {
+    try {
+      bind(param, entries.find(PyTuple_GetItem(params_.get(), param)), viewer);
+    } catch (const Refusal& refusal) {
+      const Ref name = Ref::own(PySequence_GetItem(names, param));
+      throw Refusal(refusal.type, "the state of " + repr(name.get()) + ": " + refusal.what());
+    }
+  }
+}
+
+StateBinding::Kind StateBinding::kind_of(const optim_slot_info& slot) {
+  const bool scalar = slot.layout == OPTIM_LAYOUT_SCALAR;
+  if (slot.accumulates != 0) return scalar ? Kind::kGradCount : Kind::kGradSum;
+  if (scalar) return Kind::kStep;
+  return std::string_view(slot.name) == "residual" ? Kind::kResidual : Kind::kMoment;
+}
+
+void StateBinding::bind(int64_t param, PyObject* entry, Viewer& viewer) {
+  if (entry != nullptr && PyDict_Check(entry) == 0) {
+    throw Refusal(PyExc_TypeError, "it is not a dict");
+  }
+  const Ref held = Ref::share(entry != nullptr ? entry : Py_None);
+  bool has_step = false, has_moments = false;
+  View view;
+  for (const Slot& slot : slots_) {
+    PyObject* value = entry != nullptr ? lookup(entry, slot.key.get()) : nullptr;
+    if (value == nullptr) {
+      check(optim_bind_state(optimizer_, param, slot.name, nullptr));
+      owners_.emplace_back();
+      continue;
+    }
+    const TorchViewer* torch = viewer.torch_viewer(value);
+    if (torch == nullptr) throw Refusal(PyExc_TypeError, repr(slot.key.get()) + " is not a tensor");
+    torch->view_memory(value, view);
+    check(optim_bind_state(optimizer_, param, slot.name, &view.tensor));
+    owners_.push_back(std::move(view.owner));
+
+    has_step |= slot.kind == Kind::kStep;
+    has_moments |= slot.is_moment();
+    if (slot.kind == Kind::kGradCount) {
+      counts_[param].in_window = *static_cast<const double*>(view.tensor.data) > 0;
+    }
+  }
+  if (has_moments && !has_step) throw Refusal(PyExc_ValueError, "it has moments but no step");
+  counts_[param].steps = steps(param);
+}
+
+PyObject* StateBinding::unready(const Tensors* gradients, bool updates, bool accumulates) const {
+  Ref found = Ref::own(PyList_New(0));
+  for (int64_t param = 0; param < std::ssize(counts_); ++param) {
+    const bool has_gradient = gradients != nullptr && gradients->dtype(param) != OPTIM_NONE;
+    if (!has_gradient && !counts_[param].in_window) continue;
+    for (int64_t slot = 0; slot < std::ssize(slots_); ++slot) {
+      if (!slots_[slot].accumulates() && !updates) continue;
+      const optim_slot_info info = slot_info(param, slot);
+      const bool used = info.needed != 0 || (slots_[slot].accumulates() && accumulates);
+      // Moments stay while unused, as in torch.optim: momentum may be turned on again.
+      const bool stale = !used && info.owner != OPTIM_OWNER_NONE && !slots_[slot].is_moment() &&
+                         !(slots_[slot].accumulates() && counts_[param].in_window);
+      if ((used && info.ready == 0) || stale) {
+        append(found, Ref::own(Py_BuildValue("(LL)", static_cast<long long>(param),
+                                             static_cast<long long>(slot))));
+      }
+    }
+  }
+  return found.release();
+}
+
+void StateBinding::hold(int64_t param, int64_t slot, PyObject* tensor) {
+  owners_.at(param * slots_.size() + slot) = Ref::share(tensor);
+}
+
+PyObject* StateBinding::updated() const {
+  Ref found = Ref::own(PyList_New(0));
+  for (int64_t param = 0; param < std::ssize(counts_); ++param) {
+    if (steps(param) != counts_[param].steps) {
+      append(found, Ref::share(PyTuple_GetItem(params_.get(), param)));
+    }
+  }
+  return found.release();
+}
+
+optim_slot_info StateBinding::slot_info(int64_t param, int64_t slot) const {
+  OPTIM_INIT(optim_slot_info, info);
+  check(optim_get_slot(optimizer_, param, slot, &info));
+  return info;
+}
+
+int64_t StateBinding::steps(int64_t param) const {
+  OPTIM_INIT(optim_param_info, info);
+  check(optim_get_param(optimizer_, param, &info));
+  return info.steps;
+}
+
+}  // namespace optim::python

@@ -1,0 +1,61 @@
+#include "bindings/python/native/tensors.h"
+
+#include "bindings/python/native/viewer.h"
+
+namespace optim::python {
+
+Tensors::Tensors(PyObject* arrays, bool writable, const char* role, PyObject* names) {
+  const Ref items = Ref::own(PySequence_Tuple(arrays));
+  const Py_ssize_t count = PyTuple_Size(items.get());
+  tensors_.reserve(count);
+  owners_.reserve(count);
+
+  Viewer viewer;
+  View view;
+  for (Py_ssize_t index = 0; index < count; ++index) {
+    try {
+      viewer.view(PyTuple_GetItem(items.get(), index), writable ? Access::kWrite : Access::kRead,
+                  view);
+    } catch (const Refusal& refusal) {
+      const Ref name = Ref::own(PySequence_GetItem(names, index));
+      throw Refusal(refusal.type,
+                    std::string(role) + " " + repr(name.get()) + ": " + refusal.what());
+    }
+    const optim_tensor& tensor = tensors_.emplace_back(view.tensor);
+    axes_.insert(axes_.end(), tensor.shape, tensor.shape + tensor.ndim);
+    if (tensor.strides != nullptr) {
+      axes_.insert(axes_.end(), tensor.strides, tensor.strides + tensor.ndim);
+    }
+    owners_.push_back(std::move(view.owner));
+  }
+
+  // Only now has `axes_` stopped moving.
+  const int64_t* next = axes_.data();
+  for (optim_tensor& tensor : tensors_) {
+    tensor.shape = std::exchange(next, next + tensor.ndim);
+    if (tensor.strides != nullptr) tensor.strides = std::exchange(next, next + tensor.ndim);
+  }
+}
+
+PyObject* Tensors::shape(int64_t index) const {
+  const optim_tensor& tensor = tensors_.at(index);
+  const Ref extents = Ref::own(PyList_New(0));
+  for (int32_t axis = 0; axis < tensor.ndim; ++axis) {
+    append(extents, Ref::own(PyLong_FromLongLong(tensor.shape[axis])));
+  }
+  return PyList_AsTuple(extents.get());
+}
+
+PyObject* Tensors::signature() const {
+  std::vector<int64_t> words;
+  words.reserve(2 * tensors_.size() + axes_.size());
+  for (const optim_tensor& tensor : tensors_) {
+    words.push_back(tensor.dtype);
+    words.push_back(tensor.ndim);
+    words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
+  }
+  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(words.data()),
+                                   static_cast<Py_ssize_t>(words.size() * sizeof(int64_t)));
+}
+
+}  // namespace optim::python

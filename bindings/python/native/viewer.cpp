@@ -1,0 +1,121 @@
+#include "bindings/python/native/viewer.h"
+
+namespace optim::python {
+namespace {
+
+Ref numpy_attr(const char* name) { return import_module("numpy").attr(name); }
+
+bool is_ndarray(PyObject* object) {
+  // Not initialised where it is declared: an import can drop the GIL under the static's guard.
+  static PyTypeObject* ndarray = nullptr;
+  if (ndarray == nullptr)
+    ndarray = reinterpret_cast<PyTypeObject*>(numpy_attr("ndarray").release());
+  return PyObject_TypeCheck(object, ndarray) != 0;
+}
+
+template <typename T>
+const T& contents(const Ref& capsule, const char* name) {
+  const void* pointer = PyCapsule_GetPointer(capsule.get(), name);
+  if (pointer == nullptr) throw PendingError{};
+  return *static_cast<const T*>(pointer);
+}
+
+dlpack::TypeCode type_code(const Ref& array, const numpy::ArrayInterface& info) {
+  if ((info.flags & numpy::kNativeByteOrder) == 0 || info.item_size > 16) refuse_dtype(array);
+  if (info.kind == 'f') return dlpack::kFloat;
+  if (info.kind == 'c') return dlpack::kComplex;
+  if (info.kind == 'i') return dlpack::kInt;
+  if (info.kind == 'u') return dlpack::kUInt;
+  if (str(array.attr("dtype").attr("type").attr("__name__").get()) != "bfloat16") {
+    refuse_dtype(array);
+  }
+  return dlpack::kBfloat;
+}
+
+void view_ndarray(const Ref& array, Access access, View& out) {
+  out.owner = array.attr("__array_struct__");
+  const auto& info = contents<numpy::ArrayInterface>(out.owner, nullptr);
+  if (access == Access::kWrite && (info.flags & numpy::kWritable) == 0) refuse_read_only();
+  const dlpack::TypeCode code = type_code(array, info);
+
+  require_axes(info.ndim);
+  std::array<int64_t, OPTIM_MAX_NDIM> shape, strides;
+  for (int axis = 0; axis < info.ndim; ++axis) {
+    if (info.shape[axis] > 1 && info.strides[axis] % info.item_size != 0) {
+      throw Refusal(PyExc_ValueError, "its strides are not whole numbers of elements");
+    }
+    shape[axis] = info.shape[axis];
+    strides[axis] = info.strides[axis] / info.item_size;
+  }
+  const auto bits = static_cast<uint8_t>(info.item_size * 8);
+  if (!out.assign({info.data, dlpack::kCpu, 0, info.ndim, code, bits, 1, shape.data(),
+                   strides.data(), 0})) {
+    refuse_dtype(array);
+  }
+}
+
+// The capsule is kept unconsumed, so that its own destructor releases the tensor.
+void view_dlpack(const Ref& array, Access access, View& out) {
+  const Ref version = Ref::own(Py_BuildValue("{s:(Ii)}", "max_version", dlpack::kMajorVersion, 0));
+  const Ref no_args = Ref::own(PyTuple_New(0));
+  out.owner = Ref::own(PyObject_Call(array.attr("__dlpack__").get(), no_args.get(), version.get()));
+  constexpr const char* kName = "dltensor_versioned";
+  if (PyCapsule_IsValid(out.owner.get(), kName) == 0 ||
+      contents<dlpack::VersionedTensor>(out.owner, kName).major != dlpack::kMajorVersion) {
+    throw Refusal(PyExc_TypeError, "it does not export version 1 of DLPack");
+  }
+  const auto& exported = contents<dlpack::VersionedTensor>(out.owner, kName);
+  if (access == Access::kWrite) {
+    if ((exported.flags & dlpack::kReadOnly) != 0) refuse_read_only();
+    if ((exported.flags & dlpack::kCopied) != 0) {
+      throw Refusal(PyExc_ValueError, "it exports a copy, so writing would not change it");
+    }
+  }
+  if (!out.assign(exported.tensor)) refuse_dtype(array);
+}
+
+// Through NumPy, which parses formats; Py_buffer joined the limited API only in 3.11.
+void view_buffer(PyObject* object, Access access, View& out) {
+  PyObject* exported = PyMemoryView_FromObject(object);
+  if (exported == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
+    PyErr_Clear();
+    throw Refusal(PyExc_TypeError,
+                  "it is a " + str(Ref::share(object).attr("__class__").attr("__name__").get()) +
+                      ", not an array");
+  }
+  const Ref buffer = Ref::own(exported);
+  const Ref asarray = numpy_attr("asarray");
+  view_ndarray(Ref::own(PyObject_CallFunctionObjArgs(asarray.get(), buffer.get(), nullptr)), access,
+               out);
+}
+
+}  // namespace
+
+const TorchViewer* Viewer::torch_viewer(PyObject* object) {
+  for (const TorchViewer& known : torch_viewers_) {
+    if (known.views(object)) return &known;
+  }
+  if (is_ndarray(object)) return nullptr;
+  Ref type = Ref::own(PyObject_Type(object));
+  if (!TorchViewer::handles(type)) return nullptr;
+  return &torch_viewers_.emplace_back(std::move(type));
+}
+
+void Viewer::view(PyObject* object, Access access, View& out) {
+  out.tensor = OPTIM_NO_TENSOR;
+  if (object == Py_None) return;
+  if (const TorchViewer* torch = torch_viewer(object))
+    return torch->view_values(object, access, out);
+
+  const Ref array = Ref::share(object);
+  if (is_ndarray(object)) return view_ndarray(array, access, out);
+  if (array.has("_native_dtype")) {  // An Encoded, or a Placeholder, which has no data.
+    if (array.has("data")) view(array.attr("data").get(), access, out);
+    const auto dtype = static_cast<optim_dtype>(to_int(array.attr("_native_dtype").get()));
+    return out.reinterpret(dtype, array.attr("shape").get());
+  }
+  if (array.has("__dlpack__")) return view_dlpack(array, access, out);
+  view_buffer(object, access, out);
+}
+
+}  // namespace optim::python

@@ -1,0 +1,70 @@
+/* The one SWIG interface: all of liboptim.h. What each parameter means is said here, once. How that
+ * looks in a language is in the language's own file, which defines the macros used below. */
+%module liboptim
+
+%{
+#include "liboptim.h"
+%}
+
+%include <stdint.i>
+
+/* Opaque, and destroyed with the object that wraps it. */
+%nodefaultctor optim_optimizer;
+struct optim_optimizer {};
+%extend optim_optimizer {
+  ~optim_optimizer() { optim_destroy($self); }
+}
+%ignore optim_destroy;
+
+#ifdef SWIGPYTHON
+%include "python.i"
+#endif
+
+/* Outputs */
+%returns_number(int64_t, count)
+%returns_number(int64_t, group)
+%returns_number(int64_t, items)
+%returns_number(int64_t, bytes)
+%returns_number(int64_t, value)
+%returns_number(int32_t, value)
+%returns_number(optim_type, type)
+%returns_number(double, value)
+%returns_number(double, scale)
+%returns_number(double, norm)
+%returns_string(name)
+%returns_string(value)
+%returns_string(json)
+%returns_struct(optim_info)
+%returns_struct(optim_memory_plan)
+%returns_struct(optim_option_info)
+%returns_struct(optim_param_info)
+%returns_struct(optim_result)
+%returns_struct(optim_slot_info)
+%returns_struct(optim_stats)
+%returns_struct(optim_window)
+
+/* Calls whose time grows with the tensors, or that wait for the threads or the disk. */
+%long_call(optim_set_num_threads)
+%long_call(optim_step)
+%long_call(optim_step_weighted)
+%long_call(optim_measure)
+%long_call(optim_apply)
+%long_call(optim_accumulate)
+%long_call(optim_flush)
+%long_call(optim_discard)
+%long_call(optim_save)
+%long_call(optim_load)
+%long_call(optim_move_state)
+%long_call(optim_read_state)
+%long_call(optim_read_master)
+%long_call(optim_write_master)
+%long_call(optim_norm)
+%long_call(optim_clip)
+%long_call(optim_encode)
+%long_call(optim_decode)
+
+/* Structs are only ever read. */
+#define OPTIM_API
+%immutable;
+%include "liboptim.h"
+%mutable;

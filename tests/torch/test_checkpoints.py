@@ -1,0 +1,186 @@
+"""State dicts, copies and files."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from twins import (
+    RULES,
+    assert_close,
+    assert_same,
+    copies,
+    give_grads,
+    make_params,
+    ours,
+    pair,
+    params_of,
+    run,
+    theirs,
+)
+
+import liboptim
+
+
+def stored(state_dict):
+    file = io.BytesIO()
+    torch.save(state_dict, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def fresh(opt, **options):
+    return type(opt)(copies(params_of(opt)), **options)
+
+
+def by_state_dict(opt, _, **options):
+    resumed = fresh(opt, **options)
+    resumed.load_state_dict(stored(opt.state_dict()))
+    return resumed
+
+
+def by_file(opt, folder, **options):
+    opt.save(folder / "state")
+    resumed = fresh(opt, **options)
+    resumed.load(folder / "state")
+    return resumed
+
+
+def by_deepcopy(opt, _):
+    return copy.deepcopy(opt)
+
+
+def by_pickle(opt, _):
+    return pickle.loads(pickle.dumps(opt))
+
+
+@pytest.mark.parametrize("resume", [by_state_dict, by_file, by_deepcopy, by_pickle])
+@pytest.mark.parametrize(("state_bits", "master_bits"), [(32, 32), (16, 16), (8, 24), (4, 24)])
+@pytest.mark.parametrize("rule", RULES)
+def test_a_run_resumes_to_the_bit_at_any_call(tmp_path, rule, state_bits, master_bits, resume):
+    options = {"state_bits": state_bits, "master_bits": master_bits, "seed": 5, "max_grad_norm": 9}
+    options |= {"loss_scale": "dynamic", "init_scale": 2, "growth_interval": 2}
+    opt = ours(rule, make_params(torch.bfloat16), accumulation_steps=2, **RULES[rule], **options)
+    resumed = opt
+    for call in range(10):
+        resumed = resume(resumed, tmp_path)
+        give_grads(opt, resumed)
+        for each in (opt, resumed):
+            if call == 4:
+                params_of(each)[1].grad[0] = torch.inf
+            each.step()
+        assert resumed.last_step.loss_scale == opt.last_step.loss_scale
+    assert_same(resumed, opt)
+    assert resumed.stats()["skipped_steps"] == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+@pytest.mark.parametrize("rule", RULES)
+def test_state_dicts_load_both_ways_with_torch(rule, dtype):
+    opt, oracle = pair(rule, make_params(dtype), **RULES[rule])
+    run(opt, oracle)
+    from_torch, to_torch = fresh(opt), fresh(oracle)
+    from_torch.load_state_dict(oracle.state_dict())
+    to_torch.load_state_dict(stored(opt.state_dict()))
+    run(from_torch, to_torch, oracle)
+    assert_close(from_torch, oracle)
+    assert_close(to_torch, oracle)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_torchs_16_bit_moments_are_widened(dtype):
+    opt, oracle = pair("Adam", make_params(dtype), eps=1e-3)
+    run(oracle)
+    opt.load_state_dict(oracle.state_dict())
+    moment = opt.state[params_of(opt)[0]]["exp_avg"]
+    assert torch.equal(moment, oracle.state[params_of(oracle)[0]]["exp_avg"].float())
+
+
+def test_loading_torchs_keeps_our_options_and_drops_an_open_window():
+    opt = ours("Adam", make_params(), max_grad_norm=1, max_grad_value=2, accumulation_steps=3)
+    run(opt, steps=1)
+    opt.load_state_dict(theirs("Adam", make_params(), lr=0.5, capturable=True).state_dict())
+    assert (opt.options()["max_grad_norm"], opt.window().count) == (1, 0)
+    assert (opt.options(0)["max_grad_value"], opt.options(0)["lr"]) == (2, 0.5)
+
+
+def test_adamw_stays_decoupled_after_loading_adam():
+    opt = ours("AdamW", make_params())
+    opt.load_state_dict(theirs("Adam", make_params()).state_dict())
+    assert opt.options(0)["decoupled_weight_decay"]
+
+
+def test_a_loaded_count_of_two_to_the_24_still_advances():
+    opt, oracle = pair("Adam")
+    run(oracle)
+    saved = oracle.state_dict()
+    saved["state"][0]["step"].fill_(2**24)
+    opt.load_state_dict(saved)
+    run(opt, steps=2)
+    assert opt.state[params_of(opt)[0]]["step"].item() == 2**24 + 2
+
+
+@pytest.mark.parametrize(
+    ("bits", "nbytes", "error"), [(16, 8710, 0.01), (8, 4692, 0.05), (4, 2484, 0.3)]
+)
+def test_torchs_state_goes_into_few_bits_and_is_exported_again(bits, nbytes, error):
+    opt, oracle = pair("AdamW", extra={"state_bits": bits, "accumulation_steps": 2})
+    run(oracle)
+    opt.load_state_dict(oracle.state_dict())
+    assert opt.state[params_of(opt)[0]]["exp_avg"].nbytes == nbytes
+    run(opt, steps=1)
+
+    back = fresh(oracle)
+    back.load_state_dict(stored(opt.export_state_dict()))
+    exported, expected = (each.state[params_of(each)[0]] for each in (back, oracle))
+    assert exported.keys() == expected.keys()
+    for key in expected:
+        assert (exported[key] - expected[key]).norm() < error * expected[key].norm()
+    run(back)
+
+
+@pytest.mark.parametrize("resume", [by_state_dict, by_file])
+def test_a_width_chosen_on_the_loading_optimizer_wins(tmp_path, resume):
+    opt = ours("Adam", make_params(), state_bits=8)
+    run(opt)
+    wide = resume(opt, tmp_path, state_bits=32)
+    assert wide.param_groups[0]["state_bits"] == 32
+    expected = opt.read_state(params_of(opt)[0])
+    torch.testing.assert_close(wide.state[params_of(wide)[0]], expected, rtol=0, atol=0)
+
+
+def test_a_file_matches_by_name_and_follows_the_memory_format(tmp_path):
+    named = dict(zip("ab", make_params(shapes=[(8, 3, 5, 5), (4,)]), strict=True))
+    opt = ours("Adam", named.items())
+    run(opt)
+    opt.save(tmp_path / "state")
+    a, b = nn.Parameter(named["a"].to(memory_format=torch.channels_last)), named["b"]
+    other = ours("Adam", [("b", b), ("a", a)])
+    other.load(tmp_path / "state")
+    torch.testing.assert_close(other.state[a], opt.state[named["a"]], rtol=0, atol=0)
+    assert other.state[a]["exp_avg"].stride() == a.stride()
+
+
+MISMATCHES = {
+    "shape": lambda: ours("Adam", make_params(shapes=[(65, 67), (131,), ()])),
+    "packed shape": lambda: ours("Adam", make_params(shapes=[(65, 67), (131,), ()]), state_bits=8),
+    "count": lambda: ours("Adam", make_params()[:2]),
+    "rule": lambda: ours("SGD", make_params(), momentum=0.9),
+}
+
+
+@pytest.mark.parametrize("make", MISMATCHES.values(), ids=MISMATCHES)
+def test_a_mismatch_is_refused_and_changes_nothing(tmp_path, make):
+    source = make()
+    run(source)
+    source.save(tmp_path / "state")
+    opt = ours("Adam", make_params(), lr=0.5, accumulation_steps=3)
+    run(opt)
+    untouched = copy.deepcopy(opt)
+    with pytest.raises(liboptim.CheckpointError):
+        opt.load_state_dict(source.state_dict())
+    with pytest.raises(liboptim.CheckpointError):
+        opt.load(tmp_path / "state")
+    run(opt, untouched)
+    assert_same(opt, untouched)

@@ -1,0 +1,125 @@
+"""The same numbers as torch.optim."""
+
+import inspect
+from itertools import product
+
+import pytest
+import torch
+from torch import nn
+from twins import RULES, assert_close, copies, give_grads, make_params, ours, pair, run, theirs
+
+import liboptim
+import liboptim.torch
+
+
+def grid(rule, **axes):
+    axes |= {"weight_decay": (0, 0.1), "maximize": (False, True)}
+    return [(rule, dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
+
+
+CONFIGURATIONS = [
+    *grid("SGD", lr=[0.1], momentum=(0, 0.9), dampening=(0, 0.3)),
+    *grid("SGD", lr=[0.1], momentum=[0.9], nesterov=[True]),
+    *grid("Adam", betas=[(0.8, 0.6)], amsgrad=(False, True), decoupled_weight_decay=(False, True)),
+    *grid("AdamW", lr=[0.01], eps=[1e-3], amsgrad=(False, True)),
+    *grid("RMSprop", alpha=[0.9], eps=[1e-3], momentum=(0, 0.5), centered=(False, True)),
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.complex128])
+@pytest.mark.parametrize(("rule", "options"), CONFIGURATIONS, ids=str)
+def test_weights_and_state_match(rule, options, dtype):
+    opt, oracle = pair(rule, make_params(dtype), **options)
+    if rule != "SGD":  # Else decay can cancel a gradient down to eps, where rounding decides.
+        for each in (opt, oracle):
+            each.param_groups[0]["eps"] = 1e-3
+    run(opt, oracle, steps=5)
+    assert_close(opt, oracle)
+    exported = opt.export_state_dict()["state"]
+    for number, expected in oracle.state_dict()["state"].items():
+        torch.testing.assert_close({key: exported[number][key] for key in expected}, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("rule", RULES)
+def test_16_bit_weights_follow_a_float32_master(rule, dtype):
+    params = make_params(dtype)
+    masters = copies(params, torch.float32)
+    opt = ours(rule, params, **RULES[rule])
+    run(opt, theirs(rule, masters, **RULES[rule]))
+    for param, master in zip(params, masters, strict=True):
+        torch.testing.assert_close(opt.read_master(param), master, rtol=2e-6, atol=2e-6)
+        torch.testing.assert_close(param, master.to(dtype))
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_constructors_take_torchs_arguments_in_torchs_order(rule):
+    def arguments(module):
+        listed = inspect.signature(getattr(module, rule)).parameters.values()
+        return [(each.name, each.kind, each.default) for each in listed]
+
+    expected = arguments(torch.optim)
+    assert arguments(liboptim.torch)[: len(expected)] == expected
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_parameters_that_come_and_go_keep_their_own_counts(rule):
+    opt, oracle = pair(rule, **RULES[rule])
+    for step in range(6):
+        give_grads(opt, oracle)
+        for each in (opt, oracle):
+            each.param_groups[0]["params"][step % 3].grad = None
+            each.step()
+    assert_close(opt, oracle)
+
+
+def test_momentum_that_is_turned_on_later_starts_from_the_gradient():
+    opt, oracle = pair("SGD", lr=0.1, dampening=0.5)
+    for momentum in (0, 0.9, 0, 0.5):
+        for each in (opt, oracle):
+            each.param_groups[0]["momentum"] = momentum
+        run(opt, oracle, steps=2)
+    assert_close(opt, oracle)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_fused_clipping_matches_clipping_first(rule):
+    opt, oracle = pair(rule, extra={"max_grad_norm": 20, "max_grad_value": 0.5}, **RULES[rule])
+    for _ in range(3):
+        give_grads(opt, oracle)
+        before = [param.grad.clone() for param in opt.param_groups[0]["params"]]
+        norm = nn.utils.clip_grad_norm_(oracle.param_groups[0]["params"], 20)
+        nn.utils.clip_grad_value_(oracle.param_groups[0]["params"], 0.5)
+        opt.step()
+        oracle.step()
+        assert opt.last_step.grad_norm == pytest.approx(norm.item(), rel=1e-6)
+        assert all(map(torch.equal, before, (p.grad for p in opt.param_groups[0]["params"])))
+    assert_close(opt, oracle)
+
+
+def test_stand_alone_clipping_matches_torchs():
+    opt, oracle = pair("SGD")
+    give_grads(opt, oracle)
+    params, expected = opt.param_groups[0]["params"], oracle.param_groups[0]["params"]
+    params[2].grad = expected[2].grad = None
+    norm = liboptim.torch.clip_grad_norm_(iter(params), 2.0)
+    torch.testing.assert_close(norm.float(), nn.utils.clip_grad_norm_(expected, 2.0))
+    torch.testing.assert_close([p.grad for p in params], [p.grad for p in expected])
+
+    params[0].grad[0, 0] = torch.inf
+    with pytest.raises(RuntimeError, match="non-finite"):
+        liboptim.torch.clip_grad_norm_(params[0], 2.0, error_if_nonfinite=True)
+
+
+def test_counts_and_moments_ignore_the_default_dtype():
+    param = nn.Parameter(torch.zeros(3))
+    param.grad = torch.full_like(param, 2)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        opt = ours("Adam", [param], lr=1e-3)
+        for _ in range(600):
+            opt.step()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert param[0].item() == pytest.approx(-0.6, rel=1e-4)
+    assert opt.state[param]["step"] == 600

@@ -1,0 +1,133 @@
+"""The tensors that PyTorch can hand an optimizer."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+from twins import assert_close, make_params, ours, pair, params_of, run
+
+import liboptim
+
+LAYOUTS = {
+    "channels last": lambda t: t.contiguous(memory_format=torch.channels_last),
+    "transposed": lambda t: t.transpose(0, 3).contiguous().transpose(0, 3),
+    "left half of each row": lambda t: torch.cat([t, t], -1)[..., :5],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_parameters_and_gradients_may_have_different_strides(layout):
+    opt, oracle = pair("Adam", [nn.Parameter(layout(torch.randn(8, 3, 5, 5)))])
+    (param,), (twin,) = params_of(opt), params_of(oracle)
+    for grad in (torch.randn(8, 3, 5, 5), torch.randn(5).expand(8, 3, 5, 5)):
+        param.grad = twin.grad = grad
+        opt.step()
+        oracle.step()
+    assert_close(opt, oracle)
+    assert opt.state[param]["exp_avg"].stride() == torch.empty_like(param).stride()
+
+
+def test_lazily_conjugated_and_negated_gradients_count_as_their_values():
+    complex_param, real_param = torch.zeros(3, dtype=torch.complex64), torch.zeros(3)
+    grad = torch.full((3,), 1 + 2j)
+    complex_param.grad, real_param.grad = grad.conj(), grad.conj().imag
+    ours("SGD", [complex_param, real_param], lr=1).step()
+    assert (complex_param[0].item(), real_param[0].item()) == (-1 + 2j, 2)
+
+
+def test_a_gradient_may_have_another_dtype_or_be_compressed():
+    params = [nn.Parameter(torch.zeros(70)) for _ in range(3)]
+    grad = torch.randn(70).bfloat16()
+    encoded = liboptim.encode(grad, "q8")
+    params[0].grad_dtype = torch.bfloat16
+    params[0].grad = grad
+    opt = ours("SGD", params, lr=1)
+    opt.step(grads={params[1]: encoded, params[2]: grad.double()})
+    expected = [-grad.float(), -liboptim.decode(encoded, torch.empty(70)), -grad.float()]
+    torch.testing.assert_close(params, expected, rtol=0, atol=0)
+    with pytest.raises(ValueError, match="not one of"):
+        opt.step(grads={grad: grad})
+
+
+class Tagged(nn.Parameter):
+    pass
+
+
+def test_a_subclass_that_intercepts_nothing_works():
+    opt, oracle = pair("AdamW", [Tagged(torch.randn(5))])
+    run(opt, oracle)
+    assert_close(opt, oracle)
+
+
+def with_grad(tensor, grad=None):
+    tensor.grad = tensor.clone() if grad is None else grad
+    return tensor
+
+
+def freed():
+    tensor = with_grad(torch.ones(3))
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (lambda: with_grad(torch.ones(3), torch.ones(3).to_sparse()), TypeError, "sparse"),
+        (lambda: with_grad(torch.ones(3).to_sparse()), TypeError, "sparse"),
+        (lambda: with_grad(torch.ones(3, device="meta")), TypeError, "meta"),
+        (lambda: with_grad(torch.ones(3, dtype=torch.int32)), TypeError, "int32"),
+        (lambda: with_grad(TwoTensor(torch.ones(3), torch.ones(3))), TypeError, "TwoTensor"),
+        (lambda: with_grad(torch.full((3,), 1j).conj()), ValueError, "conjugated"),
+        (lambda: with_grad(torch.full((3,), 1j).conj().imag), ValueError, "negated"),
+        (lambda: with_grad(torch.ones(1).expand(3)), ValueError, ""),
+        (freed, ValueError, ""),
+    ],
+)
+def test_what_cannot_be_updated_is_refused_by_name_with_nothing_written(make, error, cause):
+    good = with_grad(torch.ones(3))
+    opt = ours("Adam", [("good", good), ("culprit", make())])
+    with pytest.raises(error, match=f"culprit.*{cause}"):
+        opt.step()
+    assert good.tolist() == [1, 1, 1]
+    assert not opt.state
+
+
+def test_empty_tensors_empty_groups_and_frozen_integers_change_nothing():
+    opt, oracle = pair("AdamW", make_params(shapes=[(0,), (5,), (3, 0)]))
+    run(opt, oracle)
+    opt.add_param_group({"params": []})
+    opt.add_param_group({"params": [torch.ones(3, dtype=torch.int32)]})
+    opt.step()
+    oracle.step()
+    torch.testing.assert_close(params_of(opt)[:3], params_of(oracle))
+
+
+def test_one_tensor_given_twice_is_refused():
+    param = with_grad(torch.ones(3))
+    with pytest.warns(UserWarning, match="duplicate"):
+        opt = ours("SGD", [("first", param), ("second", param)])
+    with pytest.raises(ValueError, match=r"(?=.*first)(?=.*second)"):
+        opt.step()
+
+
+def test_autograd_notices_just_the_weights_that_changed():
+    updated, idle = make_params(shapes=[(3,), (3,)])
+    stale, valid = updated.square().sum(), idle.square().sum()
+    updated.grad = torch.ones(3)
+    ours("SGD", [updated, idle]).step()
+    valid.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.backward()
+
+
+def test_our_dlpack_declarations_match_the_header_that_pytorch_ships():
+    here = Path(__file__).parent
+    includes = [f"-I{here.parents[1]}", f"-I{Path(torch.__file__).parent / 'include'}"]
+    compiler = os.environ.get("CXX", "c++")
+    command = [compiler, "-std=c++20", "-fsyntax-only", *includes, "-xc++", here / "dlpack_abi.h"]
+    subprocess.run(command, check=True)
