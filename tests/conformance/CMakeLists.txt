@@ -2,10 +2,9 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(optim_conformance ${sources})
 target_link_libraries(optim_conformance PRIVATE optim_test_support liboptim::optim Threads::Threads)
-# Most of the compile time goes on GoogleTest's templates, so the files share them in a few batches.
 # Optimizing the assertions would take far longer than running them.
-set_target_properties(optim_conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 target_compile_options(optim_conformance PRIVATE -O0)
+compile_in_batches(optim_conformance)
 
 set(skipped 77)
 list(JOIN LIBOPTIM_KERNEL_SETS "," built_sets)

@@ -8,4 +8,4 @@ target_compile_features(optim_test_support PUBLIC cxx_std_20)
 # The loops over elements are here, so this is optimized even in a debug build.
 target_compile_options(optim_test_support PRIVATE -O1)
 target_link_libraries(optim_test_support PUBLIC GTest::gtest)
-set_target_properties(optim_test_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+compile_in_batches(optim_test_support)
