@@ -8,6 +8,10 @@
 
 %include <stdint.i>
 
+#ifdef SWIGJAVA
+%include "java.i"
+#endif
+
 /* Opaque, and destroyed with the object that wraps it. */
 %nodefaultctor optim_optimizer;
 struct optim_optimizer {};

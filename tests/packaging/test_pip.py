@@ -19,7 +19,7 @@ import importlib.metadata, sys
 import numpy as np, liboptim
 
 assert liboptim.__file__.startswith(sys.prefix)
-assert liboptim.info()["version"] == importlib.metadata.version("liboptim")
+assert liboptim.__version__ == liboptim.info()["version"] == importlib.metadata.version("liboptim")
 x = np.random.default_rng(0).normal(size=(64, 3))
 truth, w = np.array([1, -2, 3]), np.zeros(3, np.float32)
 opt = liboptim.Optimizer("adam", [w], lr=0.1, max_grad_norm=1.0)

@@ -5,7 +5,7 @@ PyTorch's optimizers are in `liboptim.torch`.
 
 from liboptim._arrays import Encoded, Placeholder
 from liboptim._gradients import clip, decode, encode, encoded_size, norm
-from liboptim._library import info, rules, set_num_threads
+from liboptim._library import VERSION, info, rules, set_num_threads
 from liboptim._optimizer import Optimizer
 from liboptim._types import (
     CheckpointError,
@@ -16,6 +16,8 @@ from liboptim._types import (
     StepResult,
     Window,
 )
+
+__version__ = VERSION
 
 __all__ = [
     "CheckpointError",

@@ -7,6 +7,8 @@ from typing import Any
 from liboptim import _native as native
 from liboptim._types import Info, OptionInfo, OptionValue
 
+VERSION = f"{native.OPTIM_VERSION_MAJOR}.{native.OPTIM_VERSION_MINOR}.{native.OPTIM_VERSION_PATCH}"
+
 
 def info() -> Info:
     """The version, the kernel set in use, those that this CPU can run, and the thread count."""

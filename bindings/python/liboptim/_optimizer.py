@@ -46,7 +46,7 @@ class Optimizer(Controls):
         """Appends parameters to a group."""
         with self._configured() as handle:
             named = self._named(params)
-            handle.add_params(group, list(named), _views(named))
+            handle.add_params(operator.index(group), list(named), _views(named))
             self._numbers.update((name, n) for n, name in enumerate(named, len(self._params)))
             self._params.update(named)
 

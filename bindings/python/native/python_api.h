@@ -12,7 +12,7 @@
 namespace optim::python {
 
 // Unwinds to the wrapper when Python's error indicator is already set.
-struct PendingError {};
+struct PendingError : std::exception {};
 
 // An error that has yet to become a Python exception, so that callers can say whose it is.
 struct Refusal : std::runtime_error {

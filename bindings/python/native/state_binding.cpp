@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "bindings/python/native/prefetch.h"
 #include "bindings/python/native/viewer.h"
 
 namespace optim::python {
@@ -14,26 +15,21 @@ PyObject* lookup(PyObject* dict, PyObject* key) {
   return value;
 }
 
-// Hashing a tensor runs Python code. State is usually in its parameters' order, so walking beside
-// them finds most entries without it.
-class EntryFinder {
- public:
-  explicit EntryFinder(PyObject* state) : state_(state) {}
-
-  PyObject* find(PyObject* param) {
-    Py_ssize_t next = position_;
-    PyObject *key = nullptr, *entry = nullptr;
-    if (PyDict_Next(state_, &next, &key, &entry) == 0 || key != param) {
-      entry = lookup(state_, param);
-    }
-    if (entry != nullptr) position_ = next;
-    return entry;
+// Each parameter's dict, or null. Hashing a tensor runs Python code, but state is usually in its
+// parameters' order, so walking beside them finds most entries without it.
+std::vector<Ref> find_entries(PyObject* state, const Ref& params) {
+  std::vector<Ref> entries(PyTuple_Size(params.get()));
+  Py_ssize_t position = 0;
+  for (Py_ssize_t index = 0; Ref& found : entries) {
+    PyObject *param = PyTuple_GetItem(params.get(), index++), *key = nullptr, *entry = nullptr;
+    Py_ssize_t next = position;
+    if (PyDict_Next(state, &next, &key, &entry) == 0 || key != param) entry = lookup(state, param);
+    if (entry == nullptr) continue;
+    found = Ref::share(entry);
+    position = next;
   }
-
- private:
-  PyObject* state_;
-  Py_ssize_t position_ = 0;
-};
+  return entries;
+}
 
 }  // namespace
 
@@ -50,13 +46,12 @@ StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject
     const optim_slot_info info = slot_info(0, slot);
     slots_.push_back({info.name, intern(info.name), kind_of(info)});
   }
-  owners_.reserve(counts_.size() * slots_.size());
+  collect(find_entries(state, params_));
 
   Viewer viewer;
-  EntryFinder entries(state);
   for (int64_t param = 0; param < std::ssize(counts_); ++param) {
     try {
-      bind(param, entries.find(PyTuple_GetItem(params_.get(), param)), viewer);
+      bind(param, viewer);
     } catch (const Refusal& refusal) {
       const Ref name = Ref::own(PySequence_GetItem(names, param));
       throw Refusal(refusal.type, "the state of " + repr(name.get()) + ": " + refusal.what());
@@ -71,25 +66,38 @@ StateBinding::Kind StateBinding::kind_of(const optim_slot_info& slot) {
   return std::string_view(slot.name) == "residual" ? Kind::kResidual : Kind::kMoment;
 }
 
-void StateBinding::bind(int64_t param, PyObject* entry, Viewer& viewer) {
-  if (entry != nullptr && PyDict_Check(entry) == 0) {
-    throw Refusal(PyExc_TypeError, "it is not a dict");
+void StateBinding::collect(const std::vector<Ref>& entries) {
+  tensors_.resize(entries.size() * slots_.size());
+  for (size_t param = 0; param < entries.size(); ++param) {
+    PyObject* entry = entries[param].get();
+    if (entry == nullptr) continue;
+    if (PyDict_Check(entry) == 0) throw Refusal(PyExc_TypeError, "a parameter's state is no dict");
+    prefetch_ahead(entries, param, Body::kDictKeys, 8);
+    Py_ssize_t unseen = PyDict_Size(entry);
+    for (size_t slot = 0; slot < slots_.size() && unseen > 0; ++slot) {
+      if (PyObject* value = lookup(entry, slots_[slot].key.get())) {
+        hold(param, slot, value);
+        --unseen;
+      }
+    }
   }
-  const Ref held = Ref::share(entry != nullptr ? entry : Py_None);
+}
+
+void StateBinding::bind(int64_t param, Viewer& viewer) {
   bool has_step = false, has_moments = false;
   View view;
-  for (const Slot& slot : slots_) {
-    PyObject* value = entry != nullptr ? lookup(entry, slot.key.get()) : nullptr;
+  for (size_t next = param * slots_.size(); const Slot& slot : slots_) {
+    const size_t index = next++;
+    PyObject* value = tensors_[index].get();
     if (value == nullptr) {
       check(optim_bind_state(optimizer_, param, slot.name, nullptr));
-      owners_.emplace_back();
       continue;
     }
     const TorchViewer* torch = viewer.torch_viewer(value);
     if (torch == nullptr) throw Refusal(PyExc_TypeError, repr(slot.key.get()) + " is not a tensor");
+    prefetch_ahead(tensors_, index, Body::kTensorImpl, 2 * slots_.size());
     torch->view_memory(value, view);
     check(optim_bind_state(optimizer_, param, slot.name, &view.tensor));
-    owners_.push_back(std::move(view.owner));
 
     has_step |= slot.kind == Kind::kStep;
     has_moments |= slot.is_moment();
@@ -123,7 +131,7 @@ PyObject* StateBinding::unready(const Tensors* gradients, bool updates, bool acc
 }
 
 void StateBinding::hold(int64_t param, int64_t slot, PyObject* tensor) {
-  owners_.at(param * slots_.size() + slot) = Ref::share(tensor);
+  tensors_.at(param * slots_.size() + slot) = Ref::share(tensor);
 }
 
 PyObject* StateBinding::updated() const {

@@ -41,7 +41,8 @@ class StateBinding {
   };
 
   static Kind kind_of(const optim_slot_info& slot);
-  void bind(int64_t param, PyObject* entry, class Viewer& viewer);
+  void collect(const std::vector<Ref>& entries);
+  void bind(int64_t param, class Viewer& viewer);
   optim_slot_info slot_info(int64_t param, int64_t slot) const;
   int64_t steps(int64_t param) const;
 
@@ -49,7 +50,7 @@ class StateBinding {
   Ref params_;
   std::vector<Slot> slots_;
   std::vector<Counts> counts_;
-  std::vector<Ref> owners_;  // By parameter, then slot.
+  std::vector<Ref> tensors_;  // By parameter, then slot.
 };
 
 }  // namespace optim::python

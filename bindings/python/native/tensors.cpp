@@ -1,5 +1,6 @@
 #include "bindings/python/native/tensors.h"
 
+#include "bindings/python/native/prefetch.h"
 #include "bindings/python/native/viewer.h"
 
 namespace optim::python {
@@ -8,14 +9,18 @@ Tensors::Tensors(PyObject* arrays, bool writable, const char* role, PyObject* na
   const Ref items = Ref::own(PySequence_Tuple(arrays));
   const Py_ssize_t count = PyTuple_Size(items.get());
   tensors_.reserve(count);
-  owners_.reserve(count);
+  for (Py_ssize_t index = 0; index < count; ++index) {
+    owners_.push_back(Ref::share(PyTuple_GetItem(items.get(), index)));
+  }
 
   Viewer viewer;
   View view;
   for (Py_ssize_t index = 0; index < count; ++index) {
     try {
-      viewer.view(PyTuple_GetItem(items.get(), index), writable ? Access::kWrite : Access::kRead,
-                  view);
+      PyObject* array = owners_[index].get();
+      if (viewer.torch_viewer(array) != nullptr)
+        prefetch_ahead(owners_, index, Body::kTensorImpl, 4);
+      viewer.view(array, writable ? Access::kWrite : Access::kRead, view);
     } catch (const Refusal& refusal) {
       const Ref name = Ref::own(PySequence_GetItem(names, index));
       throw Refusal(refusal.type,
@@ -26,7 +31,7 @@ Tensors::Tensors(PyObject* arrays, bool writable, const char* role, PyObject* na
     if (tensor.strides != nullptr) {
       axes_.insert(axes_.end(), tensor.strides, tensor.strides + tensor.ndim);
     }
-    owners_.push_back(std::move(view.owner));
+    owners_[index] = std::move(view.owner);
   }
 
   // Only now has `axes_` stopped moving.

@@ -95,7 +95,7 @@ const TorchViewer* Viewer::torch_viewer(PyObject* object) {
   for (const TorchViewer& known : torch_viewers_) {
     if (known.views(object)) return &known;
   }
-  if (is_ndarray(object)) return nullptr;
+  if (object == Py_None || is_ndarray(object)) return nullptr;
   Ref type = Ref::own(PyObject_Type(object));
   if (!TorchViewer::handles(type)) return nullptr;
   return &torch_viewers_.emplace_back(std::move(type));
@@ -103,6 +103,7 @@ const TorchViewer* Viewer::torch_viewer(PyObject* object) {
 
 void Viewer::view(PyObject* object, Access access, View& out) {
   out.tensor = OPTIM_NO_TENSOR;
+  out.owner = {};
   if (object == Py_None) return;
   if (const TorchViewer* torch = torch_viewer(object))
     return torch->view_values(object, access, out);

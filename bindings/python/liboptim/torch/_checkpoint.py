@@ -71,7 +71,7 @@ def read_state_dict(
         if extras is not None:
             set_extras(trial.handle, extras)
             _check_shapes(extras["shapes"], params)
-    except (TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"the state dict does not fit this optimizer: {error}") from error
     return merged, state
 
@@ -111,15 +111,15 @@ def load_file(mirror: Mirror, groups: Sequence[Group], state: State, path: FileP
         for slot in handle.slots(number):
             entry.pop(slot.name, None)
             if slot.owner != native.OPTIM_OWNER_NONE and not _is_stale(slot):
-                entry[slot.name] = _state.move(handle, number, param, slot)
+                _state.move(handle, number, param, slot, entry)
         if entry:
             state[param] = entry
 
 
 def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Group:
     """`complete` says that an option which `saved` lacks was at its default, not unknown."""
-    for key in sorted(_hyperparameters(rule) - saved.keys()):
-        raise CheckpointError(f"the state dict has no {key}, so it is not of the rule {rule!r}")
+    if missing := ", ".join(sorted(_hyperparameters(rule) - saved.keys())):
+        raise CheckpointError(f"the state dict lacks {missing}, so it is not of the rule {rule!r}")
     known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
     kept = {key: own[key] for key in (*_WIDTH_KEYS, *IMPLEMENTATION_KEYS) if key in own}
     return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
@@ -142,8 +142,8 @@ def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
             if _is_stale(slot):
                 entry.pop(slot.name, None)
             elif slot.name in entry:
-                entry[slot.name] = _state.move(handle, number, param, slot)
-    del binding
+                _state.move(handle, number, param, slot, entry)
+    del binding  # It kept the saved tensors alive while they were read.
 
 
 def _check_shapes(shapes: Mapping[int, list[int]], params: Mapping[Any, Tensor]) -> None:

@@ -43,7 +43,8 @@ def group_options(rule: str, group: Mapping[str, Any]) -> dict[str, OptionValue]
     for key in ("capturable", "differentiable"):
         if group.get(key):
             raise ValueError(f"{key}=True is not supported: the step runs outside PyTorch")
-    for key in _misplaced_keys(rule).intersection(group):
+    if misplaced := _misplaced_keys(rule).intersection(group):
+        key = min(misplaced)
         advice = "give betas" if key in _BETAS else "it belongs to the whole optimizer"
         raise ValueError(f"{key} is not an option of a param group: {advice}")
     keys = group_keys(rule)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar, TypeAlias, TypeVar, cast, overload
+from typing import Any, ClassVar, TypeAlias, TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -25,7 +25,8 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 
 def _eager(method: _Method) -> _Method:
     """Hides a method from torch.compile, whose traced tensors have no memory."""
-    return cast(_Method, torch.compiler.disable(method))
+    disable: Callable[[_Method], _Method] = torch.compiler.disable
+    return disable(method)
 
 
 class Optimizer(Controls, torch.optim.Optimizer):
@@ -244,7 +245,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         with self._configured() as handle:
             binding = _state.bind(handle, self.state, self._mirror.push_params(self.param_groups))
             yield handle
-            del binding
+            del binding  # It kept the state alive, whatever other threads did.
 
     @contextmanager
     def _viewed(self) -> Iterator[tuple[Handle, list[Tensor], native.Tensors]]:

@@ -1,5 +1,6 @@
 """`optimizer.state` as the memory of the C API's slots."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -59,7 +60,7 @@ def provided(
                 continue
             if slot.owner == native.OPTIM_OWNER_NONE:
                 made.append((number, slot))
-            entry[slot.name] = move(handle, number, params[number], slot)
+            move(handle, number, params[number], slot, entry)
             binding.hold(number, index, entry[slot.name])
         yield
         made = [(number, slot) for number, slot in made if not slot.accumulates]
@@ -84,11 +85,11 @@ def write_master(handle: Handle, state: State, number: int, param: Tensor, value
         state.setdefault(param, {})["residual"] = tensor
 
 
-def move(handle: Handle, number: int, param: Tensor, slot: Any) -> Tensor:
-    """A new tensor that now holds the slot, in the form that the options call for."""
+def move(handle: Handle, number: int, param: Tensor, slot: Any, entry: Entry) -> None:
+    """Moves a slot into a new tensor in `entry`, of the form that the options call for."""
     tensor = allocate(param, slot)
     native.optim_move_state(handle.c, number, slot.name, view(tensor, slot.name, writable=True))
-    return tensor
+    entry[sys.intern(slot.name)] = tensor  # Every step finds such a key by its address alone.
 
 
 def allocate(param: Tensor, slot: Any) -> Tensor:
