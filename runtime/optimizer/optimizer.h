@@ -5,6 +5,7 @@
 //   measure.cpp    the first pass: accumulate, and take norms
 //   apply.cpp      the decision, and the second pass
 //   state.cpp      slots and master weights as the caller sees them
+//   restore.cpp    saving and loading
 #pragma once
 
 #include <optional>
@@ -20,6 +21,10 @@
 #include "runtime/tensor/overlap.h"
 
 namespace optim {
+
+namespace checkpoint {
+struct Progress;
+}
 
 using Tensors = std::span<const Tensor>;
 
@@ -81,6 +86,13 @@ class Optimizer {
 
   void reset_statistics();
 
+  void save(const char* path) const;
+  void load(const char* path);
+  [[nodiscard]] std::string progress() const;
+  void set_progress(std::string_view json);
+  // That no load has failed after it began to overwrite the state.
+  void check_whole() const;
+
   [[nodiscard]] const abi::Rule& rule() const { return *rule_; }
   [[nodiscard]] const Schema& schema() const { return Schema::of(*rule_); }
   [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
@@ -134,6 +146,7 @@ class Optimizer {
   void plan_update(size_t index, const Tensor& weight, const Tensor& grad, double global_clip);
   void settle_precision();
   void release_idle_accumulators();
+  void restore(const checkpoint::Progress& progress);
 
   const abi::Rule* rule_;
   Group defaults_;  // For new groups. It also holds the options of the whole optimizer.
@@ -147,6 +160,7 @@ class Optimizer {
 
   Measurement measurement_;
   bool accumulators_idle_ = false;
+  bool half_loaded_ = false;
   Plan plan_;
   OverlapCheck overlap_;
 };

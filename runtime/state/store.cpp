@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/checkpoint/header.h"
 #include "runtime/engine/plan.h"
 #include "runtime/error.h"
 #include "runtime/tensor/overlap.h"
@@ -41,6 +42,9 @@ void Store::add(size_t group, std::span<const char* const> names, std::span<cons
       const std::string name = given != nullptr ? given : std::to_string(params_.size());
       if (name.size() > kMaxNameBytes) {
         refuse("the name of parameter ", params_.size(), " is over ", kMaxNameBytes, " bytes long");
+      }
+      if (!checkpoint::is_utf8(name)) {
+        refuse("the name of parameter ", params_.size(), " is not valid UTF-8");
       }
       if (names_.contains(name)) refuse("there is already a parameter named '", name, "'");
       if (!is_float(tensor.format)) {
@@ -180,6 +184,16 @@ void Store::move_to_library(Param& param, size_t slot, Format format) {
   moved.fresh = !held.exists() || held.fresh;
   read(param, slot, moved.tensor());
   replace(param, slot, std::move(moved));
+}
+
+void Store::start_afresh(Param& param, size_t slot) {
+  Slot& target = param.slots[slot];
+  if (target.owner() != Owner::kCaller) {
+    forget(param, slot);
+    return;
+  }
+  if (target.tensor().elements > 0) fill(target.tensor(), specs_[slot].initial);
+  target.fresh = true;
 }
 
 void Store::replace(Param& param, size_t slot, Slot replacement) {

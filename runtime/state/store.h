@@ -76,6 +76,8 @@ class Store {
   void move_to_library(Param& param, size_t slot, Format format);
   void replace(Param& param, size_t slot, Slot replacement);
   void forget(Param& param, size_t slot) { replace(param, slot, {}); }
+  // Forgets the library's slot, or fills the caller's with initial values.
+  void start_afresh(Param& param, size_t slot);
 
   [[nodiscard]] int64_t bytes() const { return bytes_; }
   [[nodiscard]] int64_t peak_bytes() const { return peak_bytes_; }

@@ -1,0 +1,184 @@
+#include "runtime/checkpoint/manifest.h"
+
+#include <array>
+#include <cfloat>
+
+#include "runtime/checkpoint/json.h"
+
+namespace optim::checkpoint {
+namespace {
+
+// Far beyond any run, and low enough that counting on cannot overflow.
+constexpr int64_t kMaxCount = int64_t{1} << 53;
+
+constexpr size_t kMaxProgressBytes = 65536;
+
+// In the order of Scaler::Round.
+constexpr std::array kRounds{"idle", "clean", "overflowed"};
+
+int64_t count(const Field& field, int64_t max = kMaxCount) { return field.integer(0, max); }
+
+Scaler::State decode_scaler(const Field& scaler) {
+  const auto round = scaler["round"].one_of(kRounds, std::identity());
+  return {.round = static_cast<Scaler::Round>(round - kRounds.begin()),
+          .scale = scaler["scale"].number(0x1p-126, 0x1p127),
+          .clean_steps = count(scaler["clean_steps"]),
+          .recent_overflows = scaler["recent_overflows"].bits(),
+          .interval_doublings = static_cast<int>(
+              scaler["interval_doublings"].integer(-Scaler::kMaxDoublings, Scaler::kMaxDoublings)),
+          .counters = {.growths = count(scaler["growths"]),
+                       .backoffs = count(scaler["backoffs"]),
+                       .floor_hits = count(scaler["floor_hits"])}};
+}
+
+Window::Contents decode_window(const Field& window) {
+  const int64_t held = count(window["count"]);
+  return {.count = held, .weight = window["weight"].number(0, held == 0 ? 0 : DBL_MAX)};
+}
+
+Statistics decode_statistics(const Field& statistics) {
+  const int64_t skipped = count(statistics["skipped"]);
+  return {.applied = count(statistics["applied"]),
+          .skipped = skipped,
+          .overflows = count(statistics["overflows"], skipped),
+          .micro_batches = count(statistics["micro_batches"]),
+          .quiet_steps = count(statistics["quiet_steps"]),
+          .seconds = statistics["seconds"].number(0, DBL_MAX)};
+}
+
+Json encode_value(const Value& value) {
+  const auto to_json = []<typename Held>(const Held& held) {
+    if constexpr (std::is_same_v<Held, std::monostate>) {
+      return Json();
+    } else {
+      return Json(held);
+    }
+  };
+  return std::visit(to_json, value);
+}
+
+Value decode_value(const Field& field) {
+  const Json& json = field.json();
+  if (json.is_null()) return {};
+  if (json.is_boolean()) return field.flag();
+  if (json.is_string()) return std::string_view(field.text());
+  if (json.is_number_integer()) return field.integer(INT64_MIN, INT64_MAX);
+  return field.number(-DBL_MAX, DBL_MAX);
+}
+
+enum class Holder : uint8_t { kOptimizer, kGroup };
+
+bool holds(Holder holder, const Option& option) {
+  return holder == Holder::kOptimizer || option.scope == Scope::kGroup;
+}
+
+Json encode_options(const Options& values, const Schema& schema, Holder holder) {
+  Json json;
+  for (size_t key = 0; key < values.size(); ++key) {
+    const Option& option = schema.options()[key];
+    if (holds(holder, option)) json[option.key] = encode_value(values[key]);
+  }
+  return json;
+}
+
+// An option that is younger than the file keeps its entry in `values`.
+Options decode_options(const Field& fields, Options values, const Schema& schema, Holder holder) {
+  for (const auto& [name, value] : fields.members()) {
+    const size_t key = schema.find(name);
+    const Option& option = schema.options()[key];
+    if (!holds(holder, option)) fields[name].must_be("an option of a group");
+    values[key] = option.admit(decode_value(fields[name]));
+  }
+  return values;
+}
+
+const std::string& text_at(const Metadata& metadata, const char* key) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) refuse("the metadata lacks '", key, "'");
+  return found->second;
+}
+
+}  // namespace
+
+std::string encode(const Progress& progress) {
+  const ExactNumbers exact;
+  const auto& [scaler, waiting, window, statistics] = progress;
+  const Json json{{"scaler",
+                   {{"round", kRounds[static_cast<size_t>(scaler.round)]},
+                    {"waiting", waiting},
+                    {"scale", scaler.scale},
+                    {"clean_steps", scaler.clean_steps},
+                    {"recent_overflows", scaler.recent_overflows},
+                    {"interval_doublings", scaler.interval_doublings},
+                    {"growths", scaler.counters.growths},
+                    {"backoffs", scaler.counters.backoffs},
+                    {"floor_hits", scaler.counters.floor_hits}}},
+                  {"window", {{"count", window.count}, {"weight", window.weight}}},
+                  {"statistics",
+                   {{"applied", statistics.applied},
+                    {"skipped", statistics.skipped},
+                    {"overflows", statistics.overflows},
+                    {"micro_batches", statistics.micro_batches},
+                    {"quiet_steps", statistics.quiet_steps},
+                    {"seconds", statistics.seconds}}},
+                  {"format_version", kFormatVersion}};
+  return json.dump();
+}
+
+Progress decode_progress(std::string_view text) {
+  if (text.size() > kMaxProgressBytes)
+    refuse("progress is over ", kMaxProgressBytes, " bytes long");
+  const Json json = parse(text, "progress");
+  const Field progress(json, "progress");
+  check_version(progress["format_version"].integer(1, INT64_MAX));
+  return {.scaler = decode_scaler(progress["scaler"]),
+          .waiting = progress["scaler"]["waiting"].flag(),
+          .window = decode_window(progress["window"]),
+          .statistics = decode_statistics(progress["statistics"])};
+}
+
+Metadata encode(const Manifest& manifest, const abi::Rule& rule) {
+  const ExactNumbers exact;
+  const Schema& schema = Schema::of(rule);
+  Json groups = Json::array();
+  for (const Options& group : manifest.groups) {
+    groups.push_back(encode_options(group, schema, Holder::kGroup));
+  }
+  Json params = Json::array();
+  for (const auto& [name, shape, dtype, group] : manifest.params) {
+    params.push_back({{"name", name}, {"shape", shape}, {"dtype", dtype}, {"group", group}});
+  }
+  return {{"rule", rule.name},
+          {"options", encode_options(manifest.options, schema, Holder::kOptimizer).dump()},
+          {"groups", groups.dump()},
+          {"params", params.dump()},
+          {"progress", encode(manifest.progress)}};
+}
+
+Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule) {
+  if (const std::string& saved = text_at(metadata, "rule"); saved != rule.name) {
+    refuse("it was saved by rule '", saved, "', but this optimizer's rule is '", rule.name, "'");
+  }
+  const Schema& schema = Schema::of(rule);
+  const auto json_at = [&](const char* key) { return parse(text_at(metadata, key), key); };
+  const Json options = json_at("options");
+  const Json groups = json_at("groups");
+  const Json params = json_at("params");
+
+  Manifest manifest;
+  manifest.options =
+      decode_options({options, "options"}, schema.defaults(), schema, Holder::kOptimizer);
+  for (const Field& group : Field(groups, "groups").items()) {
+    if (group.members().empty()) group.must_be("a group's options");
+    manifest.groups.push_back(decode_options(group, manifest.options, schema, Holder::kGroup));
+  }
+  for (const Field& param : Field(params, "params").items()) {
+    manifest.params.push_back(
+        {param["name"].text(), param["shape"].sizes(), param["dtype"].text(),
+         static_cast<size_t>(count(param["group"], std::ssize(manifest.groups) - 1))});
+  }
+  manifest.progress = decode_progress(text_at(metadata, "progress"));
+  return manifest;
+}
+
+}  // namespace optim::checkpoint

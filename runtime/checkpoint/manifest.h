@@ -1,0 +1,43 @@
+// All of a checkpoint but its tensors.
+#pragma once
+
+#include "runtime/checkpoint/header.h"
+#include "runtime/machines/statistics.h"
+#include "runtime/machines/window.h"
+#include "runtime/options/schema.h"
+
+namespace optim::checkpoint {
+
+// Where the state machines stand.
+struct Progress {
+  Scaler::State scaler;
+  bool waiting = false;  // For others who share the scaler.
+  Window::Contents window;
+  Statistics statistics;
+};
+
+// A value for each option of the schema.
+using Options = std::vector<Value>;
+
+struct SavedParam {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::string dtype;
+  size_t group;
+};
+
+struct Manifest {
+  Options options;  // Of the optimizer and its scaler, and what a new group gets.
+  std::vector<Options> groups;
+  std::vector<SavedParam> params;
+  Progress progress;
+};
+
+// Decoding refuses any value that the optimizer could not have held.
+std::string encode(const Progress& progress);
+Progress decode_progress(std::string_view text);
+
+Metadata encode(const Manifest& manifest, const abi::Rule& rule);
+Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule);
+
+}  // namespace optim::checkpoint

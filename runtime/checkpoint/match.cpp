@@ -1,0 +1,84 @@
+#include "runtime/checkpoint/match.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "runtime/error.h"
+
+namespace optim::checkpoint {
+namespace {
+
+bool keeps_own(const Group& group, size_t key) {
+  return is_width(key) && group.was_set(static_cast<Key>(key));
+}
+
+}  // namespace
+
+std::vector<const SavedParam*> match_params(const Manifest& manifest,
+                                            std::span<const Param> params) {
+  std::unordered_map<std::string_view, const SavedParam*> unmatched;
+  for (const SavedParam& saved : manifest.params) {
+    if (!unmatched.emplace(saved.name, &saved).second) {
+      refuse("it lists parameter '", saved.name, "' twice");
+    }
+  }
+  std::vector<const SavedParam*> matches;
+  for (const Param& param : params) {
+    const auto match = unmatched.extract(param.name);
+    if (match.empty()) refuse("it has no parameter '", param.name, "'");
+    if (match.mapped()->shape != param.shape) {
+      refuse("parameter '", param.name, "' was saved with shape ", to_string(match.mapped()->shape),
+             ", but has shape ", to_string(param.shape));
+    }
+    matches.push_back(match.mapped());
+  }
+  for (const SavedParam& saved : manifest.params) {
+    if (unmatched.contains(saved.name)) {
+      refuse("it has a parameter '", saved.name, "', which this optimizer lacks");
+    }
+  }
+  return matches;
+}
+
+Group with_options(Group group, const Options& saved) {
+  for (size_t key = 0; key < saved.size(); ++key) {
+    if (!keeps_own(group, key) && group[key] != saved[key]) group.set(key, saved[key]);
+  }
+  return group;
+}
+
+std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param> params,
+                                std::span<const SavedParam* const> saved, std::vector<Group> groups,
+                                const Schema& schema) {
+  // The first parameter of each group, here and in the file.
+  std::unordered_map<size_t, size_t> first_here, first_saved;
+  for (size_t i = 0; i < params.size(); ++i) {
+    const size_t mate = first_here.try_emplace(params[i].group, i).first->second;
+    const size_t saved_mate = first_saved.try_emplace(saved[i]->group, i).first->second;
+    const Options& options = manifest.groups[saved[i]->group];
+    const Options& mates_options = manifest.groups[saved[mate]->group];
+    for (size_t key = 0; key < options.size(); ++key) {
+      if (options[key] == mates_options[key] || keeps_own(groups[params[i].group], key)) continue;
+      refuse("parameters '", params[mate].name, "' and '", params[i].name, "' share group ",
+             params[i].group, ", but were saved with ", schema.options()[key].key, " ",
+             to_string(mates_options[key]), " and ", to_string(options[key]));
+    }
+    if (mate != saved_mate && type_of(options[kMaxGroupNorm]) != Type::kNone) {
+      refuse("parameters '", params[std::min(mate, saved_mate)].name, "' and '", params[i].name,
+             "' are not grouped as they were saved, which max_group_norm needs");
+    }
+  }
+
+  for (size_t group = 0; group < groups.size(); ++group) {
+    const Options* options = &manifest.options;
+    if (const auto first = first_here.find(group); first != first_here.end()) {
+      options = &manifest.groups[saved[first->second]->group];
+    } else if (group < manifest.groups.size() && !first_saved.contains(group)) {
+      options = &manifest.groups[group];  // Empty on both sides.
+    }
+    groups[group] = with_options(std::move(groups[group]), *options);
+  }
+  return groups;
+}
+
+}  // namespace optim::checkpoint

@@ -1,0 +1,132 @@
+#include "runtime/checkpoint/reader.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "runtime/engine/plan.h"
+#include "runtime/error.h"
+#include "runtime/tensor/strided.h"
+
+namespace optim::checkpoint {
+namespace {
+
+// Whole blocks, which fit a chunk in any format.
+constexpr int64_t kChunkElements = kChunkBytes / sizeof(double);
+
+// A stretch of a tensor's blocks has its codes in one place and its scales in another. This calls
+// move(offset in the tensor, offset in a tensor of that stretch alone, bytes) for each place.
+template <typename Move>
+void for_each_plane(Format format, int64_t elements, int64_t begin, int64_t count, Move move) {
+  if (!abi::is_packed(format)) {
+    move(storage_bytes(format, begin), 0, storage_bytes(format, count));
+    return;
+  }
+  const auto [codes, scale] = abi::block_bytes(format);
+  const int64_t first = begin / abi::kBlock;
+  const int64_t blocks = block_count(count);
+  move(first * codes, 0, blocks * codes);
+  move(block_count(elements) * codes + first * scale, blocks * codes, blocks * scale);
+}
+
+void put_chunk(const std::byte* chunk, int64_t begin, int64_t count, const Tensor& out) {
+  if (out.strides != nullptr) {
+    scatter({out.data, out.shape, out.strides, element_bytes(out.format), begin, count}, chunk);
+    return;
+  }
+  for_each_plane(out.format, out.elements, begin, count,
+                 [&](int64_t whole, int64_t part, int64_t bytes) {
+                   std::memcpy(out.data + whole, chunk + part, bytes);
+                 });
+}
+
+}  // namespace
+
+Reader::Reader(const char* path, int64_t max_header_bytes) : file_(path) {
+  header_ = decode_header(read_header_text(max_header_bytes));
+  check_size();
+  read_digests();
+  if (checksum_.finish() != digests_.back()) refuse("the header is damaged: its checksum is wrong");
+}
+
+std::string Reader::read_header_text(int64_t max_bytes) {
+  uint64_t length = 0;
+  const auto prefix = std::as_writable_bytes(std::span(&length, 1));
+  const int64_t rest = file_.size() - std::ssize(prefix);
+  if (rest < 0) refuse("it is cut off: it has only ", file_.size(), " bytes");
+  file_.read(0, prefix);
+  if (length > kMaxHeaderBytes) {
+    refuse("it is not a safetensors file, or is damaged: its header would be oversized, at ",
+           length, " bytes");
+  }
+  if (std::cmp_greater(length, rest)) {
+    refuse("it is cut off: it ends inside its header of ", length, " bytes");
+  }
+  if (std::cmp_greater(length, max_bytes)) {
+    refuse("its header is oversized: ", length, " bytes, where this optimizer's parameters need ",
+           "at most ", max_bytes);
+  }
+  std::string text(length, '\0');
+  file_.read(std::ssize(prefix), std::as_writable_bytes(std::span(text)));
+  checksum_.add(prefix);
+  checksum_.add(std::as_bytes(std::span(text)));
+  data_start_ = std::ssize(prefix) + std::ssize(text);
+  return text;
+}
+
+void Reader::check_size() const {
+  const int64_t present = file_.size() - data_start_;
+  if (present == header_.data_bytes()) return;
+  refuse("it is ", present < header_.data_bytes() ? "cut off" : "oversized", ": it has ", present,
+         " bytes of tensors, but its header lists ", header_.data_bytes());
+}
+
+void Reader::read_digests() {
+  digests_.resize(header_.entries.size());
+  const auto table = std::as_writable_bytes(std::span(digests_));
+  if (table.empty() || header_.entries.back().key != kChecksumsKey ||
+      header_.entries.back().bytes != std::ssize(table)) {
+    refuse("the header is damaged: the last tensor must be the table '", kChecksumsKey, "'");
+  }
+  file_.read(data_start_ + header_.entries.back().offset, table);
+  header_.entries.pop_back();
+}
+
+void Reader::read_bytes(const Entry& entry, int64_t offset, int64_t bytes, std::byte* out) const {
+  file_.read(data_start_ + entry.offset + offset, std::span(out, bytes));
+}
+
+void Reader::verify(const Entry& entry, std::byte* keep) {
+  for (int64_t done = 0; done < entry.bytes; done += kChunkBytes) {
+    const int64_t bytes = std::min(kChunkBytes, entry.bytes - done);
+    std::byte* const chunk = keep != nullptr ? keep + done : stored_.get();
+    read_bytes(entry, done, bytes, chunk);
+    checksum_.add(std::span(chunk, bytes));
+  }
+  if (checksum_.finish() != digests_[&entry - header_.entries.data()]) {
+    refuse("tensor '", entry.key, "' is damaged: its checksum is wrong");
+  }
+}
+
+void Reader::read(const Entry& entry, Format format, const Tensor& out) {
+  if (format == out.format && out.strides == nullptr) {
+    read_bytes(entry, 0, entry.bytes, out.data);
+    return;
+  }
+  for (int64_t begin = 0; begin < out.elements; begin += kChunkElements) {
+    const int64_t count = std::min(kChunkElements, out.elements - begin);
+    for_each_plane(format, out.elements, begin, count,
+                   [&](int64_t whole, int64_t part, int64_t bytes) {
+                     read_bytes(entry, whole, bytes, stored_.get() + part);
+                   });
+    Tensor chunk{stored_.get(), {&count, 1}, nullptr, count, format};
+    if (format != out.format) {
+      const Tensor converted{converted_.get(), chunk.shape, nullptr, count, out.format};
+      convert(chunk, chunk, converted);
+      chunk = converted;
+    }
+    put_chunk(chunk.data, begin, count, out);
+  }
+}
+
+}  // namespace optim::checkpoint

@@ -1,0 +1,107 @@
+#include "runtime/checkpoint/match.h"
+#include "runtime/checkpoint/slots.h"
+#include "runtime/error.h"
+#include "runtime/optimizer/optimizer.h"
+#include "runtime/platform/cpu.h"
+
+namespace optim {
+namespace {
+
+// Values from a checkpoint pass the same checks as a caller's arguments, so `refusal` says whose
+// fault a refusal is.
+template <typename Body>
+void explain_failure(Fault refusal, const std::string& context, const Body& body) {
+  const platform::FloatMode mode;
+  try {
+    body();
+  } catch (const Error& error) {
+    fail(error.fault() == Fault::kArgument ? refusal : error.fault(), context, ": ", error.what());
+  }
+}
+
+checkpoint::Progress progress_of(const Optimizer& optimizer) {
+  optimizer.check_whole();
+  if (optimizer.window().phase() != Window::Phase::kIdle) {
+    fail(Fault::kState, "a step is half done: apply or discard what was measured before saving");
+  }
+  return {optimizer.scaler().snapshot().state(), optimizer.scaler().waiting(),
+          optimizer.window().contents(), optimizer.statistics()};
+}
+
+checkpoint::Options options_in(const Optimizer& optimizer, int64_t group) {
+  checkpoint::Options values;
+  for (const Option& option : optimizer.schema().options()) {
+    values.push_back(optimizer.get(group, option.key));
+  }
+  return values;
+}
+
+checkpoint::Manifest manifest_of(const Optimizer& optimizer) {
+  checkpoint::Manifest manifest{options_in(optimizer, kAllGroups), {}, {}, progress_of(optimizer)};
+  for (int64_t group = 0; group < std::ssize(optimizer.groups()); ++group) {
+    manifest.groups.push_back(options_in(optimizer, group));
+  }
+  for (const Param& param : optimizer.store().params()) {
+    manifest.params.push_back({param.name, param.shape, to_string(param.format), param.group});
+  }
+  return manifest;
+}
+
+}  // namespace
+
+void Optimizer::check_whole() const {
+  if (half_loaded_) {
+    fail(Fault::kState, "a load failed while it was writing the state; load a checkpoint again");
+  }
+}
+
+void Optimizer::save(const char* path) const {
+  explain_failure(Fault::kState, concat("cannot save '", path, "'"), [&] {
+    checkpoint::Metadata metadata = encode(manifest_of(*this), *rule_);
+    checkpoint::write(path, std::move(metadata),
+                      checkpoint::slots_to_save(store_, window_.contents()));
+  });
+}
+
+void Optimizer::load(const char* path) {
+  check_overlap({}, {});
+  explain_failure(Fault::kCheckpoint, concat("cannot load '", path, "'"), [&] {
+    checkpoint::Reader reader(path, checkpoint::header_allowance(store_, groups_.size()));
+    const checkpoint::Manifest manifest = checkpoint::decode_manifest(reader.metadata(), *rule_);
+    const auto saved = match_params(manifest, store_.params());
+    Group defaults = checkpoint::with_options(defaults_, manifest.options);
+    std::vector<Group> groups = match_groups(manifest, store_.params(), saved, groups_, schema());
+    checkpoint::SlotLoader slots(reader, store_, saved, manifest.progress.window);
+
+    half_loaded_ = true;
+    explain_failure(Fault::kIo, "the state is partly overwritten", [&] { slots.commit(); });
+    half_loaded_ = false;
+
+    defaults_ = std::move(defaults);
+    groups_ = std::move(groups);
+    // The window first, or set() would take its accumulators for idle ones; the scaler's state
+    // last, since a new init_scale resets it.
+    window_.restore(manifest.progress.window);
+    for (size_t key = 0; key < manifest.options.size(); ++key) {
+      const Option& option = schema().options()[key];
+      if (option.scope != Scope::kGroup) set(kAllGroups, option.key, manifest.options[key]);
+    }
+    restore(manifest.progress);
+    precision_.request();
+  });
+}
+
+std::string Optimizer::progress() const { return encode(progress_of(*this)); }
+
+void Optimizer::set_progress(std::string_view json) {
+  explain_failure(Fault::kCheckpoint, "cannot set the progress",
+                  [&] { restore(checkpoint::decode_progress(json)); });
+}
+
+void Optimizer::restore(const checkpoint::Progress& progress) {
+  scaler_.restore(progress.scaler, progress.waiting);
+  window_.restore(progress.window);
+  statistics_ = progress.statistics;
+}
+
+}  // namespace optim
