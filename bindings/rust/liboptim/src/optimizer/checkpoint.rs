@@ -1,0 +1,46 @@
+use std::ffi::CString;
+use std::path::Path;
+use std::ptr;
+
+use liboptim_sys as sys;
+
+use super::Optimizer;
+use crate::ffi::{c_string, call, get, text};
+use crate::{Error, Result};
+
+fn c_path(path: &Path) -> Result<CString> {
+    let not_utf8 = || Error::argument(format!("path {} is not UTF-8", path.display()));
+    c_string(path.to_str().ok_or_else(not_utf8)?, "path")
+}
+
+/// # Checkpoints
+impl Optimizer {
+    /// Writes everything but the weights to a safetensors file, which replaces `path` atomically.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = c_path(path.as_ref())?;
+        call(|| unsafe { sys::optim_save(self.raw(), path.as_ptr()) })
+    }
+
+    /// Restores a checkpoint of the same rule and parameters, which are matched by name. The run
+    /// then gives the same bits as one that never stopped.
+    ///
+    /// Options come from the file, except for a `state_bits`, `min_quantized_size` or `master_bits`
+    /// that was set on this optimizer.
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let path = c_path(path.as_ref())?;
+        call(|| unsafe { sys::optim_load(self.raw(), path.as_ptr()) })
+    }
+
+    /// For a caller that stores options and slots itself, the rest of a checkpoint as JSON: the
+    /// scaler, the window and the statistics.
+    pub fn progress(&self) -> Result<String> {
+        let json = get(ptr::null(), |out| unsafe { sys::optim_get_progress(self.raw(), out) })?;
+        Ok(unsafe { text(json) })
+    }
+
+    /// Restores what [`progress`](Self::progress) gave.
+    pub fn set_progress(&mut self, json: &str) -> Result<()> {
+        let json = c_string(json, "progress")?;
+        call(|| unsafe { sys::optim_set_progress(self.raw(), json.as_ptr()) })
+    }
+}

@@ -1,0 +1,31 @@
+use liboptim_sys as sys;
+
+use super::Optimizer;
+use crate::Result;
+use crate::ffi::{call, get};
+
+/// # Loss scaling
+///
+/// The option `loss_scale`, `"dynamic"` or a number, turns it on.
+impl Optimizer {
+    /// What to multiply the next loss by; 1 without scaling.
+    pub fn loss_scale(&self) -> Result<f64> {
+        get(0.0, |scale| unsafe { sys::optim_get_loss_scale(self.raw(), scale) })
+    }
+
+    /// Uses the scaler of `source`, options included, whichever is dropped first. A shared scale
+    /// stands still until [`update_scale`](Self::update_scale).
+    pub fn share_scaler(&mut self, source: &mut Self) -> Result<()> {
+        call(|| unsafe { sys::optim_share_scaler(self.raw(), source.raw()) })
+    }
+
+    /// Moves a shared scale. Call it on any one of the optimizers, once all have stepped.
+    pub fn update_scale(&mut self) -> Result<()> {
+        call(|| unsafe { sys::optim_update_scale(self.raw()) })
+    }
+
+    /// Returns the scale to `init_scale`, and clears the scaler's counters.
+    pub fn reset_scaler(&mut self) -> Result<()> {
+        call(|| unsafe { sys::optim_reset_scaler(self.raw()) })
+    }
+}

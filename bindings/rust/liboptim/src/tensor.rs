@@ -1,0 +1,168 @@
+//! Borrowed views. Their constructors uphold what the C library must take on trust: that every
+//! element lies within the borrow.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ptr;
+
+use crate::{DType, Element, Error, Result};
+
+/// A tensor that a call reads, such as a gradient.
+///
+/// Calls take anything that converts to one: a reference to a slice, an array, a `Vec` or a
+/// [`Compressed`](crate::Compressed), or an `Option` of those. Such a *flat* tensor is row-major,
+/// and takes the shape of its parameter.
+///
+/// ```
+/// use liboptim::{Optimizer, Tensor};
+///
+/// let mut optimizer = Optimizer::builder("sgd").lr(1.0).param::<f32>("w", &[2, 3]).build()?;
+/// let mut w = [0.0_f32; 6];
+/// let by_columns = [1.0_f32, 4.0, 2.0, 5.0, 3.0, 6.0];
+/// optimizer.step([&mut w], [Tensor::strided(&by_columns, &[2, 3], &[1, 2])?])?;
+/// assert_eq!(w, [-1.0, -2.0, -3.0, -4.0, -5.0, -6.0]);
+/// # Ok::<(), liboptim::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Tensor<'a> {
+    pub(crate) data: *mut c_void,
+    pub(crate) dtype: Option<DType>,
+    pub(crate) extent: Extent<'a>,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Extent<'a> {
+    Flat { len: usize },
+    Shaped { shape: &'a [usize], strides: Option<&'a [usize]> },
+}
+
+/// A tensor that a call writes, such as a weight. It is made as a [`Tensor`] is, from `&mut`.
+#[derive(Debug)]
+pub struct TensorMut<'a>(pub(crate) Tensor<'a>);
+
+// SAFETY: it stands for a reference to plain numbers.
+unsafe impl Send for Tensor<'_> {}
+// SAFETY: likewise.
+unsafe impl Sync for Tensor<'_> {}
+
+impl<'a> Tensor<'a> {
+    /// No tensor. As a gradient, it leaves its parameter entirely alone.
+    pub const NONE: Self = Self {
+        data: ptr::null_mut(),
+        dtype: None,
+        extent: Extent::Flat { len: 0 },
+        borrow: PhantomData,
+    };
+
+    /// A row-major tensor, whose shape must account for all of `data`.
+    pub fn new<T: Element>(data: &'a [T], shape: &'a [usize]) -> Result<Self> {
+        Self::from(data).with_shape(shape)
+    }
+
+    /// A tensor that starts at `data[0]`, with a step in elements for each dimension.
+    pub fn strided<T: Element>(
+        data: &'a [T],
+        shape: &'a [usize],
+        strides: &'a [usize],
+    ) -> Result<Self> {
+        Self::from(data).with_strides(shape, strides)
+    }
+
+    /// # Safety
+    ///
+    /// `data` holds `len` elements of `dtype`, and is borrowed for `'a`.
+    pub(crate) unsafe fn flat(data: *mut c_void, dtype: DType, len: usize) -> Self {
+        Self { data, dtype: Some(dtype), extent: Extent::Flat { len }, borrow: PhantomData }
+    }
+
+    fn flat_len(&self) -> usize {
+        let Extent::Flat { len } = self.extent else { unreachable!("a shape is given only once") };
+        len
+    }
+
+    fn with_shape(self, shape: &'a [usize]) -> Result<Self> {
+        let len = self.flat_len();
+        if elements(shape.iter().copied()) != Some(len) {
+            return Err(Error::argument(format!("shape {shape:?} does not fit {len} elements")));
+        }
+        Ok(Self { extent: Extent::Shaped { shape, strides: None }, ..self })
+    }
+
+    fn with_strides(self, shape: &'a [usize], strides: &'a [usize]) -> Result<Self> {
+        let len = self.flat_len();
+        let refuse = |cause| {
+            Err(Error::argument(format!("shape {shape:?} and strides {strides:?} {cause}")))
+        };
+        if shape.len() != strides.len() {
+            return refuse("differ in length".to_owned());
+        }
+        if !shape.contains(&0) && last_offset(shape, strides).is_none_or(|last| last >= len) {
+            return refuse(format!("reach past {len} elements"));
+        }
+        Ok(Self { extent: Extent::Shaped { shape, strides: Some(strides) }, ..self })
+    }
+}
+
+impl<'a> TensorMut<'a> {
+    /// As [`Tensor::new`].
+    pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
+        Self::from(data).0.with_shape(shape).map(Self)
+    }
+
+    /// As [`Tensor::strided`]. Calls refuse a tensor whose strides repeat an element.
+    pub fn strided<T: Element>(
+        data: &'a mut [T],
+        shape: &'a [usize],
+        strides: &'a [usize],
+    ) -> Result<Self> {
+        Self::from(data).0.with_strides(shape, strides).map(Self)
+    }
+}
+
+pub(crate) fn elements(shape: impl IntoIterator<Item = usize>) -> Option<usize> {
+    shape.into_iter().try_fold(1, usize::checked_mul)
+}
+
+fn last_offset(shape: &[usize], strides: &[usize]) -> Option<usize> {
+    let mut dims = shape.iter().zip(strides);
+    dims.try_fold(0, |sum, (extent, &stride)| (extent - 1).checked_mul(stride)?.checked_add(sum))
+}
+
+impl<'a, T: Element> From<&'a [T]> for Tensor<'a> {
+    fn from(data: &'a [T]) -> Self {
+        // SAFETY: the three describe `data`.
+        unsafe { Self::flat(data.as_ptr().cast_mut().cast(), T::DTYPE, data.len()) }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut [T]> for TensorMut<'a> {
+    fn from(data: &'a mut [T]) -> Self {
+        // SAFETY: the three describe `data`.
+        Self(unsafe { Tensor::flat(data.as_mut_ptr().cast(), T::DTYPE, data.len()) })
+    }
+}
+
+macro_rules! from_containers {
+    ($($container:ty $(where const $length:ident)?),+) => {$(
+        impl<'a, T: Element $(, const $length: usize)?> From<&'a $container> for Tensor<'a> {
+            fn from(data: &'a $container) -> Self {
+                Self::from(&data[..])
+            }
+        }
+
+        impl<'a, T: Element $(, const $length: usize)?> From<&'a mut $container> for TensorMut<'a> {
+            fn from(data: &'a mut $container) -> Self {
+                Self::from(&mut data[..])
+            }
+        }
+    )+};
+}
+
+from_containers!(Vec<T>, Box<[T]>, [T; N] where const N);
+
+impl<T: Into<Self>> From<Option<T>> for Tensor<'_> {
+    fn from(tensor: Option<T>) -> Self {
+        tensor.map_or(Self::NONE, Into::into)
+    }
+}

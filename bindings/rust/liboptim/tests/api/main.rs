@@ -1,0 +1,11 @@
+//! The safe API, as a user meets it.
+
+#[cfg(feature = "candle")]
+mod candle;
+mod checkpoints;
+mod gradients;
+mod options;
+mod state;
+mod steps;
+mod support;
+mod tensors;
