@@ -162,6 +162,17 @@ def test_a_file_matches_by_name_and_follows_the_memory_format(tmp_path):
     assert other.state[a]["exp_avg"].stride() == a.stride()
 
 
+def test_a_file_from_the_array_api_sets_the_options_of_present_groups_only(tmp_path):
+    params = make_params()
+    plain = liboptim.Optimizer("adam", copies(params), betas=(0.5, 0.75), max_grad_value=3)
+    plain.save(tmp_path / "state")
+    opt = ours("Adam", params)
+    opt.load(tmp_path / "state")
+    opt.add_param_group({"params": make_params()})
+    assert [group["betas"] for group in opt.param_groups] == [(0.5, 0.75), (0.9, 0.999)]
+    assert [opt.options(group)["max_grad_value"] for group in (0, 1)] == [3, None]
+
+
 MISMATCHES = {
     "shape": lambda: ours("Adam", make_params(shapes=[(65, 67), (131,), ()])),
     "packed shape": lambda: ours("Adam", make_params(shapes=[(65, 67), (131,), ()]), state_bits=8),

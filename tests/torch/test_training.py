@@ -111,6 +111,15 @@ def test_a_parameter_missing_from_a_micro_batch_counts_as_zero_there():
     assert "momentum_buffer" not in opt.state[never]
 
 
+def test_accumulators_go_once_accumulation_is_turned_off():
+    opt = ours("SGD", make_params(), momentum=0.9, accumulation_steps=4)
+    run(opt, steps=1)
+    assert opt.apply(opt.measure(flush=True)).status == "applied"
+    opt.set_options(accumulation_steps=1)
+    run(opt, steps=1)
+    assert opt.state[params_of(opt)[0]].keys() == {"step", "momentum_buffer"}
+
+
 def test_two_optimizers_share_a_scale():
     first, second = ours("SGD", make_params(), loss_scale="dynamic"), ours("Adam", make_params())
     second.share_scaler(first)

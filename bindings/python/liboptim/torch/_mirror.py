@@ -12,7 +12,7 @@ from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Placeholder
 from liboptim._handle import Handle
 from liboptim._library import option_keys
-from liboptim._options import ALL_GROUPS, get_option, plain, set_option
+from liboptim._options import plain, set_option
 from liboptim._types import OptionValue
 
 Group: TypeAlias = dict[str, Any]
@@ -31,6 +31,11 @@ def group_keys(rule: str) -> frozenset[str]:
     """The keys of a param group that are options."""
     keys = option_keys(rule, per_group=True)
     return frozenset("betas" if key in _BETAS else key for key in keys)
+
+
+@cache
+def _defaults(rule: str) -> Mapping[str, OptionValue]:
+    return Handle(rule).options(0, per_group=True)
 
 
 @cache
@@ -77,14 +82,13 @@ class Mirror:
         """Sets the options that have changed. One that was deleted returns to its default."""
         c = self.handle.c
         while len(self._options) < len(groups):
-            native.optim_add_group(c)
-            self._options.append({})
+            self._options.append(self._unexpected(native.optim_add_group(c), {}))
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
             wanted = group_options(self.handle.rule, group)
             if wanted == held:
                 continue
             for key in held.keys() - wanted.keys():
-                set_option(c, number, key, get_option(c, ALL_GROUPS, key))
+                set_option(c, number, key, _defaults(self.handle.rule)[key])
                 del held[key]
             for key, value in wanted.items():
                 if key not in held or held[key] != value:
@@ -93,14 +97,14 @@ class Mirror:
 
     def pull_options(self, groups: Sequence[Group]) -> None:
         """The reverse, after the C API has loaded a checkpoint."""
-        defaults = Handle(self.handle.rule).options(0, per_group=True)
-        for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
-            loaded = self.handle.options(number, per_group=True)
-            changed = {k: v for k, v in loaded.items() if v != held.get(k, defaults[k])}
+        for number, held in enumerate(self._options):
+            changed = self._unexpected(number, held)
             held.update(changed)
-            group.update({key: value for key, value in changed.items() if key not in _BETAS})
+            if number >= len(groups):  # The C API keeps a group that was deleted here.
+                continue
+            groups[number].update({k: v for k, v in changed.items() if k not in _BETAS})
             if not changed.keys().isdisjoint(_BETAS):
-                group["betas"] = tuple(loaded[key] for key in _BETAS)
+                groups[number]["betas"] = tuple(held[key] for key in _BETAS)
 
     def push_params(self, groups: Sequence[Group]) -> list[Tensor]:
         """Adds the parameters again from the first that differs. Reads no tensor's memory."""
@@ -129,6 +133,12 @@ class Mirror:
             self.push_params(groups)
             self._signature = signature
         return params, views
+
+    def _unexpected(self, group: int, held: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
+        """Options in force that are neither in `held` nor the rule's defaults: a file set them."""
+        expected = {**_defaults(self.handle.rule), **held}
+        actual = self.handle.options(group, per_group=True)
+        return {key: value for key, value in actual.items() if value != expected[key]}
 
     def _replace_params(self, first: int, wanted: list[_Param]) -> None:
         self._layout, self._signature = [], None
