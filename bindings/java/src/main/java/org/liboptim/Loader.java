@@ -1,0 +1,78 @@
+package org.liboptim;
+
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Locale;
+
+/** Finds and loads the JNI library, before the first native call. */
+final class Loader {
+  private static final String PROPERTY = "liboptim.library";
+  private static final String NAME = "optim_jni";
+
+  private Loader() {}
+
+  static void load() {
+    String chosen = System.getProperty(PROPERTY);
+    if (chosen == null) {
+      loadFromJar();
+    } else if (new File(chosen).isAbsolute()) {
+      System.load(chosen);
+    } else {
+      System.loadLibrary(chosen);
+    }
+    checkVersion();
+  }
+
+  private static void loadFromJar() {
+    String file = System.mapLibraryName(NAME);
+    try (InputStream library = Loader.class.getResourceAsStream(platform() + "/" + file)) {
+      if (library == null) {
+        throw failure("this jar has no native library for " + platform());
+      }
+      // Only this user can enter the folder, so nobody can swap the file before it is loaded.
+      Path folder = Files.createTempDirectory("liboptim").toAbsolutePath();
+      Path copy = folder.resolve(file);
+      try {
+        Files.copy(library, copy);
+        System.load(copy.toString());
+      } finally {
+        // A file system that will not delete a file in use is no reason to fail.
+        copy.toFile().delete();
+        folder.toFile().delete();
+      }
+    } catch (IOException e) {
+      throw failure("the native library could not be unpacked into java.io.tmpdir (" + e + ")");
+    }
+  }
+
+  private static String platform() {
+    String architecture = System.getProperty("os.arch").replace("amd64", "x86_64");
+    return (System.getProperty("os.name") + "-" + architecture).toLowerCase(Locale.ROOT);
+  }
+
+  // The classes and the JNI library are generated together, so a newer one will not do either.
+  private static void checkVersion() {
+    int found = Native.optim_version();
+    if (found != Native.OPTIM_VERSION) {
+      throw failure(
+          "this jar is version "
+              + dotted(Native.OPTIM_VERSION)
+              + ", but its native library is "
+              + dotted(found));
+    }
+  }
+
+  private static String dotted(int version) {
+    return version / 1_000_000 + "." + version / 1000 % 1000 + "." + version % 1000;
+  }
+
+  private static UnsatisfiedLinkError failure(String cause) {
+    return new UnsatisfiedLinkError(
+        String.format(
+            "liboptim: %s. Set the system property %s to the path or name of a matching %s.",
+            cause, PROPERTY, NAME));
+  }
+}

@@ -1,0 +1,264 @@
+package org.liboptim;
+
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.function.BiConsumer;
+
+/**
+ * Updates weights in place from their gradients.
+ *
+ * <pre>{@code
+ * try (Optimizer optimizer =
+ *     Optimizer.builder("adamw").option("lr", 1e-3).parameter("w", Tensor.of(weights)).build()) {
+ *   optimizer.step(gradients);
+ * }
+ * }</pre>
+ *
+ * <p>Parameters are numbered in the order added, and a step takes one gradient for each, in that
+ * order. A gradient has its parameter's shape and any float or compressed dtype, and is only read.
+ *
+ * <p>Calls from several threads take turns. After {@link #close}, any that needs the optimizer
+ * throws {@link IllegalStateException}. One that is never closed is freed once it is garbage.
+ */
+public final class Optimizer implements AutoCloseable {
+  private final Handle handle;
+  private final List<Tensor> weights = new ArrayList<>(); // Used only within the handle's calls.
+
+  Optimizer(String rule) {
+    handle = new Handle(rule);
+  }
+
+  /** Starts an optimizer with one of {@link Liboptim#rules}, such as "sgd" or "adamw". */
+  public static OptimizerBuilder builder(String rule) {
+    return new OptimizerBuilder(rule);
+  }
+
+  /** Takes one step, or adds a micro-batch to the window. {@link Tensor#NONE} is no gradient. */
+  public StepResult step(Tensor... grads) {
+    return stepping(
+        (optimizer, result) ->
+            Native.optim_step(optimizer, packWeights(), pack(grads), grads.length, result));
+  }
+
+  /** Steps with arrays, each read in its parameter's shape. Null is no gradient. */
+  public StepResult step(float[]... grads) {
+    return handle.call(
+        optimizer -> {
+          Tensor[] tensors = new Tensor[grads.length];
+          for (int i = 0; i < grads.length; i++) {
+            // The library reports a wrong count.
+            boolean usable = grads[i] != null && grads.length == weights.size();
+            tensors[i] = usable ? weights.get(i).alike(grads[i]) : Tensor.NONE;
+          }
+          return step(tensors);
+        });
+  }
+
+  /** Steps with a micro-batch that counts {@code weight} times: once for each token, say. */
+  public StepResult stepWeighted(double weight, Tensor... grads) {
+    return stepping(
+        (optimizer, result) ->
+            Native.optim_step_weighted(
+                optimizer, packWeights(), pack(grads), grads.length, weight, result));
+  }
+
+  /** Adds a micro-batch that counts {@code weight} times to the window, and never updates. */
+  public StepResult accumulate(double weight, Tensor... grads) {
+    return stepping(
+        (optimizer, result) ->
+            Native.optim_accumulate(optimizer, pack(grads), grads.length, weight, result));
+  }
+
+  /** Updates with what the window holds. */
+  public StepResult flush() {
+    return stepping(
+        (optimizer, result) ->
+            Native.optim_flush(optimizer, packWeights(), weights.size(), result));
+  }
+
+  /** Empties the window without updating. */
+  public void discard() {
+    handle.run(Native::optim_discard);
+  }
+
+  /** Says where accumulation stands. */
+  public Window window() {
+    return handle.call(Window::of);
+  }
+
+  /**
+   * The first half of {@link #stepWeighted}, for a caller that combines norms across processes:
+   * takes in the gradients, and returns each group's norm. {@link #apply} must follow.
+   */
+  public double[] measure(double weight, Tensor... grads) {
+    return measure(pack(grads), grads.length, weight);
+  }
+
+  /** The first half of {@link #flush}. {@link #apply} must follow, with no gradients. */
+  public double[] measureWindow() {
+    return measure(null, 0, 1);
+  }
+
+  /** The second half of a step, with the same gradients. It clips or skips by the norms given. */
+  public StepResult apply(double[] groupNorms, Tensor... grads) {
+    double[] norms = groupNorms.clone();
+    boolean none = grads.length == 0;
+    return stepping(
+        (optimizer, result) ->
+            Native.optim_apply(
+                optimizer,
+                packWeights(),
+                none ? null : pack(grads),
+                none ? weights.size() : grads.length,
+                norms,
+                norms.length,
+                result));
+  }
+
+  /** Returns the options of the whole optimizer. A group's option is set here for every group. */
+  public Options options() {
+    return new Options(handle, Native.OPTIM_ALL_GROUPS);
+  }
+
+  /** Returns the options of one group. */
+  public Options options(int group) {
+    return new Options(handle, Objects.checkIndex(group, groupCount()));
+  }
+
+  /** Returns the loss scaler. */
+  public LossScaler scaler() {
+    return new LossScaler(handle);
+  }
+
+  /** Returns the slots of state, and weights at full precision. */
+  public State state() {
+    return new State(handle, weights);
+  }
+
+  /** Appends a group with the options last set for every group, and returns its number. */
+  public int addGroup() {
+    return handle.call(optimizer -> Outputs.ofCount(out -> Native.optim_add_group(optimizer, out)));
+  }
+
+  /** Returns the number of groups. */
+  public int groupCount() {
+    return handle.call(
+        optimizer -> Outputs.ofCount(out -> Native.optim_group_count(optimizer, out)));
+  }
+
+  /** Appends a parameter, under a name of its own, to a group. */
+  public void addParameter(int group, String name, Tensor tensor) {
+    addParameters(group, List.of(name), List.of(tensor));
+  }
+
+  /** Forgets parameter number {@code first}, all later ones, and their state. */
+  public void removeParameters(int first) {
+    handle.run(
+        optimizer -> {
+          Native.optim_remove_params(optimizer, first);
+          weights.subList(first, weights.size()).clear();
+          handle.unbindFrom(first);
+        });
+  }
+
+  /** Moves a parameter to other memory. A step checks that its shape and dtype are the same. */
+  public void setWeights(int parameter, Tensor tensor) {
+    handle.run(optimizer -> weights.set(parameter, Objects.requireNonNull(tensor)));
+  }
+
+  /** Describes the parameters, in order. */
+  public List<ParameterInfo> parameters() {
+    return handle.call(
+        optimizer ->
+            Outputs.list(
+                out -> Native.optim_param_count(optimizer, out),
+                index -> ParameterInfo.of(optimizer, index)));
+  }
+
+  /** Writes everything but the weights to a safetensors file, replaced atomically and durably. */
+  public void save(Path file) {
+    handle.run(optimizer -> Native.optim_save(optimizer, file.toFile().getPath()));
+  }
+
+  /**
+   * Restores a checkpoint of the same rule and parameters, which are matched by name. The run then
+   * gives the same bits as one that never stopped.
+   */
+  public void load(Path file) {
+    handle.run(optimizer -> Native.optim_load(optimizer, file.toFile().getPath()));
+  }
+
+  /** Returns counts, times and sizes. */
+  public Stats stats() {
+    return handle.call(Stats::of);
+  }
+
+  /** Clears counts, times and the peak. What steers training stays. */
+  public void resetStats() {
+    handle.run(Native::optim_reset_stats);
+  }
+
+  /** Says what training will need with the present options. Parameters may be placeholders. */
+  public MemoryPlan planMemory() {
+    return handle.call(MemoryPlan::of);
+  }
+
+  /**
+   * Returns how many items of {@code itemBytes} fit a budget, beside {@link #planMemory}'s total.
+   */
+  public long planHeadroom(long budgetBytes, long itemBytes) {
+    return handle.call(
+        optimizer ->
+            Outputs.ofLong(
+                out -> Native.optim_plan_headroom(optimizer, budgetBytes, itemBytes, out)));
+  }
+
+  /** Frees the optimizer and its state, after any call in progress. Closing again does nothing. */
+  @Override
+  public void close() {
+    synchronized (handle) {
+      handle.close();
+      weights.clear();
+    }
+  }
+
+  void addParameters(int group, List<String> names, List<Tensor> tensors) {
+    Object[] packed = Tensors.written("weights", tensors.toArray(new Tensor[0]));
+    handle.run(
+        optimizer -> {
+          Native.optim_add_params(
+              optimizer, group, names.toArray(new String[0]), packed, tensors.size());
+          weights.addAll(tensors);
+        });
+  }
+
+  void checkOptions() {
+    handle.run(Native::optim_check_options);
+  }
+
+  private double[] measure(Object[] grads, int count, double weight) {
+    return handle.call(
+        optimizer -> {
+          double[] norms = new double[groupCount()];
+          Native.optim_measure(optimizer, grads, count, weight, norms, norms.length);
+          return norms;
+        });
+  }
+
+  private StepResult stepping(BiConsumer<optim_optimizer, optim_result> step) {
+    try (optim_result result = new optim_result()) {
+      handle.run(optimizer -> step.accept(optimizer, result));
+      return StepResult.of(result);
+    }
+  }
+
+  private Object[] packWeights() {
+    return Tensors.written("weights", weights.toArray(new Tensor[0]));
+  }
+
+  private static Object[] pack(Tensor[] grads) {
+    return Tensors.read("grads", grads);
+  }
+}

@@ -1,0 +1,56 @@
+package org.liboptim;
+
+/**
+ * Packs tensors for loan.cpp: the owner of each one's memory, then a {@code long[]} that says
+ * whether they are written and describes each. As an argument, that also keeps the owners alive.
+ */
+final class Tensors {
+  private Tensors() {}
+
+  static Object[] read(String role, Tensor... tensors) {
+    return pack(role, tensors.clone(), false);
+  }
+
+  static Object[] written(String role, Tensor... tensors) {
+    return pack(role, tensors.clone(), true);
+  }
+
+  /** For memory whose address the library keeps after the call. */
+  static Object[] kept(String role, Tensor tensor) {
+    if (tensor.memory().inArray()) {
+      throw new IllegalArgumentException(role + " must be a direct buffer, since arrays move");
+    }
+    return written(role, tensor);
+  }
+
+  private static Object[] pack(String role, Tensor[] tensors, boolean written) {
+    Object[] packed = new Object[tensors.length + 1];
+    int length = 1;
+    for (int i = 0; i < tensors.length; i++) {
+      if (tensors[i] == null) {
+        throw new NullPointerException(
+            name(role, tensors, i) + " is null; Tensor.NONE stands for no tensor");
+      }
+      Memory memory = tensors[i].memory();
+      if (written && memory.readOnly()) {
+        throw new IllegalArgumentException(name(role, tensors, i) + " is read-only");
+      }
+      memory.probe().run();
+      packed[i] = memory.owner();
+      length = Math.addExact(length, tensors[i].words().length);
+    }
+    long[] words = new long[length];
+    words[0] = written ? 1 : 0;
+    int next = 1;
+    for (Tensor tensor : tensors) {
+      System.arraycopy(tensor.words(), 0, words, next, tensor.words().length);
+      next += tensor.words().length;
+    }
+    packed[tensors.length] = words;
+    return packed;
+  }
+
+  private static String name(String role, Tensor[] tensors, int index) {
+    return tensors.length == 1 ? role : role + "[" + index + "]";
+  }
+}

@@ -1,0 +1,92 @@
+package suite;
+
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static suite.Support.assertIllegal;
+import static suite.Support.direct;
+import static suite.Support.floats;
+import static suite.Support.gaussian;
+import static suite.Support.sgd;
+import static suite.Support.vector;
+
+import java.nio.FloatBuffer;
+import org.junit.jupiter.api.Test;
+import org.liboptim.DType;
+import org.liboptim.Optimizer;
+import org.liboptim.SlotInfo;
+import org.liboptim.SlotInfo.Layout;
+import org.liboptim.SlotInfo.Owner;
+import org.liboptim.State;
+import org.liboptim.Tensor;
+
+class StateTest {
+  private static final String MOMENTUM = "momentum_buffer";
+
+  private static SlotInfo slot(Optimizer optimizer, String name) {
+    return optimizer.state().slots(0).stream()
+        .filter(slot -> slot.name().equals(name))
+        .findAny()
+        .orElseThrow();
+  }
+
+  @Test
+  void slotsDescribeTheFormThatTheOptionsCallFor() {
+    try (Optimizer optimizer =
+        Optimizer.builder("adam")
+            .option("state_bits", 8)
+            .parameter("w", Tensor.of(new short[4096], DType.BF16))
+            .build()) {
+      assertEquals(
+          new SlotInfo("step", Owner.NONE, DType.F64, Layout.SCALAR, 8, true, false, false),
+          slot(optimizer, "step"));
+      optimizer.step(gaussian(4096, 1));
+      assertEquals(
+          new SlotInfo(
+              "exp_avg", Owner.LIBRARY, DType.U8, Layout.PACKED, 64 * 68, true, true, false),
+          slot(optimizer, "exp_avg"));
+      assertEquals(DType.I16, slot(optimizer, "residual").dtype());
+      assertEquals(
+          new SlotInfo(
+              "grad_sum", Owner.NONE, DType.F32, Layout.ELEMENTS, 4 * 4096, false, false, true),
+          slot(optimizer, "grad_sum"));
+    }
+  }
+
+  @Test
+  void stateMovesBetweenTheLibraryAndABuffer() {
+    FloatBuffer ours = direct(0);
+    try (Optimizer optimizer = sgd().option("momentum", 0.5).parameter("w", vector(0)).build()) {
+      State state = optimizer.state();
+      optimizer.step(floats(8));
+      state.move(0, MOMENTUM, Tensor.of(ours));
+      assertEquals(Owner.CALLER, slot(optimizer, MOMENTUM).owner());
+      optimizer.step(floats(1));
+      assertEquals(5, ours.get(0));
+
+      state.move(0, MOMENTUM, Tensor.NONE);
+      optimizer.step(floats(1));
+      float[] held = {0};
+      state.read(0, MOMENTUM, Tensor.of(held));
+      assertArrayEquals(floats(5, 3.5f), floats(ours.get(0), held[0]));
+
+      state.bind(0, MOMENTUM, Tensor.of(ours));
+      optimizer.step(floats(2));
+      assertEquals(4.5, ours.get(0));
+      assertIllegal("direct buffer", () -> state.bind(0, MOMENTUM, vector(0)));
+      assertIllegal("direct buffer", () -> state.move(0, MOMENTUM, vector(0)));
+    }
+  }
+
+  @Test
+  void aHalfPrecisionWeightKeepsItsMaster() {
+    short[] weight = {0};
+    float[] master = {1 + 0x1p-20f};
+    try (Optimizer optimizer = sgd(Tensor.of(weight, DType.BF16))) {
+      optimizer.state().writeMaster(0, Tensor.of(master));
+      optimizer.step(floats(0x1p-22f));
+      optimizer.state().readMaster(0, Tensor.of(master));
+    }
+    assertEquals(0x3f80, weight[0]);
+    assertEquals(1 + 0x3p-22f, master[0]);
+  }
+}
