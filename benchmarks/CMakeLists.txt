@@ -1,9 +1,6 @@
-find_package(Threads REQUIRED)
-
-# The ceiling must not be held back by its compiler: it is optimised in every build type, and for the
-# machine that builds it.
+# The ceiling must not be held back by its compiler: it is optimised in every build type, and for
+# the machine that builds it.
 add_library(optim_bare_loop MODULE bare_loop.cpp)
-target_compile_features(optim_bare_loop PRIVATE cxx_std_20)
 target_compile_options(optim_bare_loop PRIVATE -O3)
 if(NOT CMAKE_CROSSCOMPILING)
   target_compile_options(optim_bare_loop PRIVATE -march=native)

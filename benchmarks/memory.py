@@ -14,12 +14,12 @@ from benchmarks.workloads import Workload, gpt2
 from liboptim.torch import AdamW
 
 
-def _peak_resident_bytes() -> int:
+def peak_resident_bytes() -> int:
     status = Path("/proc/self/status").read_text()
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
-def _reset_peak() -> None:
+def reset_peak() -> None:
     gc.collect()
     # Free memory that is still resident could hold a temporary without raising the peak.
     ctypes.CDLL(None).malloc_trim(0)
@@ -38,10 +38,10 @@ def peak(settings: Settings) -> Iterator[Result]:
     for title, make, options in (("f32", gpt2, CLIP), ("compact", gpt2_bf16, COMPACT)):
         _state_bytes(make(True), options)  # Loads the code, which is not what is being measured.
         workload = make(settings.small)
-        _reset_peak()
-        before = _peak_resident_bytes()
+        reset_peak()
+        before = peak_resident_bytes()
         state = _state_bytes(workload, options)
-        beyond = _peak_resident_bytes() - before - state
+        beyond = peak_resident_bytes() - before - state
         yield Result(f"peak beyond the state, {title}", 100 * beyond / state, "%", at_most=1)
 
 

@@ -49,7 +49,7 @@ class Race:
         bare = self._bare_step(workload, optimizer, settings)
         times = interleave({**contenders, BARE: bare}, settings.rounds, workload.refill)
         yield self._versus(self.title, times)
-        yield speedup("the same", times[OURS], BARE, times[BARE], self.bare_target)
+        yield speedup("the same step", times[OURS], BARE, times[BARE], self.bare_target)
         del bare  # It holds the gradients that a backward pass replaces.
         if settings.backward:
             times = interleave(contenders, settings.rounds // 2 + 1, workload.backward, warm_up=0)

@@ -27,14 +27,13 @@ class Build:
         run("cmake", "--build", self.folder, "--target", *(targets or ["all"]))
 
 
-DEV = Build("dev", {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", "LIBOPTIM_BUILD_PYTHON": "ON"})
+DEV = Build("dev", {"LIBOPTIM_BUILD_PYTHON": "ON"})
 
 
 def _sanitized(name: str, sanitizers: str) -> Build:
     options = {
         "CMAKE_BUILD_TYPE": "Debug",
         "LIBOPTIM_SANITIZE": sanitizers,
-        "LIBOPTIM_BUILD_PYTHON": "OFF",
         "LIBOPTIM_KERNEL_DIR": str(DEV.folder / "kernels"),
     }
     return Build(name, options)

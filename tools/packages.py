@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.shell import PYTHON, ROOT, VENV, capture, run, succeeds
+from tools.shell import PYTHON, ROOT, VENV, Argument, capture, run, succeeds
 
 REQUIREMENTS = ROOT / "requirements"
 
@@ -38,13 +38,24 @@ TEST_PACKAGES = (
 )
 
 
-def install_python(group: str) -> None:
+def install_python(group: str, *options: Argument) -> None:
     """Adds requirements/GROUP.txt to .venv, and removes nothing."""
     pins = REQUIREMENTS / "pins.txt"
     if not (VENV / "bin" / "uv").exists():
         run(Path(sys.executable), "-m", "venv", VENV)
         run(PYTHON, "-m", "pip", "install", "--quiet", "-c", pins, "uv")
-    run("uv", "pip", "install", "--python", PYTHON, "-c", pins, "-r", REQUIREMENTS / f"{group}.txt")
+    wanted = REQUIREMENTS / f"{group}.txt"
+    run("uv", "pip", "install", "--python", PYTHON, "-c", pins, "-r", wanted, *options)
+
+
+def install_peers() -> Path:
+    """Installs the optimizer libraries that are benchmarked, and returns their folder.
+
+    They stay out of .venv, where transformers would import them into every test that uses it.
+    """
+    folder = ROOT / "build" / "peers"
+    install_python("peers", "--no-deps", "--target", folder)
+    return folder
 
 
 def _apt() -> list[str] | None:

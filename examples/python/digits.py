@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 Weights = dict[str, Floats]
 
 PIXELS, HIDDEN, CLASSES = 64, 128, 10
-BATCH = 32
+BATCH, LR = 32, 0.01
 
 
 def initial_weights(rng: np.random.Generator) -> Weights:
@@ -57,10 +57,11 @@ def main() -> None:
     )
     rng = np.random.default_rng(0)
     weights = initial_weights(rng)
-    optimizer = liboptim.Optimizer("adamw", weights, lr=5e-3, max_grad_norm=1.0)
+    optimizer = liboptim.Optimizer("adamw", weights, lr=LR, max_grad_norm=1.0)
 
     print("epoch    loss  test accuracy")
     for epoch in range(1, epochs + 1):
+        optimizer.set_options(lr=LR * (1 - (epoch - 1) / epochs))
         losses = []
         for batch in np.array_split(rng.permutation(len(images)), len(images) // BATCH):
             loss, grads = backward(weights, images[batch], labels[batch])

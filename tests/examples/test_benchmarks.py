@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import corpus, results, runs
+from benchmarks import corpus, memory, results, runs
 from benchmarks.bare_loop import BareLoop
 from benchmarks.speed import ROWS, SLOW
 from benchmarks.tasks import TASKS
@@ -28,6 +28,14 @@ def test_the_bare_loop_writes_every_word_once_and_nothing_else():
     for tensor in padded:
         assert (tensor[1:-1] == 0x55).all()
         assert tensor[0] == tensor[-1] == 0
+
+
+def test_the_peak_sees_a_temporary_that_is_already_freed():
+    torch.ones(2**24)  # An earlier, higher peak must not hide it.
+    memory.reset_peak()
+    before = memory.peak_resident_bytes()
+    temporary = torch.ones(2**22).nbytes
+    assert memory.peak_resident_bytes() - before == pytest.approx(temporary, rel=0.25)
 
 
 def test_every_row_is_measured_printed_stored_and_drawn(run, tmp_path):
