@@ -1,7 +1,7 @@
 //! Times an `AdamW` step against candle's own, both through `candle_nn::Optimizer`.
 //!
 //! The two take turns on the same variables and gradients, and each one's median counts.
-//! `--quick` shrinks the tensors, to check that it runs.
+//! `--quick` leaves out most of GPT-2, to check that it runs.
 
 use std::env;
 use std::time::{Duration, Instant};
@@ -42,9 +42,9 @@ fn time_step(optimizer: &mut impl Optimizer, grads: &GradStore) -> Result<Durati
 }
 
 fn median_ms(times: &mut [Duration]) -> f64 {
-    let timed = &mut times[WARM_UP_ROUNDS..];
-    timed.sort();
-    timed[timed.len() / 2].as_secs_f64() * 1e3
+    let warm = &mut times[WARM_UP_ROUNDS..];
+    warm.sort();
+    warm[warm.len() / 2].as_secs_f64() * 1e3
 }
 
 fn race(name: &str, shapes: &[Vec<usize>]) -> Result<()> {
@@ -66,8 +66,9 @@ fn main() -> Result<()> {
     println!("f32 AdamW, {} kernels, {} threads\n", info.kernels, info.num_threads);
     println!("| Tensors | candle | liboptim | Ratio |\n|---|---|---|---|");
     if env::args().any(|argument| argument == "--quick") {
-        return race("The last 6 of GPT-2 small", &gpt2_small()[142..]);
+        race("The last 6 of GPT-2 small", &gpt2_small()[142..])?;
+    } else {
+        race("GPT-2 small: 148, with 124M elements", &gpt2_small())?;
     }
-    race("GPT-2 small: 148, with 124M elements", &gpt2_small())?;
     race("2,000 of 1,024 elements", &vec![vec![32, 32]; 2000])
 }

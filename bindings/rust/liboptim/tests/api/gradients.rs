@@ -40,7 +40,7 @@ fn what_compression_loses_is_in_the_error() -> Result<()> {
 fn encoding_to_f16_agrees_with_the_half_crate() -> Result<()> {
     let (values, mut encoded) = (wave(67, 3), vec![f16::ZERO; 67]);
     encode(&values, &mut encoded, None)?;
-    assert_eq!(encoded, Vec::from_iter(values.into_iter().map(f16::from_f32)));
+    assert_eq!(encoded, values.into_iter().map(f16::from_f32).collect::<Vec<_>>());
     Ok(())
 }
 

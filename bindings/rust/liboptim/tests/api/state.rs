@@ -86,6 +86,6 @@ fn a_16_bit_weight_keeps_its_master() -> Result<()> {
     assert_close(&master, &w, 1.0 / 256.0);
     optimizer.step([&mut w], [&[1e-5_f32; 9]])?;
     optimizer.read_master(0, &w, &mut read)?;
-    assert_eq!(read.to_vec(), Vec::from_iter(master.iter().map(|value| value - 1e-5)));
+    assert_eq!(read.to_vec(), master.iter().map(|value| value - 1e-5).collect::<Vec<_>>());
     Ok(())
 }
