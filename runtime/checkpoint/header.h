@@ -50,7 +50,9 @@ struct Header {
 };
 
 // No slot's name has a dot, so no two slots share a key, and none takes a reserved one.
-inline std::string key_of(const std::string& param, const char* slot) { return param + "." + slot; }
+inline std::string key_of(const std::string& param, std::string_view slot) {
+  return (param + ".").append(slot);
+}
 
 void check_version(int64_t version);
 bool is_utf8(const std::string& text);

@@ -42,7 +42,11 @@ std::vector<const SavedParam*> match_params(const Manifest& manifest,
 
 Group with_options(Group group, const Options& saved) {
   for (size_t key = 0; key < saved.size(); ++key) {
-    if (!keeps_own(group, key) && group[key] != saved[key]) group.set(key, saved[key]);
+    if (!is_width(key)) {
+      group.set(key, saved[key]);
+    } else if (!keeps_own(group, key)) {
+      group.inherit(static_cast<Key>(key), saved[key]);
+    }
   }
   return group;
 }
