@@ -83,11 +83,6 @@ class Compilation {
     return table_.add_operation(kernels, maths.reads, maths.writes);
   }
 
-  std::string add_map(const std::string& name, const Signatures& signatures,
-                      gen::Maths (*maths)()) {
-    return add_map(name, signatures, [=](Halide::Type) { return maths(); });
-  }
-
   std::string add_sum_squares() {
     std::vector<TableWriter::Kernel> kernels;
     for (const Formats& formats : sum_squares_signatures()) {

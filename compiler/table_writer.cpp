@@ -14,6 +14,11 @@ std::string join(const std::vector<std::string>& items, const char* separator = 
 
 std::string braced(const std::vector<std::string>& items) { return "{" + join(items) + "}"; }
 
+std::string cpp_type(Halide::Type type) {
+  if (type.is_float()) return type.bits() == 64 ? "double" : "float";
+  return (type.is_uint() ? "uint" : "int") + std::to_string(type.bits()) + "_t";
+}
+
 std::string literal(const char* text) {
   std::ostringstream out;
   out << std::quoted(text);
@@ -71,8 +76,7 @@ std::string TableWriter::add_wrapper(const std::string& symbol, const gen::Calla
   for (size_t i = 0; i < callable.sources.size(); ++i) {
     const std::string& source = callable.sources[i];
     if (i < callable.inputs.size() && callable.inputs[i].is_scalar()) {
-      const Halide::Type type = callable.inputs[i].type;
-      types.push_back((type.is_uint() ? "uint" : "int") + std::to_string(type.bits()) + "_t");
+      types.push_back(cpp_type(callable.inputs[i].type));
       arguments.push_back(source);
     } else {
       types.emplace_back("halide_buffer_t*");

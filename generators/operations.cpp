@@ -9,46 +9,63 @@ constexpr unsigned kFirst = 0b01;
 constexpr unsigned kSecond = 0b10;
 constexpr unsigned kBoth = 0b11;
 
-Halide::ImageParam new_scalars() { return {Halide::Float(64), 1, "scalars"}; }
+// How operand 0 becomes a gradient.
+class Reading {
+ public:
+  explicit Reading(Scalars& scalars)
+      : coarse_(scalars[abi::kCoarseFactor]),
+        fine_(scalars[abi::kFineFactor]),
+        limit_(scalars[abi::kLimit]) {}
 
-// The comparisons are written so that a NaN passes through.
-Expr as_gradient(const Expr& raw, const Halide::ImageParam& scalars) {
-  const auto scalar = [&](abi::GradScalar index) { return cast(raw.type(), scalars(index)); };
-  const Expr limit = scalar(abi::kLimit);
-  Expr grad = raw * scalar(abi::kCoarseFactor) * scalar(abi::kFineFactor);
-  grad = select(limit < grad, limit, grad);
-  return select(grad < -limit, -limit, grad);
-}
+  // The comparisons are written so that a NaN passes through.
+  [[nodiscard]] Expr in_full(const Expr& raw) const {
+    const Expr scaled = raw * coarse_ * fine_;
+    const Expr capped = select(limit_ < scaled, limit_, scaled);
+    return select(capped < -limit_, -limit_, capped);
+  }
+
+  // Usually one multiplication does the same.
+  [[nodiscard]] Expr is_simple() const { return coarse_ == 1 && !is_finite(limit_); }
+  [[nodiscard]] Expr simply(const Expr& raw) const { return raw * fine_; }
+
+ private:
+  Expr coarse_, fine_, limit_;
+};
 
 }  // namespace
 
-Maths copy_maths() {
-  return {kFirst, kSecond, new_scalars(), [](std::vector<Expr>& x) { x[1] = x[0]; }};
+Maths copy_maths(Halide::Type type) {
+  return {kFirst, kSecond, Scalars(type), [](std::vector<Expr>& x) { x[1] = x[0]; }};
 }
 
-Maths scale_maths() {
-  const auto scalars = new_scalars();
-  return {kFirst, kSecond, scalars,
-          [=](std::vector<Expr>& x) { x[1] = as_gradient(x[0], scalars); }};
+Maths scale_maths(Halide::Type type) {
+  Scalars scalars(type);
+  const Reading read(scalars);
+  return {kFirst, kSecond, scalars, [=](std::vector<Expr>& x) { x[1] = read.in_full(x[0]); }};
 }
 
-Maths add_maths() {
-  const auto scalars = new_scalars();
-  return {kBoth, kSecond, scalars,
-          [=](std::vector<Expr>& x) { x[1] += as_gradient(x[0], scalars); }};
+Maths add_maths(Halide::Type type) {
+  Scalars scalars(type);
+  const Reading read(scalars);
+  return {kBoth, kSecond, scalars, [=](std::vector<Expr>& x) { x[1] += read.in_full(x[0]); }};
 }
 
-Maths remainder_maths() {
-  return {kBoth, kSecond, new_scalars(), [](std::vector<Expr>& x) {
+Maths remainder_maths(Halide::Type type) {
+  return {kBoth, kSecond, Scalars(type), [](std::vector<Expr>& x) {
             const Expr difference = x[1] - x[0];
             x[1] = select(is_finite(difference), difference, 0);
           }};
 }
 
 Maths update_maths(const Rule& rule, unsigned variant) {
-  const unsigned operands = (1U << (2 + std::popcount(variant))) - 1;
-  const auto apply = [&rule, variant](std::vector<Expr>& x) {
-    Element element{as_gradient(x[0], rule.scalars), x[1], {}};
+  Scalars scalars = rule.scalars;
+  const Reading read(scalars);
+  const Expr common_case = read.is_simple() && rule.l2 == 0;
+  const auto apply = [=, &rule](std::vector<Expr>& x) {
+    const Expr grad = read.in_full(x[0]);
+    // No decay must not turn an infinite weight into NaN.
+    const Expr decayed = select(rule.l2 == 0, grad, grad + rule.l2 * x[1]);
+    Element element{select(common_case, read.simply(x[0]), decayed), x[1], {}};
     for (size_t moment = 0, operand = 2; moment < rule.moments.size(); ++moment) {
       element.moments.push_back((variant >> moment & 1) != 0 ? x[operand++] : Expr());
     }
@@ -58,7 +75,8 @@ Maths update_maths(const Rule& rule, unsigned variant) {
       if (moment.defined()) x.push_back(moment);
     }
   };
-  return {operands, operands & ~kFirst, rule.scalars, apply, /*always_stochastic=*/true};
+  const unsigned operands = (1U << (2 + std::popcount(variant))) - 1;
+  return {operands, operands & ~kFirst, scalars, apply, /*always_stochastic=*/true, common_case};
 }
 
 Callable prepare_pipeline(Rule& rule) {

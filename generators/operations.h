@@ -1,4 +1,4 @@
-// The maths of every operation in an abi::KernelSet.
+// The maths of every operation in an abi::KernelSet, for elements of the given type.
 #pragma once
 
 #include "generators/pipeline.h"
@@ -6,10 +6,10 @@
 
 namespace optim::gen {
 
-Maths copy_maths();
-Maths scale_maths();
-Maths add_maths();
-Maths remainder_maths();
+Maths copy_maths(Halide::Type type);
+Maths scale_maths(Halide::Type type);
+Maths add_maths(Halide::Type type);
+Maths remainder_maths(Halide::Type type);
 
 // The rule's update with the moments whose bits are set in `variant`.
 Maths update_maths(const Rule& rule, unsigned variant);

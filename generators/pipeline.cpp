@@ -18,11 +18,12 @@ void fix_shape(Halide::OutputImageParam buffer, int lanes, const Expr& blocks) {
 }
 
 // Returns the number of blocks.
-Expr add_common_inputs(Callable& callable, ImageParam scalars) {
+Expr add_common_inputs(Callable& callable, const Scalars& scalars) {
   const Halide::Param<int32_t> blocks("blocks");
-  scalars.dim(0).set_bounds(0, abi::kMaxScalars);
   callable.add_input(blocks, "call.blocks");
-  callable.add_input(scalars, "call.scalars");
+  for (const auto& [index, scalar] : scalars.used()) {
+    callable.add_input(scalar, "call.scalars[" + std::to_string(index) + "]");
+  }
   // Unless it can see that a loop is never empty, Halide guards each of the stages fused into it.
   return max(blocks, 1);
 }
@@ -58,6 +59,26 @@ void add_outputs(MapPipeline& pipeline, const OutputGroups& groups, const Expr& 
   }
 }
 
+// Moves the `chosen` operands' values into a new stage, and lets other values read them from it.
+void add_stage(MapPipeline& pipeline, const std::vector<size_t>& chosen,
+               std::vector<Expr>& values) {
+  if (chosen.empty()) return;
+  std::vector<Expr> results;
+  results.reserve(chosen.size());
+  for (const size_t operand : chosen) results.push_back(values[operand]);
+  Func& stage = pipeline.stages.emplace_back("stage");
+  stage(lane(), block()) = Halide::Tuple(results);
+
+  const Halide::FuncRef staged = stage(lane(), block());
+  for (int i = 0; i < std::ssize(results); ++i) {
+    const Expr result = values[chosen[i]];
+    const Expr stored = results.size() == 1 ? Expr(staged) : Expr(staged[i]);
+    for (Expr& value : values) {
+      if (value.defined()) value = Halide::Internal::graph_substitute(result, stored, value);
+    }
+  }
+}
+
 }  // namespace
 
 Halide::Type element_type(const std::vector<abi::Format>& formats) {
@@ -72,33 +93,42 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
   pipeline.add_input(rounding.first_block, "call.first_block");
   pipeline.add_input(rounding.key, "call.random_key");
   pipeline.draw = rounding.draw;
+  pipeline.common_case = maths.common_case;
 
   std::vector<Expr> values(formats.size());
-  std::vector<size_t> written;
+  std::vector<size_t> packed_results, other_results;
   for (size_t operand = 0; operand < formats.size(); ++operand) {
     const auto codec = codec_for(formats[operand]);
-    pipeline.packed |= abi::is_packed(formats[operand]);
+    const bool packed = abi::is_packed(formats[operand]);
+    pipeline.packed |= packed;
     for (const Plane& plane : codec->planes()) {
       pipeline.narrowest_bits = std::min(pipeline.narrowest_bits, plane.type.bits());
     }
-    if ((maths.writes >> operand & 1) != 0) written.push_back(operand);
-    if ((maths.reads >> operand & 1) == 0) continue;
-    const auto planes = add_planes(pipeline, *codec, operand, blocks);
-    pipeline.streams.insert(pipeline.streams.end(), planes.begin(), planes.end());
-    values[operand] = cast(element_type(formats), codec->decode(planes));
+    if ((maths.reads >> operand & 1) != 0) {
+      const auto planes = add_planes(pipeline, *codec, operand, blocks);
+      values[operand] = cast(element_type(formats), codec->decode(planes));
+    }
+    if ((maths.writes >> operand & 1) != 0) {
+      (packed ? packed_results : other_results).push_back(operand);
+    }
   }
 
+  const std::vector<Expr> inputs = values;
   maths.apply(values);
-  std::vector<Expr> results;
-  results.reserve(written.size());
-  for (const size_t operand : written) results.push_back(values[operand]);
-  pipeline.computed(lane(), block()) = Halide::Tuple(results);
+  // The second stage may want old moments too, and runs while they are being overwritten.
+  for (const size_t operand : std::vector(packed_results)) {
+    if (!inputs[operand].defined()) continue;
+    packed_results.push_back(values.size());
+    values.push_back(inputs[operand]);
+  }
+  add_stage(pipeline, packed_results, values);
+  add_stage(pipeline, other_results, values);
 
   OutputGroups groups;
-  for (int i = 0; const size_t operand : written) {
-    const auto computed = pipeline.computed(lane(), block());
+  for (size_t operand = 0; operand < formats.size(); ++operand) {
+    if ((maths.writes >> operand & 1) == 0) continue;
     Func result("result");
-    result(lane(), block()) = written.size() == 1 ? Expr(computed) : Expr(computed[i++]);
+    result(lane(), block()) = values[operand];
     const auto codec = codec_for(formats[operand]);
     const Encoded encoded = codec->encode(result, rounding);
     if (encoded.scale) pipeline.scales.push_back(*encoded.scale);
@@ -116,14 +146,14 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
 // not grow with length. The runtime picks a factor that keeps the squares in range.
 SumPipeline sum_squares_pipeline(abi::Format format) {
   SumPipeline pipeline;
-  const ImageParam scalars(Halide::Float(64), 1, "scalars");
+  Scalars scalars(element_type({format}));
+  const Expr factor = scalars[abi::kFineFactor];
   const Expr blocks = add_common_inputs(pipeline, scalars);
   const auto codec = codec_for(format);
-  pipeline.streams = add_planes(pipeline, *codec, 0, blocks);
+  const auto planes = add_planes(pipeline, *codec, 0, blocks);
 
   Func square("square");
-  const Expr value =
-      codec->decode(pipeline.streams) * cast(element_type({format}), scalars(abi::kFineFactor));
+  const Expr value = codec->decode(planes) * factor;
   square(lane(), block()) = value * value;
 
   pipeline.blocks = Halide::RDom(0, blocks);

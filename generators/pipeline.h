@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "generators/formats/codec.h"
+#include "generators/scalars.h"
 
 namespace optim::gen {
 
@@ -28,19 +29,22 @@ struct Callable {
 struct Maths {
   unsigned reads;
   unsigned writes;
-  Halide::ImageParam scalars;
+  Scalars scalars;
   std::function<void(std::vector<Expr>& values)> apply;
   bool always_stochastic = false;
+  Expr common_case = {};  // A condition on the scalars under which the maths is much shorter.
 };
 
 // An element-wise kernel before scheduling.
 //
 // An operand that is updated in place appears as an input and an output at one address. That is
-// sound as long as a schedule stores `computed` before it writes outputs for the same elements.
+// sound because only `stages` read inputs, and a schedule stores them before it writes outputs.
 struct MapPipeline : Callable {
-  std::vector<Halide::ImageParam> streams;  // Input planes.
-  Halide::Func computed{"computed"};        // (lane, block): every result, before encoding.
-  Halide::Func draw;                        // (block)
+  // (lane, block): the results, before encoding. Those bound for packed formats come in a stage
+  // before the rest, so that the search for their scales overlaps with the remaining maths.
+  std::vector<Halide::Func> stages;
+  Expr common_case;
+  Halide::Func draw;  // See Rounding.
   std::vector<BlockScale> scales;
   std::vector<int> output_lanes;  // Planes of equal shape share an output. Widest first.
   int narrowest_bits = 64;        // Among element planes.
@@ -48,7 +52,6 @@ struct MapPipeline : Callable {
 };
 
 struct SumPipeline : Callable {
-  std::vector<Halide::ImageParam> streams;
   Halide::Func total{"total"};  // (lane), reduced over `blocks`.
   Halide::RDom blocks;
 };

@@ -3,7 +3,8 @@
 namespace optim::gen {
 
 Rule::Rule(const std::string& name, Definition define, Halide::Type element_type)
-    : presets{{.name = name, .defaults = {}}}, element_type_(element_type) {
+    : presets{{.name = name, .defaults = {}}}, scalars(element_type) {
+  l2 = cast(element_type, 0);
   define(*this);
   const size_t outputs = moments.size() + requirements.size() + scalar_values.size();
   if (moments.size() > abi::kMaxMoments || abi::kGradScalars + outputs > abi::kMaxScalars) {
@@ -40,7 +41,7 @@ Moment Rule::moment(const char* name, Sign sign, const Expr& when, double initia
 Expr Rule::per_step(const Expr& value) {
   scalar_values.push_back(value);
   const int index = abi::kGradScalars + static_cast<int>(scalar_values.size()) - 1;
-  return cast(element_type_, scalars(index));
+  return scalars[index];
 }
 
 void Rule::fuse(const std::vector<Moment>& used) {

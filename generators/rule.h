@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "generators/abi.h"
+#include "generators/scalars.h"
 
 namespace optim::gen {
 
@@ -27,17 +28,12 @@ struct Moment {
 
 // One element in the middle of its update. Assign to `weight` and to the moments.
 struct Element {
-  Expr grad;  // Already unscaled, averaged, clipped, and negated for `maximize`.
+  Expr grad;  // Already unscaled, averaged, clipped, negated for `maximize`, and decayed.
   Expr weight;
   std::vector<Expr> moments;
 
   Expr& operator[](Moment moment) { return moments[moment.index]; }
   [[nodiscard]] bool has(Moment moment) const { return moments[moment.index].defined(); }
-
-  // The gradient with L2 decay. No decay must not turn an infinite weight into NaN.
-  [[nodiscard]] Expr grad_with_l2(const Expr& decay) const {
-    return select(decay == 0, grad, grad + decay * weight);
-  }
 };
 
 // Hyperparameters and all that is derived from them are f64. `per_step` moves such a value into
@@ -69,6 +65,9 @@ class Rule {
   [[nodiscard]] Expr state_resolution() const { return context(abi::kStateResolution); }
   Expr per_step(const Expr& value);
 
+  // Adds `decay` times the weight to the gradient before the update sees it.
+  void l2_decay(const Expr& decay) { l2 = per_step(decay); }
+
   void update(std::function<void(Element&)> maths) { apply = std::move(maths); }
 
   // Asks for a fused kernel in each popular format, for the variant with just these moments.
@@ -83,16 +82,15 @@ class Rule {
   std::vector<Expr> requirement_conditions;
   std::vector<Expr> scalar_values;
   std::vector<unsigned> fused_variants;
+  Expr l2;
   std::function<void(Element&)> apply;
 
   Halide::ImageParam settings{Halide::Float(64), 1, "settings"};
   Halide::ImageParam context{Halide::Float(64), 1, "context"};
-  Halide::ImageParam scalars{Halide::Float(64), 1, "scalars"};
+  Scalars scalars;
 
  private:
   Expr declare(const abi::Hyperparameter& hyperparameter, double default_value);
-
-  Halide::Type element_type_;
 };
 
 std::map<std::string, Rule::Definition>& rule_definitions() noexcept;

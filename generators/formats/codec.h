@@ -23,7 +23,8 @@ struct BlockScale {
   Halide::Func column_peak;  // (lane, block): the largest magnitude in each of 8 columns.
   Halide::Func peak;         // (block), reduced over `columns`.
   Halide::RDom columns;
-  Halide::Func unit;  // (block): the value of one unit of code, and its inverse.
+  Halide::Func unit;   // (block): the value of one unit of code, and its inverse.
+  Halide::Func codes;  // (lane, block), before packing.
 };
 
 struct Encoded {

@@ -13,6 +13,8 @@ constexpr float kSmallestNormalF16 = 0x1p-14F;
 constexpr uint32_t kExponentGap = (127 - 15) << 23;
 constexpr uint32_t kInfiniteF16 = 0x7c00;
 
+Expr top_half(const Expr& extended) { return cast<uint16_t>(extended >> 16); }
+
 Expr extend_f16(const Expr& value) {
   const Expr magnitude = abs(value);
   // Adding the smallest normal lines a subnormal's digits up with the code's.
@@ -64,13 +66,14 @@ class HalfCodec final : public Codec {
     Expr extended = select(is_nan(value), u32(is_f16_ ? 0x7e000000 : 0x7fc00000),
                            is_f16_ ? extend_f16(value) : bits_of(value));
     if (residual_bits_ == 0) {
-      const Expr dithered = cast<uint16_t>((extended + rounding.fraction(lane(), 16)) >> 16);
+      const Expr dithered = top_half(extended + rounding.fraction(lane(), 16));
       return {{select(rounding.stochastic, dithered, nearest_even(value, extended))}};
     }
     if (residual_bits_ == 8) extended += rounding.fraction(lane(), 8);
     // The low half, read as signed, is just what rounding to nearest leaves over.
-    const Expr code = cast<uint16_t>((extended + u32(0x8000)) >> 16);
-    Expr residual = cast(Halide::Int(residual_bits_), extended >> (16 - residual_bits_));
+    const Expr low = cast<int16_t>(extended);
+    const Expr code = top_half(extended) - cast<uint16_t>(low >> 15);
+    Expr residual = cast(Halide::Int(residual_bits_), low >> (16 - residual_bits_));
     if (marks_zero()) residual = residual | cast<int16_t>((code & 0x7fff) == 0);
     return {{code, residual}};
   }
@@ -89,10 +92,10 @@ class HalfCodec final : public Codec {
   }
 
   [[nodiscard]] Expr nearest_even(const Expr& value, const Expr& extended) const {
-    if (!is_f16_) return cast<uint16_t>((extended + u32(0x7fff) + ((extended >> 16) & 1)) >> 16);
+    if (!is_f16_) return top_half(extended + u32(0x7fff) + ((extended >> 16) & 1));
     // The extended code of a subnormal is already rounded once.
     const Expr code = Halide::reinterpret<uint16_t>(cast(Halide::Float(16), value));
-    return select(is_nan(value), cast<uint16_t>(extended >> 16), code);
+    return select(is_nan(value), top_half(extended), code);
   }
 
   bool is_f16_;

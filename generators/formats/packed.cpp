@@ -36,7 +36,7 @@ Expr PackedCodec::decode(const std::vector<Halide::ImageParam>& planes) const {
 
 BlockScale PackedCodec::scale_of(const Halide::Func& value) const {
   BlockScale scale{Halide::Func("column_peak"), Halide::Func("peak"), Halide::RDom(0, kColumns),
-                   Halide::Func("unit")};
+                   Halide::Func("unit"), Halide::Func("codes")};
   // Compared as integers, inf and NaN come out largest, and so reach the unit.
   Expr largest;
   for (int row = 0; row < kRows; ++row) {
@@ -55,12 +55,12 @@ BlockScale PackedCodec::scale_of(const Halide::Func& value) const {
 }
 
 Encoded PackedCodec::encode(const Halide::Func& value, const Rounding& rounding) const {
-  const BlockScale scale = scale_of(value);
+  BlockScale scale = scale_of(value);
+  scale.codes(lane(), block()) = code_of(value(lane(), block()), scale.unit(block())[1],
+                                         [&](int bits) { return rounding.fraction(lane(), bits); });
   std::vector<Expr> words(words_per_column(), u32(0));
   for (int row = 0; row < kRows; ++row) {
-    const Expr index = row * kColumns + lane() % kColumns;
-    const Expr code = code_of(value(index, block()), scale.unit(block())[1],
-                              [&](int bits) { return rounding.fraction(index, bits); });
+    const Expr code = scale.codes(row * kColumns + lane() % kColumns, block());
     const int word = row * bits_ / word_bits_;
     const int shift = row * bits_ % word_bits_;
     words[word] = words[word] | code << shift;

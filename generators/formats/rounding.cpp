@@ -22,13 +22,13 @@ Rounding::Rounding(bool always_stochastic)
   using Halide::cast;
   const Expr position = cast<uint64_t>(first_block + cast<uint32_t>(block()));
   const Expr hash = mix(key + position * Expr(uint64_t{0x9e3779b97f4a7c15}));
-  draw(block()) = {select(stochastic, cast<uint32_t>(hash), u32(kSignBit)),
-                   select(stochastic, cast<uint32_t>(hash >> 32), 0)};
+  const auto top_half = [](const Expr& bits) { return cast<uint32_t>(bits) << 16; };
+  draw(block()) = {select(stochastic, top_half(hash), u32(kSignBit)),
+                   select(stochastic, top_half(hash >> 16), 0)};
 }
 
 Expr Rounding::fraction(const Expr& index, int bits) const {
-  const Expr random = draw(block())[0] + Halide::cast<uint32_t>(index) * draw(block())[1];
-  return bits <= 16 ? random >> (32 - bits) : (random >> 16) << (bits - 16);
+  return (draw(block())[0] + Halide::cast<uint32_t>(index) * draw(block())[1]) >> (32 - bits);
 }
 
 }  // namespace optim::gen

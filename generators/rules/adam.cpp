@@ -20,20 +20,19 @@ void adam(Rule& rule) {
   const Moment v = rule.moment("exp_avg_sq", Sign::kNonNegative);
   const Moment v_max = rule.moment("max_exp_avg_sq", Sign::kNonNegative, amsgrad);
   rule.fuse({m, v});
+  rule.l2_decay(select(decoupled, 0, decay));
 
   // The second moment's correction is moved out of the root, into the step size and epsilon.
   const Expr root_correction = sqrt(1 - pow(beta2, rule.step()));
   const Expr step_size = rule.per_step(lr * root_correction / (1 - pow(beta1, rule.step())));
   const Expr epsilon = rule.per_step(eps * root_correction);
-  const Expr l2 = rule.per_step(select(decoupled, 0, decay));
   const Expr shrink = rule.per_step(select(decoupled, 1 - lr * decay, 1));
   const Expr keep1 = rule.per_step(beta1), gain1 = rule.per_step(1 - beta1);
   const Expr keep2 = rule.per_step(beta2), gain2 = rule.per_step(1 - beta2);
 
   rule.update([=](Element& e) {
-    const Expr g = e.grad_with_l2(l2);
-    e[m] = keep1 * e[m] + gain1 * g;
-    e[v] = keep2 * e[v] + gain2 * g * g;
+    e[m] = keep1 * e[m] + gain1 * e.grad;
+    e[v] = keep2 * e[v] + gain2 * e.grad * e.grad;
     if (e.has(v_max)) e[v_max] = select(e[v] < e[v_max], e[v_max], e[v]);
     const Expr denominator = sqrt(e[e.has(v_max) ? v_max : v]) + epsilon;
     e.weight = shrink * e.weight - step_size * e[m] / denominator;

@@ -16,14 +16,15 @@ void rmsprop(Rule& rule) {
   const Moment square = rule.moment("square_avg", Sign::kNonNegative);
   const Moment velocity = rule.moment("momentum_buffer", Sign::kAny, momentum > 0);
   const Moment mean = rule.moment("grad_avg", Sign::kAny, centered);
+  rule.l2_decay(decay);
 
   const Expr step_size = rule.per_step(lr), epsilon = rule.per_step(eps);
-  const Expr l2 = rule.per_step(decay), inertia = rule.per_step(momentum);
+  const Expr inertia = rule.per_step(momentum);
   const Expr keep = rule.per_step(alpha), gain = rule.per_step(1 - alpha);
   const Expr resolution = rule.per_step(rule.state_resolution());
 
   rule.update([=](Element& e) {
-    const Expr g = e.grad_with_l2(l2);
+    const Expr g = e.grad;
     e[square] = keep * e[square] + gain * g * g;
     Expr variance = e[square];
     if (e.has(mean)) {

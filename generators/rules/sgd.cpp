@@ -21,15 +21,15 @@ void sgd(Rule& rule) {
   const Moment velocity = rule.moment("momentum_buffer", Sign::kAny, momentum != 0);
   rule.fuse({});
   rule.fuse({velocity});
+  rule.l2_decay(decay);
 
   const Expr step_size = rule.per_step(lr);
-  const Expr l2 = rule.per_step(decay);
   const Expr keep = rule.per_step(select(rule.first_update(), 0, momentum));
   const Expr gain = rule.per_step(select(rule.first_update(), 1, 1 - dampening));
   const Expr look_ahead = rule.per_step(select(nesterov, momentum, 0));
 
   rule.update([=](Element& e) {
-    Expr direction = e.grad_with_l2(l2);
+    Expr direction = e.grad;
     if (e.has(velocity)) {
       e[velocity] = keep * e[velocity] + gain * direction;
       direction = select(look_ahead == 0, e[velocity], direction + look_ahead * e[velocity]);

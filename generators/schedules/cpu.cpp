@@ -1,60 +1,98 @@
 #include "generators/schedules/cpu.h"
 
+#include <algorithm>
+
 namespace optim::gen {
 namespace {
 
 using Halide::Func;
-using Halide::MemoryType;
-using Halide::Var;
 
-int env(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
+// Finding a block's scale is one long chain of dependent steps. Doing it for several blocks in a
+// row lets the chains overlap.
+constexpr int kBlocksPerBatch = 4;
 
-// Each vector goes from load to store on its own.
-void schedule_by_vector(MapPipeline& pipeline, int width) {
-  const Var vector("vector");
-  Func& output = pipeline.outputs[0];
-  output.split(lane(), vector, lane(), width).vectorize(lane());
-  pipeline.computed.compute_at(output, vector).vectorize(lane());
-  if (pipeline.packed) output.unroll(vector);
-  pipeline.draw.compute_at(output, block());
-  if (int d = env("PF", 0))
-    for (auto& s : pipeline.streams)
-      output.prefetch(s, block(), block(), d, Halide::PrefetchBoundStrategy::NonFaulting);
-}
+class MapSchedule {
+ public:
+  MapSchedule(MapPipeline& pipeline, const Halide::Target& target)
+      : pipeline_(pipeline),
+        leader_(pipeline.outputs[0]),
+        target_(target),
+        batch_size_(pipeline.scales.empty() ? 1 : kBlocksPerBatch) {}
 
-// A block is computed, then measured, then encoded.
-void schedule_by_block(MapPipeline& pipeline, int width) {
-  Func& leader = pipeline.outputs[0];
-  for (size_t i = 0; i < pipeline.outputs.size(); ++i) {
-    Func& output = pipeline.outputs[i];
-    const int lanes = pipeline.output_lanes[i];
-    if (lanes > 1) output.vectorize(lane(), lanes == abi::kBlock ? width : kColumns).unroll(lane());
-    if (i > 0) output.compute_with(leader, block());
+  void apply() {
+    fuse_outputs();
+    for_each_block(pipeline_.draw);
+    Func& first = pipeline_.stages.front();
+    if (!pipeline_.scales.empty()) {
+      in_rows(for_each_batch(first));
+      schedule_packing();
+    } else if (pipeline_.packed) {
+      in_rows(for_each_block(first));
+    } else {
+      // Two short loops over a block keep more in flight than one long chain from load to store.
+      for_each_block(first).vectorize(lane(), target_.natural_vector_size<float>());
+    }
+    if (pipeline_.common_case.defined()) first.specialize(pipeline_.common_case);
   }
-  const auto for_each_block = [&](Func& stage) -> Func& {
-    return stage.compute_at(leader, block()).bound_extent(block(), 1);
-  };
-  for_each_block(pipeline.draw);
-  for_each_block(pipeline.computed).vectorize(lane(), kColumns).unroll(lane());
-  for (BlockScale& scale : pipeline.scales) {
-    for_each_block(scale.column_peak).vectorize(lane());
-    for_each_block(scale.peak).update().atomic().vectorize(scale.columns);
-    for_each_block(scale.unit);
+
+ private:
+  void fuse_outputs() {
+    const int width =
+        target_.natural_vector_size(Halide::UInt(std::max(pipeline_.narrowest_bits, 16)));
+    for (size_t i = 0; Func& output : pipeline_.outputs) {
+      const int lanes = pipeline_.output_lanes[i];
+      output.split(block(), batch_, block(), batch_size_, Halide::TailStrategy::GuardWithIf)
+          .never_partition({batch_, block()});
+      if (lanes > 1)
+        output.vectorize(lane(), lanes == abi::kBlock ? width : kColumns).unroll(lane());
+      if (i++ > 0) output.compute_with(leader_, block());
+    }
   }
-}
+
+  void schedule_packing() {
+    Func& last = pipeline_.stages.back();
+    const bool has_more_maths = pipeline_.stages.size() > 1;
+    if (has_more_maths) in_rows(for_each_block(last));
+    for (BlockScale& scale : pipeline_.scales) {
+      for_each_batch(scale.unit);
+      scale.column_peak.compute_at(scale.unit, block()).vectorize(lane());
+      scale.peak.compute_at(scale.unit, block()).update().atomic().vectorize(scale.columns);
+      // Encoding fills the time that the weight's update spends on its root and division.
+      if (has_more_maths) in_rows(for_each_block(scale.codes)).compute_with(last, row_);
+    }
+  }
+
+  Func& for_each_block(Func& stage) {
+    return stage.compute_at(leader_, block()).bound_extent(block(), 1);
+  }
+
+  Func& for_each_batch(Func& stage) {
+    return stage.compute_at(leader_, batch_)
+        .bound_storage(block(), batch_size_)
+        .store_in(Halide::MemoryType::Stack);
+  }
+
+  // Unrolled, so that each row's place in a packed word is a constant.
+  Func& in_rows(Func& stage) {
+    return stage.bound(lane(), 0, abi::kBlock)
+        .split(lane(), row_, lane(), kColumns)
+        .vectorize(lane())
+        .unroll(row_);
+  }
+
+  MapPipeline& pipeline_;
+  Func& leader_;
+  const Halide::Target& target_;
+  int batch_size_;
+  Halide::Var batch_{"batch"};
+  Halide::Var row_{"row"};
+};
 
 }  // namespace
 
+// Neither schedule prefetches: it slowed the kernels that memory bounds, and barely moved the rest.
 void schedule_for_cpu(MapPipeline& pipeline, const Halide::Target& target) {
-  const int width = target.natural_vector_size(Halide::UInt(std::max(pipeline.narrowest_bits, 16)));
-  if (!pipeline.scales.empty()) {
-    schedule_by_block(pipeline, width);
-  } else {
-    schedule_by_vector(pipeline, pipeline.packed ? kColumns : width);
-  }
+  MapSchedule(pipeline, target).apply();
 }
 
 void schedule_for_cpu(SumPipeline& pipeline, const Halide::Target&) {
