@@ -124,7 +124,7 @@ typedef struct optim_tensor {
   optim_dtype dtype;
   optim_device device;
   int32_t ndim;           /* 0 is a scalar. */
-  void* data;             /* Element (0, 0, ...), aligned for its dtype. NULL only if empty. */
+  void* data;             /* Element (0, 0, ...), at any address. NULL only if empty. */
   const int64_t* shape;   /* `ndim` extents. */
   const int64_t* strides; /* `ndim` steps, in elements, of any sign. NULL is row-major. */
 } optim_tensor;

@@ -105,6 +105,7 @@ void Optimizer::check_overlap(Tensors params, Tensors grads) {
 // `phase` is the one that the call leads to or acts on; `adds` says whether it takes `grads` in.
 void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
                            bool adds) {
+  check_whole();
   const size_t count = store_.params().size();
   check_count(params ? params->size() : count);
   if (grads) check_count(grads->size());

@@ -22,6 +22,8 @@ class Group {
 
   // `value` has been admitted by the schema.
   void set(size_t key, const Value& value);
+  // As set(), for a width that the caller did not choose.
+  void inherit(Key key, const Value& value) { values_[key] = value; }
   [[nodiscard]] const Value& operator[](size_t key) const { return values_[key]; }
   [[nodiscard]] bool was_set(Key key) const { return was_set_[key]; }
 

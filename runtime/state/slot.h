@@ -1,6 +1,7 @@
 // One tensor of optimizer state, in the library's memory or the caller's.
 #pragma once
 
+#include <cstring>
 #include <vector>
 
 #include "runtime/platform/memory.h"
@@ -43,15 +44,18 @@ class Slot {
     return exists() ? storage_bytes(tensor_.format, tensor_.elements) : 0;
   }
 
-  // Of a slot that holds one f64.
-  [[nodiscard]] double count() const { return exists() ? *as_count() : 0; }
-  void set_count(double count) { *as_count() = count; }
+  // Of a slot that holds one f64, perhaps unaligned.
+  [[nodiscard]] double count() const {
+    double count = 0;
+    if (exists()) std::memcpy(&count, tensor_.data, sizeof(count));
+    return count;
+  }
+  // NOLINTNEXTLINE(readability-make-member-function-const)
+  void set_count(double count) { std::memcpy(tensor_.data, &count, sizeof(count)); }
 
   bool fresh = false;  // Created, and not yet updated.
 
  private:
-  [[nodiscard]] double* as_count() const { return reinterpret_cast<double*>(tensor_.data); }
-
   platform::Memory memory_;
   Tensor tensor_;
   std::vector<int64_t> strides_;

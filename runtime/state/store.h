@@ -14,7 +14,7 @@ namespace optim {
 enum class SlotKind : uint8_t { kStep, kMoment, kResidual, kGradSum, kGradCount };
 
 struct SlotSpec {
-  const char* name;
+  std::string_view name;  // Of a C string.
   SlotKind kind;
   double initial = 0;
   bool non_negative = false;
@@ -75,7 +75,9 @@ class Store {
 
   void move_to_library(Param& param, size_t slot, Format format);
   void replace(Param& param, size_t slot, Slot replacement);
-  void forget(Param& param, size_t slot) { replace(param, slot, {}); }
+  void forget(Param& param, size_t slot) {
+    if (param.slots[slot].exists()) replace(param, slot, {});
+  }
   // Forgets the library's slot, or fills the caller's with initial values.
   void start_afresh(Param& param, size_t slot);
 

@@ -49,9 +49,9 @@ Tensor make_tensor(void* data, Format format, Shape shape, const int64_t* stride
     if (abi::is_packed(format)) refuse("a ", to_string(format), " tensor cannot have strides");
     check_reach(shape, strides);
   }
-  const uintptr_t alignment = abi::is_packed(format) ? sizeof(float) : element_bytes(format);
-  if (elements > 0 && (reinterpret_cast<uintptr_t>(data) & (alignment - 1)) != 0) {
-    refuse("the address of ", to_string(format), " data must be aligned to ", alignment, " bytes");
+  // Elements are only ever moved as vectors or bytes, but a block's scale is read on its own.
+  if (abi::is_packed(format) && reinterpret_cast<uintptr_t>(data) % sizeof(float) != 0) {
+    refuse("the address of ", to_string(format), " data must be a multiple of 4");
   }
   return {static_cast<std::byte*>(data), shape, strides, elements, format};
 }

@@ -37,7 +37,6 @@ const std::vector<Malformed> kMalformed{
     {"strides past the address space", [](optim_tensor& t) { t.strides = kOverflowingStrides; },
      true},
     {"no data", [](optim_tensor& t) { t.data = nullptr; }, true},
-    {"unaligned data", [](optim_tensor& t) { t.data = static_cast<char*>(t.data) + 1; }, true},
 };
 
 struct Leniency {
