@@ -5,6 +5,7 @@ ctest runs each linter as `python -m tools.lint NAME BUILD_FOLDER [FILE...]`.
 
 import argparse
 import os
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tools.shell import ROOT, capture, output, run, succeeds
 C_UNITS = ("*.c", "*.cc", "*.cpp")
 C_FILES = (*C_UNITS, "*.h")
 PYTHON_FILES = ("*.py", "*.pyi", "dev")
+RUST_FILES = ("*.rs", ":!*/src/bindings.rs")  # That one is generated.
 
 
 def sources(pathspecs: tuple[str, ...]) -> list[str]:
@@ -66,6 +68,8 @@ def format_all() -> None:
     run("clang-format", "-i", *sources(C_FILES))
     run("ruff", "check", "--select", "I", "--fix", *sources(PYTHON_FILES))
     run("ruff", "format", *sources(PYTHON_FILES))
+    if shutil.which("rustfmt"):
+        run("rustfmt", "--edition", "2024", *sources(RUST_FILES))
 
 
 def main() -> int:

@@ -21,7 +21,13 @@ class SystemPackage:
         return capture("sh", "-c", self.probe).returncode == 0
 
 
+JAVA_PACKAGES = (
+    SystemPackage("default-jdk-headless", "the Java package", "javac --release 17 --version"),
+    SystemPackage("maven", "the Java package", "command -v mvn"),
+)
+
 TEST_PACKAGES = (
+    *JAVA_PACKAGES,
     SystemPackage(
         "libgtest-dev",
         "the C++ suites",
@@ -34,6 +40,11 @@ TEST_PACKAGES = (
         "libclang-rt-19-dev",
         "the fuzzer",
         'test -f "$(clang++-19 -print-file-name=libclang_rt.fuzzer-$(uname -m).a)"',
+    ),
+    SystemPackage(
+        "libclang1-19",
+        "the check of the raw Rust bindings",
+        "tests/rust/require.sh libclang -- true",
     ),
 )
 
@@ -56,6 +67,13 @@ def install_peers() -> Path:
     folder = ROOT / "build" / "peers"
     install_python("peers", "--no-deps", "--target", folder)
     return folder
+
+
+def install_rust_linters() -> None:
+    """Adds them to a toolchain that rustup manages. Without them, their tests are skipped."""
+    present = capture("tests/rust/require.sh", "rustfmt", "clippy", "--", "true").returncode == 0
+    if not present and shutil.which("rustup"):
+        succeeds("rustup", "component", "add", "rustfmt", "clippy")
 
 
 def _apt() -> list[str] | None:

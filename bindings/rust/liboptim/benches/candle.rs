@@ -27,7 +27,9 @@ fn random_problem(shapes: &[Vec<usize>]) -> Result<(Vec<Var>, GradStore)> {
     let mut grads = Tensor::new(0.0_f32, &Device::Cpu)?.backward()?;
     let mut vars = vec![];
     for shape in shapes {
-        let random = || Tensor::rand(-0.02_f32, 0.02, shape.as_slice(), &Device::Cpu);
+        // One row, repeated: drawing every element would take longer than the race.
+        let row = || Tensor::rand(-0.02_f32, 0.02, shape[shape.len() - 1], &Device::Cpu);
+        let random = || row()?.broadcast_as(shape.as_slice())?.contiguous();
         let var = Var::from_tensor(&random()?)?;
         grads.insert(&var, random()?);
         vars.push(var);
