@@ -8,14 +8,14 @@
 namespace optim {
 namespace {
 
-// Folds each part in with the finaliser of MurmurHash3.
+// Folds each part in with SplitMix64.
 uint64_t random_key(std::initializer_list<uint64_t> parts) {
   uint64_t key = 0;
   for (const uint64_t part : parts) {
     key += part + 0x9e3779b97f4a7c15;
-    key = (key ^ key >> 33) * 0xff51afd7ed558ccd;
-    key = (key ^ key >> 33) * 0xc4ceb9fe1a85ec53;
-    key ^= key >> 33;
+    key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
+    key = (key ^ key >> 27) * 0x94d049bb133111eb;
+    key ^= key >> 31;
   }
   return key;
 }
