@@ -133,10 +133,12 @@ class TensorTest {
   }
 
   @Test
-  void misalignedMemoryIsRefused() {
-    for (ByteBuffer bytes : List.of(directBytes(5), ByteBuffer.allocate(5))) {
-      Tensor tensor = Tensor.of(bytes.order(ByteOrder.nativeOrder()).position(1), DType.F32);
-      assertRefused("aligned to 4", () -> Gradients.norm(tensor));
+  void onlyCompressedTensorsMustBeAligned() {
+    for (ByteBuffer bytes : List.of(directBytes(69), ByteBuffer.allocate(69))) {
+      bytes.order(ByteOrder.nativeOrder()).position(1);
+      assertRefused("multiple of 4", () -> Gradients.norm(Tensor.of(bytes, DType.Q8, 64)));
+      subtract(Tensor.of(bytes.putFloat(1, 3).limit(5), DType.F32), vector(1));
+      assertEquals(2, bytes.getFloat(1));
     }
   }
 

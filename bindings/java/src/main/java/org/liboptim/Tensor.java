@@ -76,8 +76,8 @@ public final class Tensor {
   }
 
   /**
-   * Views bytes as any dtype, for which they must be aligned by the time they are used. A
-   * compressed dtype needs a shape, and {@link DType#bytes} bytes at a multiple of 4.
+   * Views bytes as any dtype. A compressed dtype needs a shape, and {@link DType#bytes} bytes at a
+   * multiple of 4.
    */
   public static Tensor of(ByteBuffer data, DType dtype, long... shape) {
     if (dtype.elementBytes > 1) {
