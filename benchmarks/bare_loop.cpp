@@ -30,8 +30,8 @@ namespace {
 using Vector = uint32_t __attribute__((vector_size(32)));
 
 constexpr int64_t kVectorBytes = sizeof(Vector);
-// Prefetching gains up to a tenth with several streams, and loses as much with one.
-constexpr int64_t kPrefetchBytes = 1024;
+// Memory is fastest with about this many streams, and with no software prefetch.
+constexpr int64_t kStreams = 4;
 constexpr int64_t kChunkBlocks = 4096;
 
 struct Chunk {
@@ -48,7 +48,6 @@ void Gather(const std::byte* at, Word& bits) {
 
 template <class Word>
 void Flip(std::byte* at, const Word& bits) {
-  __builtin_prefetch(at + kPrefetchBytes);
   Word word;
   std::memcpy(&word, at, sizeof word);
   word ^= bits;
@@ -61,10 +60,9 @@ uint32_t Sweep(const Chunk& chunk, uint32_t flip) {
   const Parameter parameter = *chunk.parameter;
   const Vector flips = Vector{} + flip;
   Vector seen = {};
-  for (int64_t block = chunk.first; block < chunk.last; ++block) {
+  const auto move = [&](int64_t block) {
     const std::byte* source = parameter.read.data + block * parameter.read.block_bytes;
     for (int64_t i = 0; i < parameter.read.block_bytes; i += kVectorBytes) {
-      if (parameter.updated_count > 0) __builtin_prefetch(source + i + kPrefetchBytes);
       Gather(source + i, seen);
     }
     for (const Stream stream : std::span(parameter.updated, parameter.updated_count)) {
@@ -73,7 +71,13 @@ uint32_t Sweep(const Chunk& chunk, uint32_t flip) {
       for (; i + kVectorBytes <= stream.block_bytes; i += kVectorBytes) Flip(at + i, flips);
       for (; i < stream.block_bytes; i += sizeof flip) Flip(at + i, flip);
     }
+  };
+  const int64_t parts = std::max<int64_t>(kStreams / (1 + parameter.updated_count), 1);
+  const int64_t part = (chunk.last - chunk.first) / parts;
+  for (int64_t block = chunk.first; block < chunk.first + part; ++block) {
+    for (int64_t i = 0; i < parts; ++i) move(block + i * part);
   }
+  for (int64_t block = chunk.first + parts * part; block < chunk.last; ++block) move(block);
   uint32_t bits = 0;
   for (size_t lane = 0; lane < sizeof seen / sizeof bits; ++lane) bits |= seen[lane];
   return bits;

@@ -156,14 +156,23 @@ SumPipeline sum_squares_pipeline(abi::Format format) {
   const Expr value = codec->decode(planes) * factor;
   square(lane(), block()) = value * value;
 
-  pipeline.blocks = Halide::RDom(0, blocks);
+  Func block_sum("block_sum");
   std::vector<Expr> terms;
   for (int first = 0; first < abi::kBlock; first += abi::kPartialSums) {
-    terms.emplace_back(square(first + lane(), pipeline.blocks));
+    terms.emplace_back(square(first + lane(), block()));
   }
   for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(terms[i] + terms[i + 1]);
+  block_sum(lane(), block()) = Halide::cast<double>(terms.back());
+
+  // One stream of reads leaves memory idle at each new page, so several parts go side by side.
+  constexpr int kParts = 4;
+  const Expr part = blocks / kParts;
+  pipeline.blocks = {Halide::RDom(0, part), Halide::RDom(part * kParts, blocks % kParts)};
+  Expr across_parts = block_sum(lane(), pipeline.blocks[0]);
+  for (int i = 1; i < kParts; ++i) across_parts += block_sum(lane(), pipeline.blocks[0] + i * part);
   pipeline.total(lane()) = Expr(0.0);
-  pipeline.total(lane()) += Halide::cast<double>(terms.back());
+  pipeline.total(lane()) += across_parts;
+  pipeline.total(lane()) += block_sum(lane(), pipeline.blocks[1]);
 
   Func sums("sums");
   sums(lane()) = pipeline.total(lane());

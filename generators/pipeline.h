@@ -52,8 +52,8 @@ struct MapPipeline : Callable {
 };
 
 struct SumPipeline : Callable {
-  Halide::Func total{"total"};  // (lane), reduced over `blocks`.
-  Halide::RDom blocks;
+  Halide::Func total{"total"};  // (lane), with one update over each of `blocks`.
+  std::vector<Halide::RDom> blocks;
 };
 
 // f64 if all of these are, or else f32.

@@ -52,9 +52,9 @@ class HalfCodec final : public Codec {
     }
     Expr extended = cast<uint32_t>(code) << 16;
     if (residual_bits_ > 0) {
-      const Expr residual = planes[1](lane(), block());
-      const Expr kept = select(residual_applies(code, residual), residual, 0);
-      extended += cast<uint32_t>(cast<int32_t>(kept)) << (16 - residual_bits_);
+      const Expr residual = cast<int32_t>(planes[1](lane(), block()));
+      const Expr fraction = cast<uint32_t>(residual) << (16 - residual_bits_);
+      extended += select(residual_applies(extended, residual), fraction, 0);
     }
     return is_f16_ ? value_of_extended_f16(extended) : float_of(extended);
   }
@@ -70,10 +70,10 @@ class HalfCodec final : public Codec {
       return {{select(rounding.stochastic, dithered, nearest_even(value, extended))}};
     }
     if (residual_bits_ == 8) extended += rounding.fraction(lane(), 8);
-    // The low half, read as signed, is just what rounding to nearest leaves over.
-    const Expr low = cast<int16_t>(extended);
-    const Expr code = top_half(extended) - cast<uint16_t>(low >> 15);
-    Expr residual = cast(Halide::Int(residual_bits_), low >> (16 - residual_bits_));
+    // The low half, read as signed, is just what rounding to nearest leaves over. The rounding is
+    // spelt so that Halide does not take it for its own overflow-safe one, which is much slower.
+    const Expr code = top_half(extended - u32(0x8000)) + 1;
+    Expr residual = cast(Halide::Int(residual_bits_), extended >> (16 - residual_bits_));
     if (marks_zero()) residual = residual | cast<int16_t>((code & 0x7fff) == 0);
     return {{code, residual}};
   }
@@ -84,11 +84,13 @@ class HalfCodec final : public Codec {
   [[nodiscard]] bool marks_zero() const { return is_f16_ && residual_bits_ == 16; }
 
   // The caller may have overwritten the weight: zero, inf and NaN must then stay what they are.
-  [[nodiscard]] Expr residual_applies(const Expr& code, const Expr& residual) const {
-    const Expr magnitude = cast<int16_t>(code & 0x7fff);
-    Expr non_zero = magnitude > 0;
+  [[nodiscard]] Expr residual_applies(const Expr& extended, const Expr& residual) const {
+    // Only zero and inf are their own doubles, and no residual can turn a bf16 NaN into a number.
+    if (!is_f16_) return float_of(extended) + float_of(extended) != float_of(extended);
+    const Expr magnitude = extended & u32(~kSignBit);
+    Expr non_zero = magnitude != 0;
     if (marks_zero()) non_zero = non_zero || (residual > 0 && (residual & 1) == 1);
-    return non_zero && magnitude < static_cast<int>(is_f16_ ? kInfiniteF16 : 0x7f80);
+    return non_zero && magnitude < u32(kInfiniteF16 << 16);
   }
 
   [[nodiscard]] Expr nearest_even(const Expr& value, const Expr& extended) const {

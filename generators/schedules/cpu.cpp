@@ -1,7 +1,5 @@
 #include "generators/schedules/cpu.h"
 
-#include <algorithm>
-
 namespace optim::gen {
 namespace {
 
@@ -37,8 +35,7 @@ class MapSchedule {
 
  private:
   void fuse_outputs() {
-    const int width =
-        target_.natural_vector_size(Halide::UInt(std::max(pipeline_.narrowest_bits, 16)));
+    const int width = target_.natural_vector_size(Halide::UInt(pipeline_.narrowest_bits));
     for (size_t i = 0; Func& output : pipeline_.outputs) {
       const int lanes = pipeline_.output_lanes[i];
       output.split(block(), batch_, block(), batch_size_, Halide::TailStrategy::GuardWithIf)
@@ -98,7 +95,9 @@ void schedule_for_cpu(MapPipeline& pipeline, const Halide::Target& target) {
 void schedule_for_cpu(SumPipeline& pipeline, const Halide::Target&) {
   pipeline.outputs[0].vectorize(lane());
   pipeline.total.compute_root().vectorize(lane());
-  pipeline.total.update().reorder(lane(), pipeline.blocks).vectorize(lane());
+  for (int update = 0; const Halide::RDom& blocks : pipeline.blocks) {
+    pipeline.total.update(update++).reorder(lane(), blocks).vectorize(lane());
+  }
 }
 
 }  // namespace optim::gen

@@ -13,13 +13,13 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
 
+}  // namespace
+
 // Only whole huge pages inside the allocation, so that none is paid for and left unused.
 void prefer_huge_pages(void* start, size_t bytes) {
   if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return;
   madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
-
-}  // namespace
 
 void Free::operator()(std::byte* memory) const { std::free(memory); }
 

@@ -170,8 +170,10 @@ void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory) {
     return;
   }
   const bool fresh = !target.exists() || target.fresh;
+  const int64_t bytes = storage_bytes(memory.format, memory.elements);
+  if (is_dense(memory.shape, memory.strides)) platform::prefer_huge_pages(memory.data, bytes);
   read(param, slot, memory);
-  note_peak(storage_bytes(memory.format, memory.elements));
+  note_peak(bytes);
   bind(param, slot, memory);
   target.fresh = fresh;
 }
