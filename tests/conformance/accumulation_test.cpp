@@ -164,6 +164,21 @@ TEST(Accumulation, OneOverflowDropsItsWindowAndMovesTheScaleOnceAtItsEnd) {
   }
 }
 
+TEST(Accumulation, SkipsAWindowWhoseSumAloneOverflows) {
+  const Optimizer sgd = windowed_sgd(2, {{"skip_nonfinite", true}, {"accumulation_mode", "sum"}});
+  sgd.step({f32({3e38})});
+  EXPECT_EQ(sgd.step({f32({3e38})}).reason, OPTIM_REASON_INF);
+  EXPECT_EQ(weight_of(sgd), 0);
+}
+
+TEST(Accumulation, UnscalesEachMicroBatchByTheScaleThatItCarried) {
+  const Optimizer sgd = windowed_sgd(2, {{"loss_scale", 4}});
+  sgd.step({f32({4 * 1})});
+  sgd.set({{"loss_scale", 64}});
+  sgd.step({f32({64 * 3})});
+  EXPECT_EQ(weight_of(sgd), -2);
+}
+
 TEST(Accumulation, HasAccumulatorsOnlyOnceTheyAreNeeded) {
   const Optimizer sgd("sgd", {{"loss_scale", 4}}, {Tensor(OPTIM_F32, {0, 0}), weights(37)});
   sgd.step({f32({4, 8}), weights(37)}, 3);

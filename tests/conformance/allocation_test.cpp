@@ -29,6 +29,7 @@ TEST(Allocation, ASteadyStepMakesNone) {
     for (const int32_t count : {1, 3}) {
       const ThreadCount threads(count);
       allocations_in(2);
+      wait_for_other_threads();  // Under a sanitizer, a worker allocates as it starts.
       EXPECT_EQ(allocations_in(20), 0) << recipe.name << " on " << count;
     }
   }

@@ -67,9 +67,9 @@ TEST_P(LowBit, IsPerGroupAndSparesTensorsUnderTheMinimumSize) {
   adam.add_group({{"state_bits", 32}}, {weights(4096)});
   adam.add_group({{"min_quantized_size", 10}}, {weights(9), weights(10)});
   adam.train(1);
-  std::vector<bool> narrow;
+  std::vector<bool> narrow(adam.count());
   for (int64_t p = 0; p < adam.count(); ++p) {
-    narrow.push_back(adam.slot(p, "exp_avg").dtype != OPTIM_F32);
+    narrow[p] = adam.slot(p, "exp_avg").dtype != OPTIM_F32;
   }
   EXPECT_EQ(narrow, (std::vector{false, true, false, false, true}));
 }
@@ -177,6 +177,20 @@ TEST_P(LowBit, ALiveOptimizerNarrowsAndWidensAtItsNextUpdate) {
     EXPECT_LE(relative_error(adam.state(0, "exp_avg_sq"), times(second, 0.999)), allowance);
   }
   EXPECT_EQ(adam.param(0).steps, 4);
+}
+
+TEST_P(LowBit, TakesTheSameStepsWhateverTheMagnitudeOfTheGradients) {
+  const auto trained = [](double magnitude) {
+    const Optimizer adam("adam", low_bit({{"lr", 0.01}, {"eps", 1e-8 * magnitude}}),
+                         {weights(4099)});
+    Random random(1);
+    for (int step = 0; step < 5; ++step) adam.step(random_like(adam.params, random, magnitude));
+    return adam.params[0].values();
+  };
+  // Much lower, and the least code of a second moment would fall under f32's own least number.
+  for (const double magnitude : {0x1p-32, 0x1p32}) {
+    EXPECT_TRUE(near(trained(magnitude), trained(1), 0)) << magnitude;
+  }
 }
 
 TEST_P(LowBit, RoundsByItsSeed) {

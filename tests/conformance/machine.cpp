@@ -1,6 +1,11 @@
 #include "tests/conformance/machine.h"
 
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "tests/support/support.h"
@@ -18,6 +23,18 @@ std::vector<std::string> runnable_kernel_sets() {
     if (runs && built.find(name) != std::string_view::npos) sets.emplace_back(name);
   }
   return sets;
+}
+
+void wait_for_other_threads() {
+  const auto awake = [](const std::filesystem::path& task) {
+    std::string status;
+    std::getline(std::ifstream(task / "stat"), status);
+    return !status.empty() && status.find(") S ") == std::string::npos;
+  };
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (task.path().filename() == std::to_string(gettid())) continue;
+    while (awake(task.path())) std::this_thread::yield();
+  }
 }
 
 ThreadCount::ThreadCount(int32_t count) {

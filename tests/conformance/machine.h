@@ -10,6 +10,9 @@ namespace optim_test {
 // The kernel sets of this build that this CPU can run, best first.
 std::vector<std::string> runnable_kernel_sets();
 
+// Returns once every other thread of the process is asleep.
+void wait_for_other_threads();
+
 // Sets the library's thread count for a scope.
 class ThreadCount {
  public:

@@ -38,6 +38,19 @@ TEST(Master, IsWrittenAndReadBackAtThePrecisionThatIsKept) {
   }
 }
 
+TEST(Master, KeepsInfinitiesAndNans) {
+  for (const optim_dtype dtype : kHalfDtypes) {
+    for (const int bits : {32, 24, 16}) {
+      const Optimizer sgd("sgd", {{"master_bits", bits}}, {Tensor::zeros(dtype, {3})});
+      check(optim_write_master(sgd.c(), 0, sgd.params[0].c(), f32({kInf, -kInf, kNan}).c()));
+      for (const Values& values : {sgd.params[0].values(), sgd.master(0)}) {
+        EXPECT_TRUE(values[0] == kInf && values[1] == -kInf && std::isnan(values[2]))
+            << name_of(dtype) << ", " << bits << ": " << testing::PrintToString(values);
+      }
+    }
+  }
+}
+
 TEST(Master, OfAWeightWithoutAResidualIsTheWeight) {
   for (const optim_dtype dtype : kFloatDtypes) {
     const Optimizer sgd("sgd", {}, {weights(37, dtype)});

@@ -76,6 +76,20 @@ TEST(MeasureApply, GivesZeroWhileAWindowIsOpenAndClosesItWithoutGradients) {
   EXPECT_EQ(sgd.window().count, 0);
 }
 
+TEST(MeasureApply, ApplyStillChecksItsTensors) {
+  Optimizer sgd("sgd", {}, {f32({1})});
+  const Tensor grad = f32({2});
+  const Values norms = sgd.measure({grad});
+  const auto apply = [&](const Tensor& weight, const Tensor& gradient) {
+    return optim_apply(sgd.c(), weight.c(), gradient.c(), 1, norms.data(), 1, nullptr);
+  };
+  EXPECT_TRUE(refused(apply(grad, grad)));
+  EXPECT_TRUE(refused(apply(sgd.params[0], f32({2, 2}))));
+  EXPECT_TRUE(refused(apply(f32({1, 1}), grad)));
+  EXPECT_EQ(sgd.params[0].values(), Values{1});
+  EXPECT_EQ(grad.values(), Values{2});
+}
+
 TEST(MeasureApply, ApplyMustFollowAMeasureAndMayBeTriedAgainIfRefused) {
   const Optimizer sgd("sgd", {{"lr", 1}}, {f32({0})});
   const Tensor grad = f32({2});

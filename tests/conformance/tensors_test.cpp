@@ -1,4 +1,4 @@
-// Any length, any element-aligned address, any strides.
+// Any length, any address, any strides.
 #include <sys/mman.h>
 #include <algorithm>
 #include <cstdlib>
@@ -79,6 +79,26 @@ TEST(Lengths, MoreThanTwoToThe31Elements) {
   check(optim_step(sgd.c(), &weight, &grad, 1, &result));
   EXPECT_NEAR(result.grad_norm, 46340.95, 0.005);
   EXPECT_EQ(std::count(weight_bits.begin(), weight_bits.end(), kHalf), size);
+}
+
+TEST(Addresses, OddOnesGiveTheSameBitsForWeightsGradientsAndState) {
+  for (const Recipe& recipe : all_recipes()) {
+    const Optimizer aligned = recipe.start({{4099}});
+    Optimizer odd = recipe.start({{4099}});
+    odd.params[0] = odd.params[0].unaligned();
+    Tensors state;
+    for (const optim_slot_info& slot : odd.slots(0)) {
+      if (slot.needed == 0) continue;
+      state.push_back(odd.memory_for(0, slot.name).unaligned());
+      check(optim_move_state(odd.c(), 0, slot.name, state.back().c()));
+    }
+    for (int step = 0; step < 4; ++step) {
+      const Tensor grad = recipe.gradients(aligned, step)[0];
+      aligned.step({grad});
+      odd.step({grad.unaligned()});
+    }
+    EXPECT_EQ(odd.snapshot(), aligned.snapshot()) << recipe.name;
+  }
 }
 
 struct Layout {

@@ -60,8 +60,11 @@ def test_the_shared_library_is_versioned(lib):
 
 
 def test_exactly_the_functions_of_the_header_are_exported(lib):
-    symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", lib / "liboptim.so")
-    assert set(symbols.split()) == set(re.findall(r"OPTIM_API [\w* ]+ (optim_\w+)\(", HEADER))
+    symbols = run("nm", "--dynamic", "--defined-only", lib / "liboptim.so")
+    exported = re.findall(
+        r"^\w+ [^A] ([^@\n]+)", symbols, re.MULTILINE
+    )  # A marks a version's name.
+    assert set(exported) == set(re.findall(r"OPTIM_API [\w* ]+ (optim_\w+)\(", HEADER))
 
 
 def test_the_library_needs_only_the_c_and_cpp_runtimes(lib):

@@ -77,6 +77,13 @@ Tensor Tensor::clone() const {
   return copy;
 }
 
+Tensor Tensor::unaligned() const {
+  if (is_packed(dtype()) || dtype() == OPTIM_U8) return clone();
+  Tensor copy(View{dtype(), std::make_shared<Buffer>(size() * width_of(dtype()), 1), shape(), {}});
+  copy.assign_bytes(bytes());
+  return copy;
+}
+
 const optim_tensor* Tensor::c() const { return &view_->c; }
 const Shape& Tensor::shape() const { return view_->shape; }
 int64_t Tensor::size() const { return missing() ? 0 : product(shape()); }

@@ -28,6 +28,8 @@ class Tensor {
   [[nodiscard]] Tensor slice(int64_t begin, int64_t end) const;
   // A row-major copy in memory of its own.
   [[nodiscard]] Tensor clone() const;
+  // The same at an odd address, unless it is packed and so may not have one.
+  [[nodiscard]] Tensor unaligned() const;
 
   [[nodiscard]] const optim_tensor* c() const;
   [[nodiscard]] optim_dtype dtype() const { return c()->dtype; }
