@@ -15,10 +15,11 @@ struct Counts {
 
 // Saving checks this too: a caller's slots may hold anything, and every file must load.
 void check_counts(const Param& param, const Counts& counts, const Window::Contents& window) {
-  if (!(counts.step >= 0 && counts.step < 0x1p53)) {
+  const auto within = [](double count, double max) { return count >= 0 && count <= max; };
+  if (!within(counts.step, 0x1p53 - 1)) {
     refuse("slot 'step' of parameter '", param.name, "' is no count: ", counts.step);
   }
-  if (!(counts.grad_count >= 0 && counts.grad_count <= static_cast<double>(window.count))) {
+  if (!within(counts.grad_count, static_cast<double>(window.count))) {
     refuse("slot 'grad_count' of parameter '", param.name, "' is ", counts.grad_count,
            ", but the window holds ", window.count, " micro-batches");
   }
@@ -29,7 +30,7 @@ void check_counts(const Param& param, const Counts& counts, const Window::Conten
 
 bool is_saved(const Param& param, const Slot& slot, const SlotSpec& spec) {
   if (spec.accumulates()) return param.in_window();
-  return slot.exists() && !(spec.kind == SlotKind::kMoment && slot.fresh);
+  return slot.exists() && (spec.kind != SlotKind::kMoment || !slot.fresh);
 }
 
 }  // namespace

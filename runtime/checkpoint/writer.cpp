@@ -60,8 +60,7 @@ class Stream {
   std::vector<std::byte> pending_, gathered_;
 };
 
-int alignment_of(const NamedTensor& named) {
-  const Format format = named.tensor.format;
+int alignment_of(Format format) {
   return abi::is_packed(format) ? static_cast<int>(sizeof(float)) : element_bytes(format);
 }
 
@@ -69,7 +68,9 @@ int alignment_of(const NamedTensor& named) {
 
 void write(const char* path, Metadata metadata, std::vector<NamedTensor> tensors) {
   // safetensors allows no padding, so only this order keeps every tensor aligned.
-  std::ranges::stable_sort(tensors, std::greater(), alignment_of);
+  std::ranges::sort(tensors, {}, [](const NamedTensor& named) {
+    return std::pair(-alignment_of(named.tensor.format), std::string_view(named.key));
+  });
   Header header{std::move(metadata), {}};
   for (const auto& [key, tensor] : tensors) header.append(key, tensor);
   const std::array<int64_t, 2> table{std::ssize(tensors) + 1, sizeof(Digest)};
