@@ -26,14 +26,17 @@ JAVA_PACKAGES = (
     SystemPackage("maven", "the Java package", "command -v mvn"),
 )
 
+ABI_PACKAGES = (SystemPackage("abigail-tools", "the ABI's baseline", "command -v abidiff"),)
+
 TEST_PACKAGES = (
     *JAVA_PACKAGES,
+    *ABI_PACKAGES,
     SystemPackage(
         "libgtest-dev",
         "the C++ suites",
         "echo '#include <gtest/gtest.h>' | ${CXX:-c++} -std=c++20 -E -x c++ -",
     ),
-    SystemPackage("pkg-config", "the installation suite", "command -v pkg-config"),
+    SystemPackage("pkg-config", "the tests of the C archive", "command -v pkg-config"),
     SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),
     SystemPackage("clang-19", "the fuzzer", "command -v clang++-19"),
     SystemPackage(

@@ -60,6 +60,7 @@ struct optim_optimizer {};
 %long_call(optim_load)
 %long_call(optim_move_state)
 %long_call(optim_read_state)
+%long_call(optim_write_state)
 %long_call(optim_read_master)
 %long_call(optim_write_master)
 %long_call(optim_norm)
@@ -72,3 +73,8 @@ struct optim_optimizer {};
 %immutable;
 %include "liboptim.h"
 %mutable;
+
+#ifdef SWIGPYTHON
+/* The constants above come from the extension. This one is written into the Python half. */
+%pythoncode { WRAPPED_VERSION = OPTIM_VERSION }
+#endif

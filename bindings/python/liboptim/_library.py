@@ -7,7 +7,14 @@ from typing import Any
 from liboptim import _native as native
 from liboptim._types import Info, OptionInfo, OptionValue
 
-VERSION = f"{native.OPTIM_VERSION_MAJOR}.{native.OPTIM_VERSION_MINOR}.{native.OPTIM_VERSION_PATCH}"
+
+def _dotted(version: int) -> str:
+    return f"{version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
+
+
+VERSION = _dotted(native.WRAPPED_VERSION)
+if (_loaded := _dotted(native.optim_version())) != VERSION:
+    raise ImportError(f"this is liboptim {VERSION}, but its extension is {_loaded}: reinstall it")
 
 
 def info() -> Info:
