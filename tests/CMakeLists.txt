@@ -3,7 +3,7 @@
 #   threads   those of them that are also run under ThreadSanitizer
 #   hardware  may be skipped, on a machine that lacks what it tests
 #   qemu      runs in an emulator
-find_package(GTest REQUIRED)
+find_package(GTest)  # Without it, the suites that need it leave themselves out.
 find_package(Threads REQUIRED)
 
 # Compiles a target's sources ten at a time, since GoogleTest's templates cost more than the tests.

@@ -1,4 +1,8 @@
 # What liboptim.h promises, tested through the shared library and nothing else.
+if(NOT GTest_FOUND)
+  return()
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(optim_conformance ${sources})
 target_link_libraries(optim_conformance PRIVATE optim_test_support liboptim::optim Threads::Threads)

@@ -1,4 +1,8 @@
 # Has only the C API's header, so a suite may link the shared library, the static one or the objects.
+if(NOT GTest_FOUND)
+  return()
+endif()
+
 add_library(optim_test_support STATIC
   buffer.cpp checks.cpp lockstep.cpp numbers.cpp optimizer.cpp options.cpp reference_optimizer.cpp
   reference_rules.cpp tensor.cpp)
