@@ -1,5 +1,6 @@
 // Optimizers, groups, parameters and options.
 #include <array>
+#include <type_traits>
 
 #include "capi/boundary.h"
 
@@ -20,6 +21,9 @@ Held get(const optim_optimizer* optimizer, int64_t group, const char* key) {
   static constexpr std::array kNames{"none", "a bool", "an int", "a float", "a string"};
   const Value value = core(optimizer).get(group, required(key, "key"));
   if (const Held* held = std::get_if<Held>(&value)) return *held;
+  if constexpr (std::is_same_v<Held, double>) {
+    if (type_of(value) == Type::kInt) return number_of(value);
+  }
   refuse(key, " is now ", kNames[value.index()], ", not ", kNames[Value(Held{}).index()]);
 }
 
@@ -53,6 +57,10 @@ optim_status optim_add_params(optim_optimizer* optimizer, int64_t group, const c
 
 optim_status optim_remove_params(optim_optimizer* optimizer, int64_t first) {
   return guarded([&] { core(optimizer).remove_params(first); });
+}
+
+optim_status optim_remove_groups(optim_optimizer* optimizer, int64_t first) {
+  return guarded([&] { core(optimizer).remove_groups(first); });
 }
 
 optim_status optim_group_count(const optim_optimizer* optimizer, int64_t* count) {

@@ -52,6 +52,13 @@ optim_status optim_read_state(const optim_optimizer* optimizer, int64_t param, c
       [&] { core(optimizer).read_state(param, required(slot, "slot"), tensor(out, "out")); });
 }
 
+optim_status optim_write_state(optim_optimizer* optimizer, int64_t param, const char* slot,
+                               const optim_tensor* values) {
+  return guarded([&] {
+    core(optimizer).write_state(param, required(slot, "slot"), tensor(values, "values"));
+  });
+}
+
 optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
                                const optim_tensor* weight, const optim_tensor* master) {
   return guarded([&] {

@@ -19,7 +19,10 @@ Tensors grads_of(optim_optimizer* optimizer, const optim_tensor* grads, int64_t 
 
 std::optional<Tensors> optional_grads(optim_optimizer* optimizer, const optim_tensor* grads,
                                       int64_t count) {
-  return grads == nullptr ? std::nullopt : std::optional(grads_of(optimizer, grads, count));
+  if (grads != nullptr) return grads_of(optimizer, grads, count);
+  // An empty array may well be NULL, and must not pass for a flush.
+  optimizer->core.check_count(count);
+  return std::nullopt;
 }
 
 template <typename Step>
@@ -106,7 +109,7 @@ optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scal
   return guarded([&] { *required(scale, "scale") = core(optimizer).scaler().snapshot().scale(); });
 }
 
-optim_status optim_share_scaler(optim_optimizer* optimizer, optim_optimizer* source) {
+optim_status optim_share_scaler(optim_optimizer* optimizer, const optim_optimizer* source) {
   return guarded([&] { core(optimizer).scaler().join(required(source, "source")->core.scaler()); });
 }
 

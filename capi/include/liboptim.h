@@ -16,7 +16,8 @@
  *     neither the optimizer, nor tensors, nor its outputs. Nothing throws, aborts or prints.
  *   - One thread at a time may use an optimizer. Different optimizers are independent.
  *   - Strings are UTF-8. Those passed in are copied; those passed out are the library's, and live
- *     as long as it does unless the call says otherwise.
+ *     as long as it does unless the call says otherwise. A path is any bytes that the OS takes,
+ *     and a message quotes it as it is.
  *   - Set a struct's `struct_size` to its sizeof before any call, outputs included (OPTIM_INIT does
  *     it). That lets later versions append fields.
  */
@@ -159,6 +160,9 @@ OPTIM_API optim_status optim_add_params(optim_optimizer* optimizer, int64_t grou
 /* Forgets parameter number `first`, all later ones, and their state. */
 OPTIM_API optim_status optim_remove_params(optim_optimizer* optimizer, int64_t first);
 
+/* Forgets group number `first`, at least 1, and all later ones. None may still have parameters. */
+OPTIM_API optim_status optim_remove_groups(optim_optimizer* optimizer, int64_t first);
+
 OPTIM_API optim_status optim_group_count(const optim_optimizer* optimizer, int64_t* count);
 OPTIM_API optim_status optim_param_count(const optim_optimizer* optimizer, int64_t* count);
 
@@ -170,7 +174,7 @@ typedef struct optim_param_info {
   int64_t ndim;
   int64_t elements;
   int64_t group;
-  int64_t steps; /* Updates that this parameter has had. */
+  int64_t steps; /* Updates that it has had: its "step" slot, read from your memory if bound. */
 } optim_param_info;
 
 OPTIM_API optim_status optim_get_param(const optim_optimizer* optimizer, int64_t param,
@@ -225,7 +229,8 @@ OPTIM_API optim_status optim_set_string(optim_optimizer* optimizer, int64_t grou
                                         const char* value);
 OPTIM_API optim_status optim_set_none(optim_optimizer* optimizer, int64_t group, const char* key);
 
-/* The type of the value that an option now holds. Any other type's getter is an error. */
+/* The type of the value that an option now holds. Any other type's getter is an error, except that
+ * optim_get_float() also reads an int. */
 OPTIM_API optim_status optim_get_type(const optim_optimizer* optimizer, int64_t group,
                                       const char* key, optim_type* type);
 OPTIM_API optim_status optim_get_float(const optim_optimizer* optimizer, int64_t group,
@@ -301,10 +306,11 @@ OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor
  *
  * optim_measure() takes in the gradients, with a weight as in optim_step_weighted(), and gives each
  * group's unscaled norm; inf or NaN if it holds one, and 0 while a window stays open. With `grads`
- * NULL it closes the open window, as optim_flush() would.
+ * NULL it closes the open window, as optim_flush() would; `count` is still that of the parameters.
  *
- * optim_apply() must follow, with the same `grads`. It clips or skips by the norms that it is
- * given: across shards, the square root of the sum of their squares. */
+ * optim_apply() follows, with the same `grads`. It clips or skips by the norms that it is given:
+ * across shards, the square root of the sum of their squares. Saving in between is refused. If it
+ * never comes, the next step or measure goes on; a micro-batch that joined the window stays. */
 OPTIM_API optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads,
                                      int64_t count, double weight, double* group_norms,
                                      int64_t group_count);
@@ -354,7 +360,8 @@ OPTIM_API optim_status optim_get_loss_scale(const optim_optimizer* optimizer, do
 
 /* Makes `optimizer` use the scaler of `source`, options included, whichever is destroyed first. A
  * shared scale stands still until optim_update_scale(), so that all its users see the same one. */
-OPTIM_API optim_status optim_share_scaler(optim_optimizer* optimizer, optim_optimizer* source);
+OPTIM_API optim_status optim_share_scaler(optim_optimizer* optimizer,
+                                          const optim_optimizer* source);
 
 /* Moves a shared scale by the outcomes since the last call. Call it on any one of the optimizers
  * once all have stepped; updating twice without it is an error. With no outcome it does nothing. */
@@ -420,7 +427,9 @@ OPTIM_API optim_status optim_set_progress(optim_optimizer* optimizer, const char
  * "step", the rule's moments (named as in torch.optim), "residual" for the low bits of a 16-bit
  * weight, and "grad_sum" and "grad_count" for accumulation. The library allocates a slot when a
  * step first needs it, and re-encodes its own at the next update when widths change. Most programs
- * need nothing from this section. */
+ * need nothing from this section.
+ *
+ * SGD overwrites its momentum buffer while "step" is 0, so restore that with it. */
 
 typedef int32_t optim_owner;
 enum { OPTIM_OWNER_NONE = 0, OPTIM_OWNER_LIBRARY = 1, OPTIM_OWNER_CALLER = 2 };
@@ -463,6 +472,12 @@ OPTIM_API optim_status optim_move_state(optim_optimizer* optimizer, int64_t para
 /* Copies a slot's values out, converted to the form of `out`: f32 decodes any width. */
 OPTIM_API optim_status optim_read_state(const optim_optimizer* optimizer, int64_t param,
                                         const char* slot, const optim_tensor* out);
+
+/* The reverse, from any form that optim_bind_state() takes. A slot in the caller's memory keeps its
+ * place and form; any other gets the form that the options call for. A count must be a whole number
+ * in [0, 2^53). */
+OPTIM_API optim_status optim_write_state(optim_optimizer* optimizer, int64_t param,
+                                         const char* slot, const optim_tensor* values);
 
 /* A weight at the full precision that is kept for it: `weight` plus its residual, into `master`. */
 OPTIM_API optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,

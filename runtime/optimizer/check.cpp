@@ -19,8 +19,15 @@ void Optimizer::check_weight(double weight) {
   }
 }
 
-void Optimizer::check_count(size_t tensors) const {
-  const size_t count = store_.params().size();
+void Optimizer::check_counter(const Param& param, const SlotSpec& spec, double count) {
+  if (count < 0 || count >= kMaxCount || count != std::floor(count)) {
+    refuse("slot '", spec.name, "' of parameter '", param.name,
+           "' must be a whole number in [0, 2^53), not ", count);
+  }
+}
+
+void Optimizer::check_count(int64_t tensors) const {
+  const int64_t count = std::ssize(store_.params());
   if (count == 0) fail(Fault::kState, "the optimizer has no parameters");
   if (tensors != count) {
     refuse("the optimizer has ", count, " parameters, but the count of tensors is ", tensors);
@@ -62,11 +69,9 @@ void Optimizer::check_slots(const Param& param, bool updates, bool accumulates) 
     if (!slot.holds(wanted)) {
       fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is ",
            to_string(slot.tensor().format), ", but the options call for ", to_string(wanted),
-           "; optim_move_state converts it");
+           "; move the slot into memory of that form");
     }
-    if (spec.is_count() && !(slot.count() >= 0 && slot.count() < kMaxCount)) {
-      refuse("slot '", spec.name, "' of parameter '", param.name, "' is no count: ", slot.count());
-    }
+    if (spec.is_count()) check_counter(param, spec, slot.count());
   }
 }
 
@@ -106,9 +111,8 @@ void Optimizer::check_overlap(Tensors params, Tensors grads) {
 void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
                            bool adds) {
   check_whole();
-  const size_t count = store_.params().size();
-  check_count(params ? params->size() : count);
-  if (grads) check_count(grads->size());
+  check_count(params ? std::ssize(*params) : std::ssize(store_.params()));
+  if (grads) check_count(std::ssize(*grads));
   check_options();
   const bool closes = phase != Phase::kOpen && (grads || window_.contents().count > 0);
   if (closes && scaler_.waiting()) {
@@ -136,7 +140,7 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
     ++i;
   }
   check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
-  plan_.reserve(count);
+  plan_.reserve(store_.params().size());
   measurement_.group_norms.resize(groups_.size());
 }
 

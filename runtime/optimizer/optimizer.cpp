@@ -1,5 +1,7 @@
 #include "runtime/optimizer/optimizer.h"
 
+#include <utility>
+
 #include "runtime/engine/thread_pool.h"
 #include "runtime/error.h"
 #include "runtime/registry.h"
@@ -34,6 +36,16 @@ void Optimizer::add_params(int64_t group, std::span<const char* const> names, Te
 void Optimizer::remove_params(int64_t first) {
   if (first != std::ssize(store_.params())) std::ignore = param(first);
   store_.remove_from(first);
+}
+
+void Optimizer::remove_groups(int64_t first) {
+  if (first != std::ssize(groups_)) check_group(first);
+  if (first == 0) refuse("group 0 cannot be removed");
+  for (const Param& param : store_.params()) {
+    if (std::cmp_less(param.group, first)) continue;
+    fail(Fault::kState, "group ", param.group, " still has parameter '", param.name, "'");
+  }
+  groups_.erase(groups_.begin() + first, groups_.end());
 }
 
 void Optimizer::set(int64_t group, std::string_view key, const Value& value) {

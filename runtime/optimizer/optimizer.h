@@ -57,12 +57,13 @@ class Optimizer {
   int64_t add_group();
   void add_params(int64_t group, std::span<const char* const> names, Tensors params);
   void remove_params(int64_t first);
+  void remove_groups(int64_t first);
 
   void set(int64_t group, std::string_view key, const Value& value);
   [[nodiscard]] Value get(int64_t group, std::string_view key) const;
   void check_options() const;
   // That a call brings one tensor for each parameter.
-  void check_count(size_t tensors) const;
+  void check_count(int64_t tensors) const;
 
   StepResult step(Tensors params, Tensors grads, double weight);
   StepResult accumulate(Tensors grads, double weight);
@@ -77,6 +78,7 @@ class Optimizer {
   void bind_state(int64_t param, std::string_view slot, const Tensor& memory);
   void move_state(int64_t param, std::string_view slot, const Tensor& memory);
   void read_state(int64_t param, std::string_view slot, const Tensor& out) const;
+  void write_state(int64_t param, std::string_view slot, const Tensor& values);
   void read_master(int64_t param, const Tensor& weight, const Tensor& master) const;
   void write_master(int64_t param, const Tensor& weight, const Tensor& master);
   [[nodiscard]] bool next_step_uses(const Param& param, size_t slot) const;
@@ -126,6 +128,7 @@ class Optimizer {
   void check_slots(const Param& param, bool updates, bool accumulates) const;
   void check_overlap(Tensors params, Tensors grads);
   static void check_weight(double weight);
+  static void check_counter(const Param& param, const SlotSpec& spec, double count);
   static void check_shape(const Param& param, const Tensor& tensor, const char* role);
   static void check_matches(const Param& param, const Tensor& weight);
   static void check_master(const Param& param, const Tensor& weight, const Tensor& master);

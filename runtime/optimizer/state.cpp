@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "runtime/error.h"
 #include "runtime/optimizer/optimizer.h"
 
@@ -8,6 +10,18 @@ void check_holdable(const SlotSpec& spec, const Tensor& memory) {
   if (spec.kind == SlotKind::kResidual && is_float(memory.format)) {
     refuse("slot 'residual' must have dtype i16 or i8, not ", to_string(memory.format));
   }
+}
+
+// Packed values keep their very bits if the width is the same, which re-encoding would not promise.
+void overwrite(Slot& target, const Slot& source) {
+  const Tensor& to = target.tensor();
+  const Tensor& from = source.tensor();
+  if (to.format == from.format && to.strides == nullptr && from.strides == nullptr) {
+    if (to.elements > 0) std::memcpy(to.data, from.data, target.bytes());
+  } else {
+    convert(to, from, to);
+  }
+  target.fresh = false;
 }
 
 }  // namespace
@@ -37,6 +51,26 @@ void Optimizer::move_state(int64_t index, std::string_view name, const Tensor& m
 void Optimizer::read_state(int64_t index, std::string_view name, const Tensor& out) const {
   const size_t slot = store_.find_slot(name);
   store_.read(param(index), slot, store_.interpret(param(index), slot, out));
+}
+
+void Optimizer::write_state(int64_t index, std::string_view name, const Tensor& values) {
+  Param& target = mutable_param(index);
+  const size_t slot = store_.find_slot(name);
+  const SlotSpec& spec = store_.specs()[slot];
+  check_holdable(spec, values);
+  Slot source;
+  source.borrow(store_.interpret(target, slot, values));
+  if (spec.is_count()) check_counter(target, spec, source.count());
+
+  if (Slot& held = target.slots[slot]; held.owner() == Owner::kCaller) {
+    require_disjoint({held.tensor()}, {source.tensor()}, "the slot and its new values");
+    overwrite(held, source);
+    return;
+  }
+  const Format wanted = store_.wanted_format(target, slot, options_of(target));
+  Slot written(wanted, source.tensor().shape, source.tensor().elements);
+  overwrite(written, source);
+  store_.replace(target, slot, std::move(written));
 }
 
 bool Optimizer::next_step_uses(const Param& param, size_t slot) const {

@@ -138,6 +138,7 @@ TEST_F(Arguments, OfGroupsAndParameters) {
   SWEEP(optim_add_group, {opt_, &whole_});
   SWEEP(optim_add_params, {opt_, 0, nullptr, weight_, 1}, {.ignores_data = true});
   SWEEP(optim_remove_params, {opt_, 1});
+  SWEEP(optim_remove_groups, {opt_, 1});
   SWEEP(optim_group_count, {opt_, &whole_});
   SWEEP(optim_param_count, {opt_, &whole_});
   SWEEP(optim_get_param, {opt_, 0, &info});
@@ -202,6 +203,7 @@ TEST_F(Arguments, OfState) {
   SWEEP(optim_read_master, {opt_, 0, weight_, out_});
   SWEEP(optim_write_master, {opt_, 0, weight_, grad_});
   SWEEP(optim_read_state, {opt_, 0, "exp_avg", out_});
+  SWEEP(optim_write_state, {opt_, 0, "exp_avg", grad_});
   SWEEP(optim_move_state, {opt_, 0, "exp_avg", out_}, {.nullable = 3});
   SWEEP(optim_bind_state, {opt_, 0, "exp_avg", grad_}, {.nullable = 3});
 }

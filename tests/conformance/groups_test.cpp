@@ -50,6 +50,24 @@ TEST(Groups, OneThatDoesNotExistIsRefused) {
   }
 }
 
+TEST(Groups, CanBeRemovedOnceEmptyExceptTheFirst) {
+  Optimizer sgd("sgd", {{"lr", 1}}, {f32({0})});
+  sgd.add_group({{"lr", 2}});
+  sgd.add_group({}, {f32({0})});
+  EXPECT_TRUE(fails(optim_remove_groups(sgd.c(), 1), OPTIM_ERROR_STATE, {"group 2", "'1'"}));
+  for (const int64_t first : {-1, 0, 4}) {
+    EXPECT_TRUE(refused(optim_remove_groups(sgd.c(), first), {"group"}));
+  }
+  check(optim_remove_groups(sgd.c(), 3));
+  EXPECT_EQ(sgd.measure({f32({3}), f32({4})}), (Values{3, 0, 4}));
+
+  check(optim_remove_params(sgd.c(), 1));
+  sgd.params.pop_back();
+  check(optim_remove_groups(sgd.c(), 1));
+  EXPECT_EQ(sgd.measure({f32({3})}), Values{3});
+  EXPECT_EQ(sgd.get("lr", sgd.add_group()), Option(1.0));
+}
+
 TEST(Params, AreNumberedAcrossGroupsAndDescribed) {
   Optimizer sgd("sgd", {}, {weights(3)});
   std::string name = "blöck.重み \"0\"\n";

@@ -76,6 +76,24 @@ TEST(MeasureApply, GivesZeroWhileAWindowIsOpenAndClosesItWithoutGradients) {
   EXPECT_EQ(sgd.window().count, 0);
 }
 
+TEST(MeasureApply, AnEmptyArrayDoesNotPassForAFlush) {
+  const Optimizer sgd("sgd", {{"accumulation_steps", 4}}, {f32({0})});
+  sgd.step({f32({2})});
+  double norm = 7;
+  EXPECT_TRUE(refused(optim_measure(sgd.c(), nullptr, 0, 1, &norm, 1), {"count"}));
+  EXPECT_EQ(norm, 7);
+  EXPECT_EQ(sgd.step({f32({2})}).outcome, OPTIM_ACCUMULATED);
+}
+
+TEST(MeasureApply, AMeasureThatIsNeverAppliedCountsOnlyIfItJoinedAWindow) {
+  for (const int length : {1, 2}) {
+    const Optimizer sgd("sgd", {{"lr", 1}, {"accumulation_steps", length}}, {f32({0})});
+    sgd.measure({f32({6})});
+    EXPECT_EQ(sgd.step({f32({2})}).outcome, OPTIM_APPLIED);
+    EXPECT_EQ(sgd.params[0].values(), Values{length == 1 ? -2.0 : -4.0});
+  }
+}
+
 TEST(MeasureApply, ApplyStillChecksItsTensors) {
   Optimizer sgd("sgd", {}, {f32({1})});
   const Tensor grad = f32({2});

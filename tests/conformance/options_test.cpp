@@ -194,13 +194,20 @@ TEST(Options, TakeAnIntForAFloatOrABoolAndOtherwiseComeBackAsSet) {
   }
 }
 
+TEST(Options, AnIntCanBeReadAsAFloat) {
+  const Optimizer adam("adam", {{"state_bits", 8}});
+  double bits = 0;
+  check(optim_get_float(adam.c(), 0, "state_bits", &bits));
+  EXPECT_EQ(bits, 8);
+}
+
 TEST(Options, AGetterOfAnotherTypeIsAnErrorThatLeavesItsOutputAlone) {
   const Optimizer adam("adam");
   double real = 7;
   int64_t whole = 7;
   int32_t truth = 7;
   const char* word = nullptr;
-  EXPECT_TRUE(refused(optim_get_float(adam.c(), 0, "state_bits", &real), {"state_bits"}));
+  EXPECT_TRUE(refused(optim_get_float(adam.c(), 0, "amsgrad", &real), {"amsgrad"}));
   EXPECT_TRUE(refused(optim_get_float(adam.c(), 0, "max_grad_value", &real), {"max_grad_value"}));
   EXPECT_TRUE(refused(optim_get_int(adam.c(), 0, "lr", &whole), {"lr"}));
   EXPECT_TRUE(refused(optim_get_bool(adam.c(), 0, "eps", &truth), {"eps"}));

@@ -148,6 +148,52 @@ TEST(State, OfTheCallerIsTheTruthAndMayBeStrided) {
   EXPECT_EQ(moment.values(), run.library.state(0, "exp_avg"));
 }
 
+TEST(State, OnceWrittenIsACopyInTheWantedFormThatContinuesTheRun) {
+  for (const Recipe& recipe : all_recipes()) {
+    const Optimizer first = recipe.start({{4099}});
+    first.train(3);
+    const Optimizer second(recipe.rule, Options{{"lr", 0.01}} | recipe.options,
+                           {first.params[0].clone()});
+    const Slots originals = take_state(first);
+    for (const auto& [name, memory] : originals) {
+      check(optim_write_state(second.c(), 0, name.c_str(), memory.c()));
+      EXPECT_EQ(second.slot(0, name).owner, OPTIM_OWNER_LIBRARY);
+    }
+    const char* progress = nullptr;
+    check(optim_get_progress(first.c(), &progress));
+    check(optim_set_progress(second.c(), progress));
+
+    first.train(3, 2);
+    second.train(3, 2);
+    EXPECT_EQ(second.snapshot(), first.snapshot()) << recipe.name;
+  }
+}
+
+TEST(State, IsWrittenIntoTheCallersMemoryOrElseAtTheWantedWidth) {
+  const Optimizer adam("adam", {{"state_bits", 8}}, {weights(4099)});
+  const Tensor values = weights(4099, OPTIM_F64);
+  check(optim_write_state(adam.c(), 0, "exp_avg", values.c()));
+  EXPECT_EQ(adam.stats().state_bytes, 68 * 65);
+  EXPECT_TRUE(near(adam.state(0, "exp_avg"), values.values(), 0.125));
+
+  const Tensor memory = Tensor::zeros(OPTIM_F32, {8198}).view({4099}, {2});
+  check(optim_bind_state(adam.c(), 0, "exp_avg", memory.c()));
+  check(optim_write_state(adam.c(), 0, "exp_avg", values.c()));
+  EXPECT_TRUE(near(memory.values(), values.values(), 0, 0x1p-24));
+  EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "exp_avg", memory.c()), {"overlap"}));
+}
+
+TEST(State, AWrittenMomentumBufferCountsOnlyAfterStepZero) {
+  for (const double steps : {0, 1}) {
+    const Optimizer sgd("sgd", {{"lr", 1}, {"momentum", 0.5}}, {f32({0})});
+    const Slots slots = take_state(sgd);
+    check(optim_write_state(sgd.c(), 0, "step", Tensor(OPTIM_F64, {steps}).c()));
+    check(optim_write_state(sgd.c(), 0, "momentum_buffer", f32({8}).c()));
+    sgd.step({f32({1})});
+    EXPECT_EQ(sgd.params[0].values(), Values{steps == 0 ? -1.0 : -5.0});
+  }
+}
+
 TEST(State, CountsOnFromTwoToThe24) {
   const Optimizer adam("adam", {}, {weights(3)});
   const Slots slots = take_state(adam);
@@ -159,7 +205,10 @@ TEST(State, CountsOnFromTwoToThe24) {
 TEST(State, AStepCountThatCannotBeOneIsRefused) {
   const Optimizer adam("adam", {}, {f32({1})});
   const Slots slots = take_state(adam);
-  for (const double count : {-1.0, kNan, kInf}) {
+  for (const double count : {-1.0, 0.5, 0x1p53, kNan, kInf}) {
+    slots.at("step").assign({3});
+    EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "step", Tensor(OPTIM_F64, {count}).c())));
+    EXPECT_EQ(adam.param(0).steps, 3);
     slots.at("step").assign({count});
     EXPECT_NE(adam.try_step({f32({1})}), OPTIM_OK) << count;
     EXPECT_EQ(adam.params[0].values(), Values{1});
@@ -215,6 +264,7 @@ TEST(State, MemoryThatCannotHoldASlotIsRefused) {
     EXPECT_TRUE(refused(optim_bind_state(adam.c(), 0, slot, memory.c()), {slot}));
     EXPECT_TRUE(refused(optim_move_state(adam.c(), 0, slot, memory.c()), {slot}));
     EXPECT_TRUE(refused(optim_read_state(adam.c(), 0, slot, memory.c()), {slot}));
+    EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, slot, memory.c()), {slot}));
   }
   OPTIM_INIT(optim_slot_info, info);
   EXPECT_TRUE(refused(optim_bind_state(adam.c(), 1, "exp_avg", weights(128).c())));

@@ -29,6 +29,13 @@ def test_a_resumed_run_gives_the_bits_of_one_never_stopped(normal, tmp_path, bit
         assert_array_equal(resumed.read_master(name), opt.read_master(name))
 
 
+def test_a_path_need_not_be_utf8(tmp_path):
+    opt, resumed = (liboptim.Optimizer("sgd", [np.ones(3)], lr=lr) for lr in (2, 1))
+    opt.save(bytes(tmp_path) + b"/\xff")
+    resumed.load(tmp_path / "\udcff")
+    assert resumed.options(0)["lr"] == 2
+
+
 def test_a_refused_file_raises_by_its_cause(tmp_path):
     opt = liboptim.Optimizer("sgd", [np.ones(3)])
     with pytest.raises(OSError, match="missing"):

@@ -99,6 +99,16 @@ def test_a_refused_group_leaves_no_trace(params, options):
     assert opt.add_group({"b": np.ones(1)}) == 1
 
 
+def test_a_group_can_be_removed_once_it_is_empty():
+    opt = liboptim.Optimizer("sgd", {"a": np.ones(1)})
+    opt.add_group({"b": np.ones(1)})
+    with pytest.raises(RuntimeError, match="'b'"):
+        opt.remove_groups(1)
+    opt.remove_params("b")
+    opt.remove_groups(1)
+    assert opt.measure([np.full(1, 3.0)]) == [3]
+
+
 def test_removing_parameters_keeps_the_state_of_earlier_ones():
     opt = liboptim.Optimizer("adam", {name: np.zeros(3) for name in "abc"})
     opt.step([np.ones(3)] * 3)

@@ -115,6 +115,9 @@ def test_written_state_is_copied_and_steers_the_next_step():
     assert opt.read_state("w")["step"] == 2**24 + 1
     with pytest.raises(ValueError, match="exp_avg"):
         opt.write_state("w", "exp_avg", buffer)
+    with pytest.raises(ValueError, match="whole number"):
+        opt.write_state("w", "step", -1)
+    assert opt.read_state("w")["step"] == 2**24 + 1
 
 
 def test_master_weights_keep_what_bfloat16_cannot(normal):

@@ -143,7 +143,7 @@ Tensor f32(const Values& values) { return {OPTIM_F32, values}; }
 
 std::vector<optim_tensor> c_array(const Tensors& tensors) {
   std::vector<optim_tensor> array;
-  array.reserve(tensors.size() + 1);  // Never a null array, which optim_measure() gives a meaning.
+  array.reserve(tensors.size());
   for (const Tensor& tensor : tensors) array.push_back(*tensor.c());
   return array;
 }

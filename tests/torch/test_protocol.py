@@ -79,7 +79,24 @@ def test_groups_can_be_added_and_deleted_between_steps():
     run(*both)
     assert_close(*both)
     give_grads(*both)
-    assert both[0].apply(both[0].measure()).status == "applied"
+    norms = both[0].measure()
+    assert len(norms) == 1
+    assert both[0].apply(norms).status == "applied"
+
+
+def test_written_state_continues_the_run_of_another_optimizer():
+    opt, oracle = pair("Adam")
+    run(oracle)
+    for param, source in zip(params_of(opt), params_of(oracle), strict=True):
+        param.data.copy_(source)
+        for slot, values in oracle.state[source].items():
+            opt.write_state(param, slot, values)
+    run(opt, oracle)
+    assert_close(opt, oracle)
+
+    step = opt.state[param]["step"]
+    opt.write_state(param, "step", 2**24 + 1)
+    assert step.item() == 2**24 + 1
 
 
 def test_parameters_can_be_swapped_moved_and_resized_between_steps():

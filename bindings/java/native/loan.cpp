@@ -32,8 +32,7 @@ size_t Loan::add_tensors(jobjectArray packed) {
   env_->GetLongArrayRegion(source, 0, length, reinterpret_cast<jlong*>(words.data()));
   env_->DeleteLocalRef(source);
 
-  // One spare, so that an empty list is not NULL, which has a meaning of its own.
-  views.reserve(count + 1);
+  views.reserve(count);
   const bool written = words[0] != 0;
   const int64_t* next = words.data() + 1;
   for (jsize i = 0; i < count; ++i) {

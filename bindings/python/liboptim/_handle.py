@@ -58,6 +58,9 @@ class Handle:
         native.optim_remove_params(self.c, first)
         del self.names[first:]
 
+    def remove_groups(self, first: int) -> None:
+        native.optim_remove_groups(self.c, first)
+
     def view_params(self, params: Sequence[object]) -> native.Tensors:
         return native.Tensors(params, True, "parameter", self.names)
 
@@ -104,6 +107,9 @@ class Handle:
                 out = state[slot.name] = allocate(slot.layout == native.OPTIM_LAYOUT_SCALAR)
                 native.optim_read_state(self.c, param, slot.name, view(out, "out", writable=True))
         return state
+
+    def write_state(self, param: int, slot: str, values: object) -> None:
+        native.optim_write_state(self.c, param, slot, view(values, "values"))
 
     def read_master(self, param: int, weight: object, out: object) -> None:
         master = view(out, "out", writable=True)

@@ -46,24 +46,28 @@ class Optimizer(Controls):
         """Appends parameters to a group."""
         with self._configured() as handle:
             named = self._named(params)
-            handle.add_params(operator.index(group), list(named), _views(named))
+            views = native.Tensors(list(named.values()), True, "parameter", list(named))
+            handle.add_params(operator.index(group), list(named), views)
             self._numbers.update((name, n) for n, name in enumerate(named, len(self._params)))
             self._params.update(named)
 
     def add_group(self, params: Arrays, **options: OptionInput) -> int:
         """Adds parameters with options of their own, and returns the group's number."""
         with self._configured() as handle:
-            named = self._named(params)
-            # A group cannot be taken back, so all that may fail is tried elsewhere first.
-            trial = Handle(handle.rule, handle.options(ALL_GROUPS, per_group=True))
-            trial.set_options(0, options)
-            trial.check_options()
-            trial.add_params(0, list(named), _views(named))
-
             group: int = native.optim_add_group(handle.c)
-            handle.set_options(group, options)
-            self.add_params(named, group)
+            try:
+                handle.set_options(group, options)
+                handle.check_options()
+                self.add_params(params, group)
+            except BaseException:
+                handle.remove_groups(group)
+                raise
             return group
+
+    def remove_groups(self, first: int) -> None:
+        """Forgets this group, which cannot be 0, and all later ones. They must be empty."""
+        with self._configured() as handle:
+            handle.remove_groups(operator.index(first))
 
     def remove_params(self, first: str) -> None:
         """Forgets the parameter of this name, all later ones, and their state."""
@@ -131,18 +135,9 @@ class Optimizer(Controls):
     def write_state(self, name: str, slot: str, values: ArrayLike) -> None:
         """Sets one of the slots that `read_state` gives."""
         with self._bound() as handle:
-            number = self._number(name)
-            scalars = [
-                s.name for s in handle.slots(number) if s.layout == native.OPTIM_LAYOUT_SCALAR
-            ]
-            dtype = np.float64 if slot in scalars else self._wide(name).dtype
-            memory = view(np.asarray(values).astype(dtype, casting="same_kind"), "values")
-            native.optim_bind_state(handle.c, number, slot, memory)
-            try:
-                native.optim_move_state(handle.c, number, slot, None)
-            except BaseException:
-                native.optim_bind_state(handle.c, number, slot, None)  # `memory` is about to go.
-                raise
+            # Counts must be float64, and every other slot converts from it.
+            wide = np.asarray(values).astype(np.float64, casting="same_kind", copy=False)
+            handle.write_state(self._number(name), slot, wide)
 
     def read_master(self, name: str) -> NDArray[Any]:
         """A weight at the full precision that is kept for it."""
@@ -190,7 +185,3 @@ class Optimizer(Controls):
         """An empty array in a parameter's shape, of the dtype that its maths is done in."""
         param = view(self._params[name], name)
         return np.empty(param.shape(0), "f8" if param.dtype(0) == native.OPTIM_F64 else "f4")
-
-
-def _views(params: Mapping[str, Array]) -> native.Tensors:
-    return native.Tensors(list(params.values()), True, "parameter", list(params))

@@ -78,6 +78,22 @@ class StateTest {
   }
 
   @Test
+  void writtenStateIsCopiedToWhereverTheSlotLives() {
+    float[] weight = {0};
+    FloatBuffer ours = direct(0);
+    try (Optimizer optimizer =
+        sgd().option("momentum", 0.5).parameter("w", Tensor.of(weight)).build()) {
+      State state = optimizer.state();
+      state.write(0, "step", Tensor.of(new double[] {1}));
+      state.write(0, MOMENTUM, vector(8));
+      optimizer.step(floats(1));
+      state.move(0, MOMENTUM, Tensor.of(ours));
+      state.write(0, MOMENTUM, vector(3));
+      assertArrayEquals(floats(-5, 3), floats(weight[0], ours.get(0)));
+    }
+  }
+
+  @Test
   void aHalfPrecisionWeightKeepsItsMaster() {
     short[] weight = {0};
     float[] master = {1 + 0x1p-20f};

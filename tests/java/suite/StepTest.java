@@ -100,7 +100,11 @@ class StepTest {
       optimizer.addParameter(group, "v", Tensor.of(second));
       optimizer.step(floats(1), floats(1));
       assertEquals(group, optimizer.parameters().get(1).group());
+      OptimException inUse = assertThrows(OptimException.class, () -> optimizer.removeGroups(1));
+      assertEquals(Kind.STATE, inUse.kind());
       optimizer.removeParameters(1);
+      optimizer.removeGroups(1);
+      assertEquals(1, optimizer.groupCount());
       optimizer.setWeights(0, Tensor.of(moved));
       optimizer.step(floats(3));
     }

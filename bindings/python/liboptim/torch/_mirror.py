@@ -81,6 +81,10 @@ class Mirror:
     def push_options(self, groups: Sequence[Group]) -> None:
         """Sets the options that have changed. One that was deleted returns to its default."""
         c = self.handle.c
+        if len(self._options) > (kept := max(len(groups), 1)):
+            self._remove_params(sum(param.group < kept for param in self._params))
+            self.handle.remove_groups(kept)
+            del self._options[kept:]
         while len(self._options) < len(groups):
             self._options.append(self._unexpected(native.optim_add_group(c), {}))
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
@@ -97,14 +101,12 @@ class Mirror:
 
     def pull_options(self, groups: Sequence[Group]) -> None:
         """The reverse, after the C API has loaded a checkpoint."""
-        for number, held in enumerate(self._options):
+        for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
             changed = self._unexpected(number, held)
             held.update(changed)
-            if number >= len(groups):  # The C API keeps a group that was deleted here.
-                continue
-            groups[number].update({k: v for k, v in changed.items() if k not in _BETAS})
+            group.update({k: v for k, v in changed.items() if k not in _BETAS})
             if not changed.keys().isdisjoint(_BETAS):
-                groups[number]["betas"] = tuple(held[key] for key in _BETAS)
+                group["betas"] = tuple(held[key] for key in _BETAS)
 
     def push_params(self, groups: Sequence[Group]) -> list[Tensor]:
         """Adds the parameters again from the first that differs. Reads no tensor's memory."""
@@ -140,11 +142,13 @@ class Mirror:
         actual = self.handle.options(group, per_group=True)
         return {key: value for key, value in actual.items() if value != expected[key]}
 
-    def _replace_params(self, first: int, wanted: list[_Param]) -> None:
+    def _remove_params(self, first: int) -> None:
         self._layout, self._signature = [], None
-        if first < len(self._params):
-            self.handle.remove_params(first)
-            del self._params[first:]
+        self.handle.remove_params(first)
+        del self._params[first:]
+
+    def _replace_params(self, first: int, wanted: list[_Param]) -> None:
+        self._remove_params(first)
         for group, members in groupby(wanted[first:], key=lambda param: param.group):
             added = list(members)
             names = [param.name for param in added]

@@ -129,21 +129,26 @@ class Optimizer(Controls, torch.optim.Optimizer):
         with self._viewed() as (handle, params, _):
             gradients = None if flush else self._view_grads(params, grads)
             with self._provided(params, gradients, updates=False):
-                return handle.measure(gradients, weight)[: len(self.param_groups)]
+                return handle.measure(gradients, weight)
 
     @_eager
     def apply(self, norms: Iterable[float]) -> StepResult:
         """The second half, which clips or skips by these norms. The gradients must be unchanged."""
-        with self._viewed() as (handle, params, views):
-            # The C API keeps a group that was deleted from `param_groups`, empty.
-            padded = [*norms, *[0.0] * (handle.group_count() - len(self.param_groups))]
-            with self._provided(params, handle.measured, updates=True):
-                return handle.apply(views, padded)
+        with (
+            self._viewed() as (handle, params, views),
+            self._provided(params, handle.measured, updates=True),
+        ):
+            return handle.apply(views, norms)
 
     def read_state(self, param: Tensor) -> dict[str, Tensor]:
         """Copies of a parameter's counts, moments and accumulated gradient, decoded to floats."""
         with self._bound() as handle:
             return _checkpoint.read_state(handle, self._number(param), param)
+
+    def write_state(self, param: Tensor, slot: str, values: Tensor | float) -> None:
+        """Sets one of the slots that `read_state` gives, at whatever width it is kept."""
+        with self._bound() as handle:
+            _state.write(handle, self.state, self._number(param), param, slot, values)
 
     def read_master(self, param: Tensor) -> Tensor:
         """A weight at the full precision that is kept for it."""

@@ -71,6 +71,18 @@ def provided(
             _take_back(handle, state, params, made, set(updated))
 
 
+def write(
+    handle: Handle, state: State, number: int, param: Tensor, name: str, values: Tensor | float
+) -> None:
+    """Sets a slot, whose tensor is made if it has none. The state must be bound."""
+    if not isinstance(values, Tensor) or (values.ndim == 0 and not values.is_complex()):
+        values = empty_scalar().fill_(float(values))  # Counts must be float64.
+    handle.write_state(number, name, values)
+    slot = next(slot for slot in handle.slots(number) if slot.name == name)
+    if slot.owner == native.OPTIM_OWNER_LIBRARY:
+        move(handle, number, param, slot, state.setdefault(param, {}))
+
+
 def write_master(handle: Handle, state: State, number: int, param: Tensor, values: Tensor) -> None:
     """Sets a weight, and the residual that it calls for. The state must be bound."""
     residual = next(slot for slot in handle.slots(number) if slot.name == "residual")

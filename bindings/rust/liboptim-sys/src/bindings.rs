@@ -264,6 +264,10 @@ unsafe extern "C" {
         optimizer: *mut optim_optimizer,
         first: i64,
     ) -> optim_status;
+    pub fn optim_remove_groups(
+        optimizer: *mut optim_optimizer,
+        first: i64,
+    ) -> optim_status;
     pub fn optim_group_count(
         optimizer: *const optim_optimizer,
         count: *mut i64,
@@ -407,7 +411,7 @@ unsafe extern "C" {
     ) -> optim_status;
     pub fn optim_share_scaler(
         optimizer: *mut optim_optimizer,
-        source: *mut optim_optimizer,
+        source: *const optim_optimizer,
     ) -> optim_status;
     pub fn optim_update_scale(optimizer: *mut optim_optimizer) -> optim_status;
     pub fn optim_reset_scaler(optimizer: *mut optim_optimizer) -> optim_status;
@@ -459,6 +463,12 @@ unsafe extern "C" {
         param: i64,
         slot: *const ::core::ffi::c_char,
         out: *const optim_tensor,
+    ) -> optim_status;
+    pub fn optim_write_state(
+        optimizer: *mut optim_optimizer,
+        param: i64,
+        slot: *const ::core::ffi::c_char,
+        values: *const optim_tensor,
     ) -> optim_status;
     pub fn optim_read_master(
         optimizer: *const optim_optimizer,

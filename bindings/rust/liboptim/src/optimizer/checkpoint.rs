@@ -9,8 +9,8 @@ use crate::ffi::{c_string, call, get, text};
 use crate::{Error, Result};
 
 fn c_path(path: &Path) -> Result<CString> {
-    let not_utf8 = || Error::argument(format!("path {} is not UTF-8", path.display()));
-    c_string(path.to_str().ok_or_else(not_utf8)?, "path")
+    CString::new(path.as_os_str().as_encoded_bytes())
+        .map_err(|_| Error::argument(format!("path \"{}\" contains a NUL", path.display())))
 }
 
 /// # Checkpoints

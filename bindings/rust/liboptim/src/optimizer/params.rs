@@ -89,6 +89,11 @@ impl Optimizer {
         call(|| unsafe { sys::optim_remove_params(self.raw(), int(first)) })
     }
 
+    /// Forgets group number `first`, at least 1, and all later ones. They must be empty.
+    pub fn remove_groups(&mut self, first: usize) -> Result<()> {
+        call(|| unsafe { sys::optim_remove_groups(self.raw(), int(first)) })
+    }
+
     /// The number of groups.
     pub fn group_count(&self) -> Result<usize> {
         get_size(|count| unsafe { sys::optim_group_count(self.raw(), count) })

@@ -15,7 +15,7 @@ impl Optimizer {
 
     /// Uses the scaler of `source`, options included, whichever is dropped first. A shared scale
     /// stands still until [`update_scale`](Self::update_scale).
-    pub fn share_scaler(&mut self, source: &mut Self) -> Result<()> {
+    pub fn share_scaler(&mut self, source: &Self) -> Result<()> {
         call(|| unsafe { sys::optim_share_scaler(self.raw(), source.raw()) })
     }
 

@@ -59,7 +59,7 @@ impl<'a> Measurement<'a> {
         let mut norms = vec![0.0; optimizer.group_count()?];
         let (views, count) = match grads {
             Some(_) => (optimizer.grads.as_ptr(), optimizer.grads.count()),
-            None => (ptr::null(), 0),
+            None => (ptr::null(), int(optimizer.param_count()?)),
         };
         let (out, groups) = (norms.as_mut_ptr(), int(norms.len()));
         call(|| unsafe {

@@ -99,20 +99,15 @@ impl Optimizer {
         call(|| unsafe { sys::optim_read_state(self.raw(), int(param), slot.as_ptr(), out.at(0)) })
     }
 
-    /// Copies values of any width into a slot, which the optimizer then owns. If memory runs out,
-    /// the slot is forgotten.
+    /// Copies values of any width into a slot. One that is bound to your memory stays there.
     pub fn write_state<'a>(
         &mut self,
         param: usize,
         slot: &str,
         values: impl Into<Tensor<'a>>,
     ) -> Result<()> {
-        // SAFETY: taking the slot back only reads `values`, and it is unbound on every way out.
-        unsafe { self.change_slot(sys::optim_bind_state, param, slot, values.into()) }?;
-        self.reclaim_state(param, slot).or_else(|error| {
-            self.forget_state(param, slot)?;
-            Err(error)
-        })
+        // SAFETY: no memory is bound.
+        unsafe { self.change_slot(sys::optim_write_state, param, slot, values.into()) }
     }
 
     /// Makes your memory the slot, with the values that it holds. Any width is accepted, but a step
@@ -121,9 +116,9 @@ impl Optimizer {
     /// # Safety
     ///
     /// The optimizer keeps the address, so the borrow outlasts its lifetime. Until the slot is
-    /// bound, moved, written, reclaimed or forgotten, its parameter is removed, or the optimizer is
-    /// dropped, the memory must stay valid, and no other thread or reference may use it during any
-    /// call on the optimizer.
+    /// bound, moved, reclaimed or forgotten, its parameter is removed, or the optimizer is dropped,
+    /// the memory must stay valid, and no other thread or reference may use it during any call on
+    /// the optimizer.
     pub unsafe fn bind_state<'a>(
         &mut self,
         param: usize,

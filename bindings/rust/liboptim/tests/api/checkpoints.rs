@@ -43,9 +43,18 @@ fn each_failure_has_its_kind() -> Result<()> {
     assert_refused(descent(&[3]).build()?.load(&path), Checkpoint, "'w'");
     fs::write(&path, "no checkpoint").unwrap();
     assert_refused(optimizer.load(&path), Checkpoint, "run");
-    let not_utf8 = folder.path().join(OsStr::from_bytes(b"\xff"));
-    assert_refused(optimizer.save(not_utf8), Argument, "not UTF-8");
+    assert_refused(optimizer.save(folder.path().join("cut\0short")), Argument, "NUL");
     Ok(())
+}
+
+#[test]
+fn a_path_need_not_be_utf8() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(OsStr::from_bytes(b"\xff"));
+    let mut optimizer = descent(&[2]).build()?;
+    optimizer.save(&path)?;
+    assert!(path.is_file());
+    optimizer.load(&path)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use liboptim::ErrorKind::Argument;
+use liboptim::ErrorKind::{Argument, State};
 use liboptim::{Group, Optimizer, Param, Result, Value, ValueType, bf16};
 
 use crate::support::{assert_refused, descent};
@@ -95,7 +95,10 @@ fn parameters_come_and_go() -> Result<()> {
     let added = optimizer.param(1)?;
     assert_eq!((added.param, added.group), (param, 1));
 
+    assert_refused(optimizer.remove_groups(group), State, "still has parameter");
     optimizer.remove_params(0)?;
+    optimizer.remove_groups(group)?;
+    assert_eq!(optimizer.group_count()?, 1);
     optimizer.add_params(0, &[Param::new::<f32>("w", &[1, 2])])?;
     let mut w = [0.0_f32; 2];
     optimizer.step([&mut w], [&[1.0_f32, 2.0]])?;

@@ -68,7 +68,7 @@ fn an_overflow_is_an_outcome_that_names_its_parameter() -> Result<()> {
 fn a_shared_scaler_moves_on_request_and_outlives_its_source() -> Result<()> {
     let mut source = descent(&[1]).option("loss_scale", "dynamic").build()?;
     let mut other = descent(&[1]).build()?;
-    other.share_scaler(&mut source)?;
+    other.share_scaler(&source)?;
     source.step([&mut [0.0_f32]], [&[f32::INFINITY]])?;
     assert_eq!(other.loss_scale()?, 65536.0);
     other.update_scale()?;

@@ -98,7 +98,7 @@ public final class Optimizer implements AutoCloseable {
 
   /** The first half of {@link #flush}. {@link #apply} must follow, with no gradients. */
   public double[] measureWindow() {
-    return measure(null, 0, 1);
+    return handle.call(optimizer -> measure(null, weights.size(), 1));
   }
 
   /** The second half of a step, with the same gradients. It clips or skips by the norms given. */
@@ -140,6 +140,11 @@ public final class Optimizer implements AutoCloseable {
   /** Appends a group with the options last set for every group, and returns its number. */
   public int addGroup() {
     return handle.call(optimizer -> Outputs.ofCount(out -> Native.optim_add_group(optimizer, out)));
+  }
+
+  /** Forgets group {@code first}, at least 1, and all later ones. They must be empty. */
+  public void removeGroups(int first) {
+    handle.run(optimizer -> Native.optim_remove_groups(optimizer, first));
   }
 
   /** Returns the number of groups. */

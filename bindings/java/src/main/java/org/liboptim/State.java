@@ -31,6 +31,13 @@ public final class State {
             Native.optim_read_state(optimizer, parameter, slot, Tensors.written("out", out)));
   }
 
+  /** Copies values of any width into a slot. One that is bound to a buffer stays there. */
+  public void write(int parameter, String slot, Tensor values) {
+    handle.run(
+        optimizer ->
+            Native.optim_write_state(optimizer, parameter, slot, Tensors.read("values", values)));
+  }
+
   /**
    * Makes a direct buffer the slot, with the values that it holds. The optimizer keeps the buffer
    * from the garbage collector, but memory that is freed by hand must outlive the binding. With
