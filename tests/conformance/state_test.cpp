@@ -107,7 +107,7 @@ TEST(State, GivesTheSameBitsWhoeverOwnsItAndWheneverThatChanges) {
   }
 }
 
-TEST(State, WithTheProgressCarriesARunOverToAnotherOptimizer) {
+void expect_runs_carry_over(decltype(optim_bind_state)* hand_over, optim_owner owner) {
   for (const Recipe& recipe : all_recipes()) {
     const Optimizer first = recipe.start({{4099}});
     first.train(3);
@@ -117,7 +117,8 @@ TEST(State, WithTheProgressCarriesARunOverToAnotherOptimizer) {
     Slots copies;
     for (const auto& [name, memory] : originals) {
       copies[name] = memory.clone();
-      check(optim_bind_state(second.c(), 0, name.c_str(), copies[name].c()));
+      check(hand_over(second.c(), 0, name.c_str(), copies[name].c()));
+      EXPECT_EQ(second.slot(0, name).owner, owner);
     }
     const char* progress = nullptr;
     check(optim_get_progress(first.c(), &progress));
@@ -128,6 +129,11 @@ TEST(State, WithTheProgressCarriesARunOverToAnotherOptimizer) {
     EXPECT_EQ(second.snapshot(), first.snapshot()) << recipe.name;
     EXPECT_EQ(second.stats().clean_steps, first.stats().clean_steps) << recipe.name;
   }
+}
+
+TEST(State, BoundOrWrittenWithTheProgressCarriesARunOverToAnotherOptimizer) {
+  expect_runs_carry_over(optim_bind_state, OPTIM_OWNER_CALLER);
+  expect_runs_carry_over(optim_write_state, OPTIM_OWNER_LIBRARY);
 }
 
 TEST(State, OfTheCallerIsTheTruthAndMayBeStrided) {
@@ -146,27 +152,6 @@ TEST(State, OfTheCallerIsTheTruthAndMayBeStrided) {
   run.train(1);
   EXPECT_TRUE(run.agrees());
   EXPECT_EQ(moment.values(), run.library.state(0, "exp_avg"));
-}
-
-TEST(State, OnceWrittenIsACopyInTheWantedFormThatContinuesTheRun) {
-  for (const Recipe& recipe : all_recipes()) {
-    const Optimizer first = recipe.start({{4099}});
-    first.train(3);
-    const Optimizer second(recipe.rule, Options{{"lr", 0.01}} | recipe.options,
-                           {first.params[0].clone()});
-    const Slots originals = take_state(first);
-    for (const auto& [name, memory] : originals) {
-      check(optim_write_state(second.c(), 0, name.c_str(), memory.c()));
-      EXPECT_EQ(second.slot(0, name).owner, OPTIM_OWNER_LIBRARY);
-    }
-    const char* progress = nullptr;
-    check(optim_get_progress(first.c(), &progress));
-    check(optim_set_progress(second.c(), progress));
-
-    first.train(3, 2);
-    second.train(3, 2);
-    EXPECT_EQ(second.snapshot(), first.snapshot()) << recipe.name;
-  }
 }
 
 TEST(State, IsWrittenIntoTheCallersMemoryOrElseAtTheWantedWidth) {
