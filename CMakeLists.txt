@@ -64,7 +64,8 @@ endforeach()
 # A C program's link line lacks it.
 target_link_libraries(optim_static INTERFACE stdc++)
 set_target_properties(optim_shared PROPERTIES EXPORT_NAME optim VERSION ${PROJECT_VERSION}
-                                              SOVERSION ${PROJECT_VERSION_MAJOR})
+                                              SOVERSION ${PROJECT_VERSION_MAJOR}
+                                              LINK_DEPENDS "${PROJECT_SOURCE_DIR}/capi/liboptim.map")
 # nodelete: the worker threads outlive a dlclose.
 target_link_options(optim_shared PRIVATE "LINKER:-z,nodelete"
                     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/capi/liboptim.map")

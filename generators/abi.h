@@ -17,7 +17,8 @@ inline constexpr int kMaxScalars = 20;
 
 // How numbers are stored; docs/formats.md gives the bits.
 enum class Format : uint8_t {
-  kF32 = 1,
+  kNone,
+  kF32,
   kF64,
   kBF16,
   kF16,
@@ -44,11 +45,11 @@ enum class Format : uint8_t {
 };
 
 constexpr const char* name_of(Format format) {
-  constexpr std::array kNames{"f32",    "f64", "bf16", "f16",  "bf16_i16", "bf16_i8", "f16_i16",
-                              "f16_i8", "i16", "i8",   "e4m3", "ue5m3",    "ue3m1",   "q2",
-                              "q3",     "q4",  "q5",   "q6",   "q7",       "q8"};
-  static_assert(kNames.size() == static_cast<size_t>(Format::kInt8));
-  return kNames[static_cast<size_t>(format) - 1];
+  constexpr std::array kNames{"none",    "f32",    "f64", "bf16", "f16",  "bf16_i16", "bf16_i8",
+                              "f16_i16", "f16_i8", "i16", "i8",   "e4m3", "ue5m3",    "ue3m1",
+                              "q2",      "q3",     "q4",  "q5",   "q6",   "q7",       "q8"};
+  static_assert(kNames.size() == static_cast<size_t>(Format::kInt8) + 1);
+  return kNames[static_cast<size_t>(format)];
 }
 
 constexpr bool is_packed(Format format) { return format >= Format::kE4M3; }

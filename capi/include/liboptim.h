@@ -309,7 +309,8 @@ OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor
  * NULL it closes the open window, as optim_flush() would; `count` is still that of the parameters.
  *
  * optim_apply() follows, with the same `grads`. It clips or skips by the norms that it is given:
- * across shards, the square root of the sum of their squares. Saving in between is refused. If it
+ * across shards, which must all use the same `weight`, the square root of the sum of their squares.
+ * In between, saving is refused, and so is setting accumulation_mode or loss_scaled. If the apply
  * never comes, the next step or measure goes on; a micro-batch that joined the window stays. */
 OPTIM_API optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads,
                                      int64_t count, double weight, double* group_norms,
@@ -325,7 +326,7 @@ OPTIM_API optim_status optim_apply(optim_optimizer* optimizer, const optim_tenso
  * there; missing from all, it is left alone. One inf or NaN, if checked for, drops the window. */
 
 /* optim_step() for a micro-batch that counts `weight` times (its tokens, say) where optim_step()
- * counts once. The gradients of one that weighs 0 are not read. */
+ * counts once. A weight is from 1e-9 to 1e12, or else 0, and then the gradients are not read. */
 OPTIM_API optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor* params,
                                            const optim_tensor* grads, int64_t count, double weight,
                                            optim_result* result);

@@ -13,6 +13,8 @@ constexpr int kRows = abi::kBlock / kColumns;
 // Keeps the unit's inverse finite, and the smallest code from flushing to zero.
 constexpr float kSmallestUnit = 0x1p-120F;
 
+constexpr int32_t kLargestFloatBits = 0x7f7fffff;
+
 }  // namespace
 
 PackedCodec::PackedCodec(int bits, float top, bool is_signed)
@@ -40,15 +42,17 @@ BlockScale PackedCodec::scale_of(const Halide::Func& value) const {
   // Compared as integers, inf and NaN come out largest, and so reach the unit.
   Expr largest;
   for (int row = 0; row < kRows; ++row) {
-    const Expr bits = bits_of(value(row * kColumns + lane(), block()));
-    const Expr magnitude = is_signed_ ? bits & u32(~kSignBit) : bits;
+    const Expr bits = Halide::reinterpret<int32_t>(value(row * kColumns + lane(), block()));
+    const Expr magnitude = is_signed_ ? bits & INT32_MAX : bits;
     largest = row == 0 ? magnitude : max(largest, magnitude);
   }
   scale.column_peak(lane(), block()) = largest;
-  scale.peak(block()) = u32(0);
+  scale.peak(block()) = 0;
   scale.peak(block()) = max(scale.peak(block()), scale.column_peak(scale.columns, block()));
 
-  const Expr exact = float_of(scale.peak(block())) * (1 / top_);
+  // But a square can overflow where its gradient did not, and must not turn its block into NaN.
+  const Expr peak = is_signed_ ? scale.peak(block()) : min(scale.peak(block()), kLargestFloatBits);
+  const Expr exact = float_of(peak) * (1 / top_);
   const Expr unit = select(exact < kSmallestUnit, kSmallestUnit, exact);
   scale.unit(block()) = {unit, 1 / unit};
   return scale;
@@ -56,8 +60,11 @@ BlockScale PackedCodec::scale_of(const Halide::Func& value) const {
 
 Encoded PackedCodec::encode(const Halide::Func& value, const Rounding& rounding) const {
   BlockScale scale = scale_of(value);
-  scale.codes(lane(), block()) = code_of(value(lane(), block()), scale.unit(block())[1],
-                                         [&](int bits) { return rounding.fraction(lane(), bits); });
+  const Expr element = value(lane(), block());
+  // With so low a top, the unit can be so large that its inverse flushes to zero.
+  const Expr units = top_ < 4 ? element / scale.unit(block())[0] : element * scale.unit(block())[1];
+  scale.codes(lane(), block()) =
+      code_of(element, units, [&](int bits) { return rounding.fraction(lane(), bits); });
   std::vector<Expr> words(words_per_column(), u32(0));
   for (int row = 0; row < kRows; ++row) {
     const Expr code = scale.codes(row * kColumns + lane() % kColumns, block());

@@ -21,7 +21,7 @@ class PackedCodec : public Codec {
  protected:
   // Codes are u32, and bits above their width may hold anything when passed to value_of.
   [[nodiscard]] virtual Expr value_of(const Expr& code, const Expr& unit) const = 0;
-  [[nodiscard]] virtual Expr code_of(const Expr& value, const Expr& per_unit,
+  [[nodiscard]] virtual Expr code_of(const Expr& value, const Expr& units,
                                      const std::function<Expr(int bits)>& fraction) const = 0;
 
   int bits_;

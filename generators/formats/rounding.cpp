@@ -14,9 +14,9 @@ Expr mix(Expr x) {
 
 }  // namespace
 
-// Each block hashes once, and its elements take offset + index * stride. The top bits of those are
-// uniform and pairwise independent, which gives sums of rounding errors the same variance as a hash
-// per element would, for one addition per vector.
+// Each block hashes once, and its elements take offset + multiple * stride. The top bits of those
+// are uniform and pairwise independent, which gives sums of rounding errors the same variance as a
+// hash per element would, for one multiply and add per vector.
 Rounding::Rounding(bool always_stochastic)
     : stochastic(always_stochastic ? Halide::cast<bool>(1) : key != 0) {
   using Halide::cast;
@@ -28,7 +28,11 @@ Rounding::Rounding(bool always_stochastic)
 }
 
 Expr Rounding::fraction(const Expr& index, int bits) const {
-  return (draw(block())[0] + Halide::cast<uint32_t>(index) * draw(block())[1]) >> (32 - bits);
+  // A constant once unrolled. With the index itself, all pairs at one distance would agree
+  // together.
+  const Expr i = Halide::cast<uint32_t>(index);
+  const Expr multiple = i * (i * u32(0x9e36) + 1);
+  return (draw(block())[0] + multiple * draw(block())[1]) >> (32 - bits);
 }
 
 }  // namespace optim::gen

@@ -33,18 +33,13 @@ class SmallFloat final : public PackedCodec {
     return float_of(bits_of(magnitude) ^ ((code << (32 - bits_)) & u32(kSignBit)));
   }
 
-  [[nodiscard]] Expr code_of(const Expr& value, const Expr& per_unit,
+  [[nodiscard]] Expr code_of(const Expr& value, const Expr& units,
                              const std::function<Expr(int)>& fraction) const override {
-    const Expr magnitude = is_signed_ ? float_of(bits_of(value) & u32(~kSignBit)) : value;
-    Expr units = magnitude * per_unit;
-    if (!is_signed_) {
-      // This moment is a divisor: it must not round to zero while the dividend survives.
-      const float smallest = std::ldexp(kOffset, dropped_bits_ - 23);
-      const Expr floor = select(value == 0, 0.0F, smallest);
-      units = select(floor < units, units, floor);
-    }
+    // An unsigned moment is a divisor: it must not round to zero while the dividend survives.
+    const Expr floor = select(value == 0, 0.0F, std::ldexp(kOffset, dropped_bits_ - 23));
+    const Expr magnitude = is_signed_ ? abs(units) : select(floor < units, units, floor);
     // The fraction's slack absorbs the few ulps by which the largest value may exceed the top.
-    const Expr rounded = bits_of(units + kOffset) + fraction(dropped_bits_);
+    const Expr rounded = bits_of(magnitude + kOffset) + fraction(dropped_bits_);
     const Expr code = (rounded >> dropped_bits_) & u32(magnitude_mask_);
     return is_signed_ ? code | (bits_of(value) >> 31) << (bits_ - 1) : code;
   }

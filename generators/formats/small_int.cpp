@@ -20,9 +20,12 @@ class SmallInt final : public PackedCodec {
     return Halide::cast<float>(integer) * unit;
   }
 
-  [[nodiscard]] Expr code_of(const Expr& value, const Expr& per_unit,
+  [[nodiscard]] Expr code_of(const Expr& value, const Expr& units,
                              const std::function<Expr(int)>& fraction) const override {
-    Expr fixed = bits_of(value * per_unit + kFixedPointOffset) + fraction(kFractionBits);
+    // The fraction always rounds the magnitude up. The second moment rounds up with the same bits,
+    // so if this rounded towards +inf, the ratio of the two would push every weight one way.
+    const Expr flip = bits_of(Halide::reinterpret<int32_t>(value) >> 31) >> (32 - kFractionBits);
+    Expr fixed = bits_of(units + kFixedPointOffset) + (fraction(kFractionBits) ^ flip);
     // The offset's own 128 is above every narrower code.
     if (bits_ == 8) fixed = fixed ^ u32(128 << kFractionBits);
     return (fixed >> kFractionBits) & u32((1U << bits_) - 1);

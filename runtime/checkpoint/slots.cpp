@@ -15,11 +15,9 @@ struct Counts {
 
 // Saving checks this too: a caller's slots may hold anything, and every file must load.
 void check_counts(const Param& param, const Counts& counts, const Window::Contents& window) {
-  const auto within = [](double count, double max) { return count >= 0 && count <= max; };
-  if (!within(counts.step, 0x1p53 - 1)) {
-    refuse("slot 'step' of parameter '", param.name, "' is no count: ", counts.step);
-  }
-  if (!within(counts.grad_count, static_cast<double>(window.count))) {
+  check_counter(param, "step", counts.step);
+  check_counter(param, "grad_count", counts.grad_count);
+  if (counts.grad_count > static_cast<double>(window.count)) {
     refuse("slot 'grad_count' of parameter '", param.name, "' is ", counts.grad_count,
            ", but the window holds ", window.count, " micro-batches");
   }

@@ -27,7 +27,7 @@ class SlotLoader {
   // What becomes of one slot.
   struct Transfer {
     const Entry* entry = nullptr;  // Null if the slot starts afresh.
-    Format format = kNoFormat;
+    Format format = Format::kNone;
     Slot kept;  // Counts, and library-owned slots that cannot be overwritten.
   };
 

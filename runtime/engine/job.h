@@ -19,7 +19,7 @@ struct Operand {
   Operand(const Tensor& weight, const Tensor& residual);
 
   std::array<Plane, 2> planes;
-  Format format = kNoFormat;
+  Format format = Format::kNone;
 };
 
 class Job {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "runtime/engine/thread_pool.h"
 #include "runtime/registry.h"
@@ -26,9 +27,10 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 double join_norms(double a, double b) { return std::isnan(a + b) ? a + b : std::hypot(a, b); }
 
-void Plan::reserve(size_t jobs) {
+void Plan::reserve(size_t jobs, int64_t elements) {
   jobs_.reserve(jobs);
   starts_.reserve(jobs + 1);
+  chunk_norms_.reserve(jobs + elements / kChunk);
 }
 
 void Plan::lay_out() {
@@ -90,6 +92,14 @@ void convert(const Tensor& like, const Operand& from, const Operand& to) {
   Plan plan;
   plan.add(kernels().copy, like, from).with(to);
   plan.run();
+}
+
+void copy(const Tensor& from, const Tensor& to) {
+  if (from.format != to.format || from.strides != nullptr || to.strides != nullptr) {
+    convert(to, from, to);
+  } else if (to.elements > 0) {
+    std::memcpy(to.data, from.data, storage_bytes(to.format, to.elements));
+  }
 }
 
 }  // namespace optim

@@ -15,7 +15,8 @@ class Plan {
  public:
   // Keeps the memory, so that a steady step allocates nothing.
   void clear() { jobs_.clear(); }
-  void reserve(size_t jobs);
+  // After this, a plan of so many jobs and elements in all cannot fail.
+  void reserve(size_t jobs, int64_t elements);
 
   // The job stays where it is until the next add().
   template <typename... Arguments>
@@ -46,5 +47,8 @@ class Plan {
 
 // Converts `from` into `to`, rounding to nearest. `like` gives the shape.
 void convert(const Tensor& like, const Operand& from, const Operand& to);
+
+// The same, but values that already have the right format keep their very bits.
+void copy(const Tensor& from, const Tensor& to);
 
 }  // namespace optim

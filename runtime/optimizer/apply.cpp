@@ -28,14 +28,14 @@ StepResult Optimizer::step(Tensors params, Tensors grads, double weight) {
   const Phase phase = window_.next();
   check_call(params, grads, phase, /*adds=*/true);
   take_in(grads, weight, phase, needs_norms());
-  return conclude(params, grads);
+  return conclude_or_undo(params, grads);
 }
 
 StepResult Optimizer::flush(Tensors params) {
   const Busy busy(*this);
   check_call(params, std::nullopt, Phase::kClosing, /*adds=*/false);
   close_window(needs_norms());
-  return conclude(params, {});
+  return conclude_or_undo(params, {});
 }
 
 StepResult Optimizer::apply(Tensors params, std::optional<Tensors> grads,
@@ -47,6 +47,10 @@ StepResult Optimizer::apply(Tensors params, std::optional<Tensors> grads,
   check_group_count(group_norms.size());
   if (std::ranges::any_of(group_norms, [](double norm) { return norm < 0; })) {
     refuse("a group norm cannot be negative");
+  }
+  if (phase != Phase::kOpen && window_.weightless() &&
+      std::ranges::any_of(group_norms, [](double norm) { return norm != 0; })) {
+    refuse("the window has no weight here, but has a norm: all shards must use the same weights");
   }
   check_call(params, grads, phase, /*adds=*/false);
   std::ranges::copy(group_norms, measurement_.group_norms.begin());
@@ -60,6 +64,15 @@ void Optimizer::discard() {
   }
   window_.clear();
   release_idle_accumulators();
+}
+
+// For a call that is both halves. If memory runs out, what was accumulated stays in the window.
+StepResult Optimizer::conclude_or_undo(Tensors params, Tensors grads) try {
+  return conclude(params, grads);
+} catch (...) {
+  if (window_.phase() == Phase::kDirect) --statistics_.micro_batches;
+  window_.carry_on();
+  throw;
 }
 
 StepResult Optimizer::conclude(Tensors params, Tensors grads) {

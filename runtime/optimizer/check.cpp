@@ -6,23 +6,11 @@
 #include "runtime/optimizer/optimizer.h"
 
 namespace optim {
-namespace {
-
-// Counts are f64, which is exact this far.
-constexpr double kMaxCount = 0x1p53;
-
-}  // namespace
 
 void Optimizer::check_weight(double weight) {
-  if (!(weight >= 0 && weight <= 1e30)) {
-    refuse("a micro-batch's weight must be a number in [0, 1e30], not ", weight);
-  }
-}
-
-void Optimizer::check_counter(const Param& param, const SlotSpec& spec, double count) {
-  if (count < 0 || count >= kMaxCount || count != std::floor(count)) {
-    refuse("slot '", spec.name, "' of parameter '", param.name,
-           "' must be a whole number in [0, 2^53), not ", count);
+  // Weighted sums are f32, and must leave the gradients most of its range.
+  if (weight != 0 && !(weight >= 1e-9 && weight <= 1e12)) {
+    refuse("a micro-batch's weight must be 0 or in [1e-9, 1e12], not ", weight);
   }
 }
 
@@ -71,7 +59,7 @@ void Optimizer::check_slots(const Param& param, bool updates, bool accumulates) 
            to_string(slot.tensor().format), ", but the options call for ", to_string(wanted),
            "; move the slot into memory of that form");
     }
-    if (spec.is_count()) check_counter(param, spec, slot.count());
+    if (spec.is_count()) check_counter(param, spec.name, slot.count());
   }
 }
 
@@ -120,6 +108,7 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
          "update_scale once all who share it have stepped");
   }
 
+  int64_t elements = 0;
   for (size_t i = 0; const Param& param : store_.params()) {
     const bool has_grad = grads && (*grads)[i].present();
     if (has_grad) {
@@ -134,13 +123,14 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
     if (held && !param.slots[param.grad_sum()].exists()) {
       fail(Fault::kState, "parameter '", param.name, "' has a grad_count but no grad_sum");
     }
+    if (has_grad || held) elements += param.elements;
     const bool updates = params && closes && (has_grad || held);
     if (updates || (params && (*params)[i].present())) check_matches(param, (*params)[i]);
     check_slots(param, updates, held || (has_grad && adds && phase != Phase::kDirect));
     ++i;
   }
   check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
-  plan_.reserve(store_.params().size());
+  plan_.reserve(store_.params().size(), elements);
   measurement_.group_norms.resize(groups_.size());
 }
 

@@ -52,6 +52,10 @@ void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
   const size_t index = schema().find(key);
   const Option& option = schema().options()[index];
   const Value admitted = option.admit(value);
+  const bool awaits_apply = window_.phase() == Phase::kDirect || window_.phase() == Phase::kClosing;
+  if (awaits_apply && (index == kAccumulationMode || index == kLossScaled)) {
+    fail(Fault::kState, key, " cannot change between measure and apply: the norms depend on it");
+  }
   if (group != kAllGroups) {
     check_group(group);
     if (option.scope != Scope::kGroup) {

@@ -128,7 +128,6 @@ class Optimizer {
   void check_slots(const Param& param, bool updates, bool accumulates) const;
   void check_overlap(Tensors params, Tensors grads);
   static void check_weight(double weight);
-  static void check_counter(const Param& param, const SlotSpec& spec, double count);
   static void check_shape(const Param& param, const Tensor& tensor, const char* role);
   static void check_matches(const Param& param, const Tensor& weight);
   static void check_master(const Param& param, const Tensor& weight, const Tensor& master);
@@ -145,6 +144,7 @@ class Optimizer {
   void collect_norms(Tensors grads);
 
   StepResult conclude(Tensors params, Tensors grads);
+  StepResult conclude_or_undo(Tensors params, Tensors grads);
   void update(Tensors params, Tensors grads, double global_clip);
   void plan_update(size_t index, const Tensor& weight, const Tensor& grad, double global_clip);
   void settle_precision();

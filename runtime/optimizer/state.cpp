@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "runtime/error.h"
 #include "runtime/optimizer/optimizer.h"
 
@@ -10,18 +8,6 @@ void check_holdable(const SlotSpec& spec, const Tensor& memory) {
   if (spec.kind == SlotKind::kResidual && is_float(memory.format)) {
     refuse("slot 'residual' must have dtype i16 or i8, not ", to_string(memory.format));
   }
-}
-
-// Packed values keep their very bits if the width is the same, which re-encoding would not promise.
-void overwrite(Slot& target, const Slot& source) {
-  const Tensor& to = target.tensor();
-  const Tensor& from = source.tensor();
-  if (to.format == from.format && to.strides == nullptr && from.strides == nullptr) {
-    if (to.elements > 0) std::memcpy(to.data, from.data, target.bytes());
-  } else {
-    convert(to, from, to);
-  }
-  target.fresh = false;
 }
 
 }  // namespace
@@ -60,16 +46,17 @@ void Optimizer::write_state(int64_t index, std::string_view name, const Tensor& 
   check_holdable(spec, values);
   Slot source;
   source.borrow(store_.interpret(target, slot, values));
-  if (spec.is_count()) check_counter(target, spec, source.count());
+  if (spec.is_count()) check_counter(target, spec.name, source.count());
 
   if (Slot& held = target.slots[slot]; held.owner() == Owner::kCaller) {
     require_disjoint({held.tensor()}, {source.tensor()}, "the slot and its new values");
-    overwrite(held, source);
+    copy(source.tensor(), held.tensor());
+    held.fresh = false;
     return;
   }
   const Format wanted = store_.wanted_format(target, slot, options_of(target));
   Slot written(wanted, source.tensor().shape, source.tensor().elements);
-  overwrite(written, source);
+  copy(source.tensor(), written.tensor());
   store_.replace(target, slot, std::move(written));
 }
 
@@ -137,8 +124,13 @@ MemoryPlan Optimizer::plan_memory() const {
   for (const Param& param : store_.params()) {
     plan.weights += storage_bytes(param.format, param.elements);
     for (size_t slot = 0; slot < param.slots.size(); ++slot) {
-      if (next_step_uses(param, slot)) {
+      // A moment that has been turned off is kept, in case it is turned on again.
+      const Slot& held = param.slots[slot];
+      const bool kept = store_.specs()[slot].kind == SlotKind::kMoment && held.exists();
+      if (next_step_uses(param, slot) || (kept && held.owner() == Owner::kLibrary)) {
         plan.state += store_.wanted_bytes(param, slot, options_of(param));
+      } else if (kept) {
+        plan.state += held.bytes();
       }
     }
     plan.grads = plan.weights;

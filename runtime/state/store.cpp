@@ -1,6 +1,7 @@
 #include "runtime/state/store.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "runtime/checkpoint/header.h"
@@ -23,6 +24,13 @@ void fill(const Tensor& tensor, double value) {
 }
 
 }  // namespace
+
+void check_counter(const Param& param, std::string_view slot, double count) {
+  if (count < 0 || count >= 0x1p53 || count != std::floor(count)) {
+    refuse("slot '", slot, "' of parameter '", param.name,
+           "' must be a whole number in [0, 2^53), not ", count);
+  }
+}
 
 Store::Store(const abi::Rule& rule) : specs_{{"step", SlotKind::kStep}} {
   for (const auto& [name, initial, non_negative] : rule.moments) {
@@ -143,13 +151,7 @@ void Store::read(const Param& param, size_t slot, const Tensor& out) const {
   const Tensor& held = param.slots[slot].tensor();
   if (out.elements == 0) return;
   require_disjoint({out}, {held}, "the slot and its destination");
-  if (!held.present()) {
-    fill(out, specs_[slot].initial);
-  } else if (held.format == out.format && held.strides == nullptr && out.strides == nullptr) {
-    std::memcpy(out.data, held.data, storage_bytes(out.format, out.elements));
-  } else {
-    convert(out, held, out);
-  }
+  held.present() ? copy(held, out) : fill(out, specs_[slot].initial);
 }
 
 void Store::bind(Param& param, size_t slot, const Tensor& memory) {

@@ -47,6 +47,9 @@ struct Param {
   }
 };
 
+// For the value of "step" or "grad_count".
+void check_counter(const Param& param, std::string_view slot, double count);
+
 class Store {
  public:
   explicit Store(const abi::Rule& rule);

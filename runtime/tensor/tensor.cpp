@@ -82,6 +82,6 @@ bool same_strides(Shape shape, const int64_t* a, const int64_t* b) {
 
 std::string to_string(Shape shape) { return concat("(", list_of(shape, std::identity()), ")"); }
 
-std::string to_string(Format format) { return format == kNoFormat ? "none" : abi::name_of(format); }
+std::string to_string(Format format) { return abi::name_of(format); }
 
 }  // namespace optim

@@ -14,7 +14,6 @@ using abi::Format;
 using Shape = std::span<const int64_t>;
 
 inline constexpr int kMaxRank = 64;
-inline constexpr Format kNoFormat{};
 
 constexpr bool is_float(Format format) { return format >= Format::kF32 && format <= Format::kF16; }
 constexpr bool is_half(Format format) { return format == Format::kBF16 || format == Format::kF16; }
@@ -41,10 +40,10 @@ struct Tensor {
   Shape shape;
   const int64_t* strides = nullptr;  // In elements. Null if, and only if, the view is row-major.
   int64_t elements = 0;
-  Format format = kNoFormat;
+  Format format = Format::kNone;
   bool untyped = false;  // Plain bytes, whose format follows from their use.
 
-  [[nodiscard]] bool present() const { return format != kNoFormat; }
+  [[nodiscard]] bool present() const { return format != Format::kNone; }
 };
 
 // Refuses a shape, strides or an address that no real tensor has. `data` may be null.

@@ -1,3 +1,14 @@
+if(LIBOPTIM_BUILD_PYTHON)
+  add_test(NAME checkpoint.safetensors
+    COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_tests_properties(checkpoint.safetensors
+    PROPERTIES LABELS python ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endif()
+
+if(NOT GTest_FOUND)
+  return()
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(optim_checkpoint_tests ${sources})
 target_link_libraries(optim_checkpoint_tests
@@ -10,10 +21,3 @@ compile_in_batches(optim_checkpoint_tests)
 
 add_test(NAME checkpoint COMMAND optim_checkpoint_tests --gtest_brief=1)
 set_tests_properties(checkpoint PROPERTIES LABELS native)
-
-if(LIBOPTIM_BUILD_PYTHON)
-  add_test(NAME checkpoint.safetensors
-    COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(checkpoint.safetensors
-    PROPERTIES LABELS python ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
-endif()

@@ -83,7 +83,7 @@ TEST_F(CallerState, ThatCouldNotBeLoadedIsNotSaved) {
   const Optimizer optimizer("adam", {}, {f32({1})});
   const Tensor step(OPTIM_F64, {kNan});
   check(optim_bind_state(optimizer.c(), 0, "step", step.c()));
-  EXPECT_TRUE(fails(try_save(optimizer), OPTIM_ERROR_STATE, {"'step'", "no count"}));
+  EXPECT_TRUE(fails(try_save(optimizer), OPTIM_ERROR_STATE, {"'step'", "whole number"}));
 }
 
 }  // namespace

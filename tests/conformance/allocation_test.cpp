@@ -74,7 +74,10 @@ class FailingAllocation : public testing::Test {
         return;
       }
       ASSERT_TRUE(fails(status, OPTIM_ERROR_MEMORY)) << recipe.name << " after " << successes;
+      const char* progress = nullptr;
+      ASSERT_EQ(optim_get_progress(optimizer.c(), &progress), OPTIM_OK) << "it can still be saved";
       for (int step = 0; step < 2; ++step) optimizer.step(batch);
+      ASSERT_EQ(optimizer.stats().micro_batches, untroubled.stats().micro_batches);
       ASSERT_EQ(optimizer.snapshot(), untroubled.snapshot())
           << recipe.name << " after " << successes;
       ASSERT_EQ(optimizer.stats().state_bytes, untroubled.stats().state_bytes);

@@ -159,5 +159,14 @@ TEST(Compression, RefusesTensorsThatDoNotFit) {
   EXPECT_EQ(encoded.bytes(), before);
 }
 
+TEST(Compression, KeepsValuesNearTheTopOfF32) {
+  const Values values{0x1.8p127, -0x1.8p127, 0};
+  for (const optim_dtype dtype : kPackedDtypes) {
+    const Tensor decoded = Tensor::zeros(OPTIM_F32, {3});
+    check(optim_decode(Tensor(dtype, values).c(), decoded.c()));
+    EXPECT_TRUE(near(decoded.values(), values, 0, 0x1p-22)) << name_of(dtype);
+  }
+}
+
 }  // namespace
 }  // namespace optim_test

@@ -203,6 +203,36 @@ TEST_P(LowBit, RoundsByItsSeed) {
   EXPECT_NE(trained(1), trained(2));
 }
 
+TEST_P(LowBit, FavoursNeitherSignOfGradient) {
+  const auto trained = [](double sign) {
+    const Optimizer adam("adam", low_bit({{"beta2", 0.95}}), {Tensor::zeros(OPTIM_F32, {4099})});
+    Random random(1);
+    for (int step = 0; step < 20; ++step) adam.step({f32(times(random.values(4099), sign))});
+    return times(adam.params[0].values(), sign);
+  };
+  EXPECT_EQ(trained(1), trained(-1));
+}
+
+TEST_P(LowBit, AGradientWhoseSquareOverflowsLeavesItsBlockFinite) {
+  for (const char* rule : {"adam", "rmsprop"}) {
+    const Optimizer optimizer(rule, low_bit({}), {weights(4099)});
+    Values grad = filled(4099, 1);
+    grad[0] = 1e21, grad[1] = 0;
+    optimizer.step({f32(grad)});
+    optimizer.train(2);
+    EXPECT_TRUE(std::isfinite(l2_norm(optimizer.params[0].values()))) << rule;
+  }
+}
+
+TEST_P(LowBit, IsPlannedForAMomentThatWasTurnedOff) {
+  const Optimizer adam("adam", {{"amsgrad", true}}, {weights(4099)});
+  adam.train(1);
+  adam.set(low_bit({{"amsgrad", false}}));
+  const int64_t planned = adam.plan().state_bytes;
+  adam.train(1);
+  EXPECT_EQ(planned, adam.stats().state_bytes);
+}
+
 INSTANTIATE_TEST_SUITE_P(, LowBit, testing::Values(16, 8, 4), testing::PrintToStringParamName());
 
 }  // namespace

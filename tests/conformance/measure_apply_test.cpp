@@ -126,5 +126,27 @@ TEST(MeasureApply, ApplyMustFollowAMeasureAndMayBeTriedAgainIfRefused) {
   EXPECT_EQ(sgd.params[0].values(), Values{-2});
 }
 
+TEST(MeasureApply, RefusesAnOptionThatWouldChangeWhatTheNormsMean) {
+  const Optimizer sgd("sgd", {{"lr", 1}, {"max_grad_norm", 1.0}}, {f32({0})});
+  const Tensors grads{f32({0.5})};
+  const Values norms = sgd.measure(grads, 100);
+  EXPECT_TRUE(fails(sgd.try_set("accumulation_mode", "sum"), OPTIM_ERROR_STATE, {"measure"}));
+  EXPECT_TRUE(fails(sgd.try_set("loss_scaled", false, 0), OPTIM_ERROR_STATE, {"measure"}));
+  sgd.apply(grads, norms);
+  EXPECT_EQ(sgd.params[0].values(), Values{-0.5});
+  EXPECT_EQ(sgd.try_set("accumulation_mode", "sum"), OPTIM_OK);
+}
+
+TEST(MeasureApply, RefusesAnotherShardsNormForAWindowWithoutWeight) {
+  const Optimizer sgd("sgd", {}, {f32({0})});
+  const Tensors grads{f32({1})};
+  const Values own = sgd.measure(grads, 0);
+  const double combined = 1;
+  EXPECT_TRUE(
+      refused(optim_apply(sgd.c(), sgd.params[0].c(), grads[0].c(), 1, &combined, 1, nullptr),
+              {"same weights"}));
+  EXPECT_EQ(sgd.apply(grads, own).reason, OPTIM_REASON_EMPTY);
+}
+
 }  // namespace
 }  // namespace optim_test

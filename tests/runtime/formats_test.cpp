@@ -119,7 +119,7 @@ TEST(Formats, TheDocumentedExampleHasTheseBytes) {
 TEST(Formats, ATinySecondMomentKeepsTheSmallestCodeAndZeroStaysZero) {
   for (const Packing& packing : {kUE5M3, kUE3M1}) {
     std::vector<float> values(kBlock);
-    values[0] = 1, values[1] = 1e-30F;
+    values[0] = 1, values[1] = 1e-30F, values[2] = -0.0F;
     Bytes bytes(8 * packing.bits + 4);
     transcode(packing, values, bytes, /*encodes=*/true);
     transcode(packing, values, bytes, /*encodes=*/false);
@@ -172,7 +172,8 @@ TEST(Formats, RandomRoundingIsTheDocumentedFunction) {
   Values expected;
   for (uint64_t i = 0; i < kSize; ++i) {
     const uint64_t hash = mix((key | 1) + i / kBlock * kGolden);
-    const auto random = static_cast<uint16_t>(hash + i % kBlock * (hash >> 16));
+    const uint64_t lane = i % kBlock;
+    const auto random = static_cast<uint16_t>(hash + lane * (0x9e36 * lane + 1) * (hash >> 16));
     expected.push_back(random >= 0xc000 ? 1 + 0x1p-7 : 1);
   }
   EXPECT_EQ(weight.values(), expected);
