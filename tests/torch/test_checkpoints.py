@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -171,6 +172,97 @@ def test_a_file_from_the_array_api_sets_the_options_of_present_groups_only(tmp_p
     opt.add_param_group({"params": make_params()})
     assert [group["betas"] for group in opt.param_groups] == [(0.5, 0.75), (0.9, 0.999)]
     assert [opt.options(group)["max_grad_value"] for group in (0, 1)] == [3, None]
+
+
+@pytest.mark.parametrize("options", [{}, {"state_bits": 4}], ids=str)
+def test_a_file_overwrites_live_state_in_place(tmp_path, options):
+    opt = ours("Adam", make_params(torch.bfloat16), **options)
+    run(opt)
+    opt.save(tmp_path / "state")
+    saved = copy.deepcopy(opt.state_dict()["state"])
+    run(opt)
+    live = [tensor for entry in opt.state.values() for tensor in entry.values()]
+    opt.load(tmp_path / "state")
+    loaded = [tensor for entry in opt.state.values() for tensor in entry.values()]
+    assert list(map(id, loaded)) == list(map(id, live))
+    torch.testing.assert_close(opt.state_dict()["state"], saved, rtol=0, atol=0)
+
+
+def test_state_that_a_file_lacks_is_dropped(tmp_path):
+    opt = ours("SGD", make_params(), dampening=0.5)
+    params_of(opt)[0].grad = torch.ones(67, 65)
+    opt.step()
+    opt.set_options(momentum=0.9)
+    opt.save(tmp_path / "state")
+    other = fresh(opt, momentum=0.9, accumulation_steps=3)
+    run(other)
+    other.load(tmp_path / "state")
+    assert [list(entry) for entry in other.state.values()] == [["step"]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\xff" * 9, b"\2" + bytes(7) + b"[]", b"\0\0\1" + bytes(5) + b"[" * 65536],
+    ids=["empty", "endless", "list", "nested"],
+)
+def test_a_damaged_header_is_refused_and_changes_nothing(tmp_path, content):
+    opt = ours("Adam", make_params())
+    run(opt)
+    untouched = copy.deepcopy(opt)
+    (tmp_path / "state").write_bytes(content)
+    with pytest.raises(liboptim.CheckpointError):
+        opt.load(tmp_path / "state")
+    assert_same(opt, untouched)
+
+
+def test_a_file_fills_tensor_hyperparameters_even_if_groups_share_them(tmp_path):
+    params, lr, beta = make_params(), torch.tensor(1.0), torch.tensor(0.25)
+    groups = [{"params": params[:1], "lr": 0.5}, {"params": params[1:], "lr": 0.125}]
+    ours("Adam", groups, betas=(0.75, 0.5)).save(tmp_path / "state")
+    opt = ours("Adam", [{"params": g["params"]} for g in groups], lr=lr, betas=(beta, 0.9))
+    opt.load(tmp_path / "state")
+    first, second = opt.param_groups
+    assert first["lr"] is lr
+    assert (lr.item(), second["lr"].item(), beta.item(), first["betas"][1]) == (
+        0.5,
+        0.125,
+        0.75,
+        0.5,
+    )
+
+
+def test_a_negative_lr_from_a_finished_scheduler_stops_only_steps():
+    opt = ours("AdamW", make_params())
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(opt, 0.1, 10, anneal_strategy="linear")
+    for _ in range(10):
+        run(opt, steps=1)
+        scheduler.step()
+    assert opt.param_groups[0]["lr"] < 0
+    assert (opt.stats()["steps"], len(opt.export_state_dict()["state"])) == (10, 3)
+    for resume in (by_state_dict, by_pickle):
+        assert_same(resume(opt, None), opt)
+    with pytest.raises(ValueError, match="lr"):
+        opt.step()
+
+
+def test_16_bit_state_comes_back_from_torch_without_its_residual():
+    opt, oracle = pair("AdamW", make_params(torch.bfloat16))
+    run(opt)
+    saved = stored(opt.state_dict())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # Of the cast that this test is about.
+        oracle.load_state_dict(saved)
+    opt.load_state_dict(oracle.state_dict())
+    assert opt.state[params_of(opt)[0]].keys() == {"step", "exp_avg", "exp_avg_sq"}
+
+
+def test_accumulators_without_the_extras_are_refused():
+    opt = ours("AdamW", make_params(), accumulation_steps=2)
+    run(opt)
+    saved = opt.state_dict()
+    del saved["liboptim"]
+    with pytest.raises(liboptim.CheckpointError, match=r"torch\.distributed\.checkpoint"):
+        fresh(opt).load_state_dict(saved)
 
 
 MISMATCHES = {

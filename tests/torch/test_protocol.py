@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.optim import lr_scheduler
-from twins import assert_close, copies, give_grads, make_params, ours, pair, params_of, run
+from twins import assert_close, copies, give_grads, make_params, ours, pair, params_of, run, theirs
 
 import liboptim.torch
 
@@ -196,12 +196,40 @@ def test_an_option_of_the_whole_optimizer_is_refused_in_a_group():
 
 def test_a_wrapper_that_borrows_its_attributes_leaves_it_working():
     opt, oracle = pair("AdamW")
-    wrapper = object.__new__(type("Wrapper", (type(opt),), {}))
-    wrapper.__dict__.update(opt.__dict__)
+    wrapper = sharing(opt)
     run(wrapper, oracle)
     del wrapper
     gc.collect()
     run(opt, oracle)
+    assert_close(opt, oracle)
+
+
+class Forwarding:
+    """As Lightning wraps an optimizer."""
+
+    def __init__(self, inner):
+        self.inner = inner
+        self.__class__ = type("Wrapper", (Forwarding, type(inner)), {})
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+def sharing(inner):
+    wrapper = object.__new__(type("Wrapper", (type(inner),), {}))
+    wrapper.__dict__.update(inner.__dict__)
+    return wrapper
+
+
+@pytest.mark.parametrize("wrap", [Forwarding, sharing])
+def test_loading_through_a_wrapper_reaches_the_optimizer_inside(wrap):
+    oracle = theirs("AdamW", make_params(), lr=0.05)
+    run(oracle)
+    opt = ours("AdamW", copies(params_of(oracle)))
+    wrapper = wrap(opt)
+    wrapper.load_state_dict(oracle.state_dict())
+    run(opt, oracle)
+    run(wrapper, oracle)
     assert_close(opt, oracle)
 
 
@@ -227,6 +255,24 @@ def test_param_groups_sorts_a_model_by_kind_of_layer():
         ("no_decay", ["conv.bias", "norm.weight", "norm.bias", "head.bias"], 0, 4),
         ("embedding", ["emb.weight"], 0, 16),
     ]
+
+
+@pytest.mark.parametrize(("rule", "options"), [("AdamW", {"weight_decay": 0.25}), ("SGD", {})])
+def test_param_groups_leaves_the_decay_to_the_optimizer(rule, options):
+    opt = ours(rule, liboptim.torch.param_groups(nn.Linear(2, 2)), **options)
+    assert [g["weight_decay"] for g in opt.param_groups] == [options.get("weight_decay", 0), 0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("update", [lambda opt: opt.apply(opt.measure()), lambda opt: opt.flush()])
+def test_a_scheduler_takes_apply_and_flush_for_steps(update):
+    opt = ours("SGD", make_params(), lr=1)
+    scheduler = lr_scheduler.StepLR(opt, 1, gamma=0.5)
+    give_grads(opt)
+    opt.accumulate()
+    update(opt)
+    scheduler.step()
+    assert opt.param_groups[0]["lr"] == 0.5
 
 
 def test_the_guide_runs():

@@ -8,7 +8,16 @@ import pytest
 import torch
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
-from twins import assert_close, make_params, ours, pair, params_of, run
+from twins import (
+    assert_close,
+    assert_same,
+    give_grads,
+    make_params,
+    ours,
+    pair,
+    params_of,
+    run,
+)
 
 import liboptim
 
@@ -105,6 +114,56 @@ def test_empty_tensors_empty_groups_and_frozen_integers_change_nothing():
     opt.step()
     oracle.step()
     torch.testing.assert_close(params_of(opt)[:3], params_of(oracle))
+
+
+IDLE = {
+    "expanded": lambda: torch.ones(1).expand(4),
+    "meta": lambda: torch.ones(4, device="meta"),
+    "sparse": lambda: torch.eye(4).to_sparse(),
+    "lazy": nn.UninitializedParameter,
+    "int8": lambda: torch.ones(4, dtype=torch.int8),
+    "subclass": lambda: TwoTensor(torch.ones(3), torch.ones(3)),
+}
+
+
+@pytest.mark.parametrize("make", IDLE.values(), ids=IDLE)
+def test_a_parameter_without_a_gradient_may_be_anything(make):
+    opt, oracle = pair("AdamW", extra={"accumulation_steps": 2})
+    opt.add_param_group({"params": [make()]})
+    for close in (opt.step, opt.flush, lambda: opt.apply(opt.measure())):
+        give_grads(oracle)
+        for param, twin in zip(params_of(opt), params_of(oracle), strict=False):
+            param.grad = twin.grad
+        opt.step()
+        close()
+        oracle.step()
+    torch.testing.assert_close(params_of(opt)[:3], params_of(oracle))
+    assert opt.state_dict()["state"].keys() == opt.export_state_dict()["state"].keys() == {0, 1, 2}
+
+
+def test_a_parameter_that_was_left_out_joins_in_once_it_has_a_gradient():
+    layer, early = nn.LazyLinear(3, bias=False), with_grad(torch.ones(3))
+    opt = ours("SGD", [early, layer.weight], lr=1, accumulation_steps=2)
+    opt.step()
+    layer(torch.ones(4)).sum().backward()
+    before = layer.weight.detach().clone()
+    opt.accumulate()
+    opt.zero_grad()
+    opt.flush()
+    torch.testing.assert_close(layer.weight.detach(), before - 0.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_misaligned_parameter_gets_the_bits_of_an_aligned_one(dtype):
+    (aligned,) = make_params(dtype, [(67, 65)])
+    mapped = torch.frombuffer(bytearray(aligned.nbytes + 1), dtype=dtype, offset=1)
+    mapped.view(torch.uint8).copy_(aligned.detach().flatten().view(torch.uint8))
+    assert mapped.data_ptr() % 2 == 1
+    both = [
+        ours("AdamW", [p], max_grad_norm=1) for p in (aligned, nn.Parameter(mapped.view(67, 65)))
+    ]
+    run(*both)
+    assert_same(*both)
 
 
 def test_one_tensor_given_twice_is_refused():

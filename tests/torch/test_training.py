@@ -155,6 +155,25 @@ def test_memory_is_planned_for_a_model_on_the_meta_device():
     assert plan["total_bytes"] / model.weight.numel() == pytest.approx(7.125)
 
 
+def test_a_plan_charges_frozen_parameters_for_their_weights_only():
+    trained, frozen = make_params(shapes=[(100,), (1000,)])
+    opt = ours("AdamW", [trained, frozen.requires_grad_(False), torch.ones(7, dtype=torch.int8)])
+    plan = opt.plan_memory()
+    trained.sum().backward()
+    opt.step()
+    assert (plan["weight_bytes"], plan["grad_bytes"]) == (4407, 400)
+    assert plan["state_bytes"] == opt.stats()["state_bytes"] == 808
+    assert opt.plan_headroom(5615 + 35, 10) == 3
+    with pytest.raises(ValueError, match="need 5615"):
+        opt.plan_headroom(5614)
+    with pytest.raises(ValueError, match="item_bytes"):
+        opt.plan_headroom(5615, 0)
+
+    opt.zero_grad()
+    trained.requires_grad_(False)
+    assert opt.plan_memory()["state_bytes"] == opt.stats()["state_bytes"]
+
+
 def test_master_weights_are_written_and_read_back():
     params = make_params(torch.bfloat16)
     opt, exact = ours("SGD", params), torch.randn(67, 65)

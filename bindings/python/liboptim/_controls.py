@@ -40,7 +40,7 @@ class Controls:
     def discard(self) -> None:
         """Empties the window without updating."""
         with self._bound() as handle:
-            native.optim_discard(handle.c)
+            handle.discard()
 
     @property
     def loss_scale(self) -> float:

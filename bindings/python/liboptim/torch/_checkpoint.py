@@ -1,6 +1,5 @@
-"""State dicts and checkpoint files."""
+"""State dicts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,14 +10,19 @@ from liboptim import _native as native
 from liboptim._handle import Handle
 from liboptim._library import options_of
 from liboptim._options import ALL_GROUPS
-from liboptim._types import CheckpointError, FilePath
+from liboptim._types import CheckpointError
 from liboptim.torch import _state
-from liboptim.torch._mirror import IMPLEMENTATION_KEYS, Group, Mirror, all_params, group_keys
+from liboptim.torch._mirror import (
+    IMPLEMENTATION_KEYS,
+    WIDTH_KEYS,
+    Group,
+    Mirror,
+    all_params,
+    group_keys,
+)
 from liboptim.torch._state import State
 
 KEY = "liboptim"  # Of what a state dict holds beside torch's "state" and "param_groups".
-
-_WIDTH_KEYS = ("state_bits", "min_quantized_size", "master_bits")
 
 
 def get_extras(handle: Handle) -> dict[str, Any]:
@@ -62,10 +66,12 @@ def read_state_dict(
     state: State = {
         params[id_]: dict(entry) for id_, entry in state_dict["state"].items() if id_ in params
     }
+    if extras is None:
+        _fit_foreign(state)
 
     trial = Mirror(Handle(rule))
     try:
-        trial.push_options(merged)
+        trial.push_options(merged, lr=False)
         trial.handle.check_options()
         _copy_state(trial.handle, state, trial.push_params(groups))
         if extras is not None:
@@ -100,20 +106,16 @@ def read_state(handle: Handle, number: int, param: Tensor) -> dict[str, Tensor]:
     )
 
 
-def load_file(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) -> None:
-    """Has the C API load into memory of its own, then moves that into `state` slot by slot."""
-    handle, params = mirror.handle, mirror.push_params(groups)
-    _state.bind(handle, {}, params)
-    native.optim_load(handle.c, os.fsencode(path))
-    mirror.pull_options(groups)
-    for number, param in enumerate(params):
-        entry = state.pop(param, {})
-        for slot in handle.slots(number):
-            entry.pop(slot.name, None)
-            if slot.owner != native.OPTIM_OWNER_NONE and not _is_stale(slot):
-                _state.move(handle, number, param, slot, entry)
-        if entry:
-            state[param] = entry
+def _fit_foreign(state: State) -> None:
+    """For state that has been through other code, which kept none of our extras."""
+    for entry in state.values():
+        if "grad_sum" in entry or "grad_count" in entry:
+            raise CheckpointError(
+                f'the state dict has accumulators but has lost its "{KEY}" key, as under '
+                "torch.distributed.checkpoint; keep that key, or use export_state_dict()"
+            )
+        if isinstance(residual := entry.get("residual"), Tensor) and residual.is_floating_point():
+            del entry["residual"]  # torch.optim cast it, and has not kept it up to date.
 
 
 def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Group:
@@ -121,7 +123,7 @@ def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Grou
     if missing := ", ".join(sorted(_hyperparameters(rule) - saved.keys())):
         raise CheckpointError(f"the state dict lacks {missing}, so it is not of the rule {rule!r}")
     known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
-    kept = {key: own[key] for key in (*_WIDTH_KEYS, *IMPLEMENTATION_KEYS) if key in own}
+    kept = {key: own[key] for key in (*WIDTH_KEYS, *IMPLEMENTATION_KEYS) if key in own}
     return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
 
 
@@ -139,7 +141,7 @@ def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
     for number, param in enumerate(params):
         entry = state.get(param, {})
         for slot in handle.slots(number):
-            if _is_stale(slot):
+            if _state.is_stale(slot):
                 entry.pop(slot.name, None)
             elif slot.name in entry:
                 _state.move(handle, number, param, slot, entry)
@@ -152,10 +154,6 @@ def _check_shapes(shapes: Mapping[int, list[int]], params: Mapping[Any, Tensor])
             raise ValueError(
                 f"parameter {id_} has the shape {list(params[id_].shape)}, but its state {shape}"
             )
-
-
-def _is_stale(slot: Any) -> bool:
-    return bool(slot.name == "residual" and not slot.needed)
 
 
 def _is_packed(value: object) -> bool:

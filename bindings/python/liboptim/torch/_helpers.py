@@ -15,18 +15,21 @@ _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
 def param_groups(
-    model: nn.Module, weight_decay: float = 0.01, embedding_state_bits: int | None = None
+    model: nn.Module, weight_decay: float | None = None, embedding_state_bits: int | None = None
 ) -> list[dict[str, Any]]:
     """Named groups of a model's trainable parameters: "decay", "no_decay" and "embedding".
 
-    Only the weights of linear, convolution and similar layers decay. Embedding tables keep state of
-    `embedding_state_bits`, or of the optimizer's width if that is None. Empty groups are left out.
+    Only the weights of linear, convolution and similar layers decay, by `weight_decay`. Embedding
+    tables keep state of `embedding_state_bits`. Where either is None, the optimizer's option holds.
+    Empty groups are left out.
     """
     groups: dict[str, dict[str, Any]] = {
-        "decay": {"weight_decay": weight_decay},
+        "decay": {},
         "no_decay": {"weight_decay": 0.0},
         "embedding": {"weight_decay": 0.0},
     }
+    if weight_decay is not None:
+        groups["decay"]["weight_decay"] = weight_decay
     if embedding_state_bits is not None:
         groups["embedding"]["state_bits"] = embedding_state_bits
 

@@ -1,12 +1,13 @@
 """Keeps the C API's groups and parameters equal to `param_groups`, which anyone may rewrite."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import chain, groupby
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Placeholder
@@ -19,10 +20,11 @@ Group: TypeAlias = dict[str, Any]
 
 # How torch.optim picks an implementation. The last two ask for what only PyTorch's operators do.
 IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
+WIDTH_KEYS = ("state_bits", "min_quantized_size", "master_bits")
 
 _BETAS = ("beta1", "beta2")
 _DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
-# Stands in for a tensor that cannot be trained, such as a frozen integer one.
+# Stands in for a tensor that cannot be trained, such as an integer or a lazy one.
 _NOTHING = Placeholder((0,))
 
 
@@ -76,10 +78,16 @@ class Mirror:
         # Quick tests of whether `_params` still holds.
         self._layout: list[tuple[int, list[str]]] = []
         self._signature: bytes | None = None
-        self._untrainable: list[int] = []
+        # The parameters to leave out of a call while they have no gradient.
+        self.suspects: set[int] = set()
+        # The widths that a checkpoint put in the groups, as (group, key, value).
+        self.inherited: set[tuple[int, str, int]] = set()
 
-    def push_options(self, groups: Sequence[Group]) -> None:
-        """Sets the options that have changed. One that was deleted returns to its default."""
+    def push_options(self, groups: Sequence[Group], *, lr: bool = True) -> None:
+        """Sets the options that have changed. One that was deleted returns to its default.
+
+        A finished scheduler can leave a negative `lr`, which only a call that uses it should mind.
+        """
         c = self.handle.c
         if len(self._options) > (kept := max(len(groups), 1)):
             self._remove_params(sum(param.group < kept for param in self._params))
@@ -89,6 +97,8 @@ class Mirror:
             self._options.append(self._unexpected(native.optim_add_group(c), {}))
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
             wanted = group_options(self.handle.rule, group)
+            if not lr:
+                wanted["lr"] = held.get("lr", _defaults(self.handle.rule)["lr"])
             if wanted == held:
                 continue
             for key in held.keys() - wanted.keys():
@@ -99,14 +109,48 @@ class Mirror:
                     set_option(c, number, key, value)
                     held[key] = value
 
-    def pull_options(self, groups: Sequence[Group]) -> None:
-        """The reverse, after the C API has loaded a checkpoint."""
+    def pull_options(self, groups: Sequence[Group], widths: Sequence[Mapping[str, int]]) -> None:
+        """The reverse, after the C API has loaded a checkpoint, but with these widths."""
+        defaults = _defaults(self.handle.rule)
+        filled: dict[Tensor, OptionValue] = {}
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
-            changed = self._unexpected(number, held)
-            held.update(changed)
-            group.update({k: v for k, v in changed.items() if k not in _BETAS})
-            if not changed.keys().isdisjoint(_BETAS):
-                group["betas"] = tuple(held[key] for key in _BETAS)
+            actual = self.handle.options(number, per_group=True)
+            held.update(self._unexpected(number, held))
+            for key, value in {**actual, **widths[number]}.items():
+                if key not in _BETAS and (key in group or value != defaults[key]):
+                    group[key] = _refill(group.get(key), value, filled)
+            if _BETAS[0] in actual:
+                pairs = zip(group.get("betas", (None, None)), _BETAS, strict=True)
+                group["betas"] = tuple(_refill(old, actual[key], filled) for old, key in pairs)
+
+    def without_inherited(self, groups: Sequence[Group]) -> list[Group]:
+        """Copies of the groups, with only the widths that the user chose."""
+        return [
+            {
+                k: v
+                for k, v in group.items()
+                if k not in WIDTH_KEYS or (n, k, v) not in self.inherited
+            }
+            for n, group in enumerate(groups)
+        ]
+
+    def note_inherited(self, loaded: Sequence[Group], own: Sequence[Group]) -> None:
+        """`own` is what `without_inherited` gave before the load."""
+        self.inherited = {
+            (number, key, group[key])
+            for number, group in enumerate(loaded)
+            for key in WIDTH_KEYS
+            if key in group and key not in own[number]
+        }
+
+    def note_chosen(
+        self, groups: Sequence[Group], changed: Sequence[Group], keys: Collection[str]
+    ) -> None:
+        """The user has set these keys in the `changed` groups, if only to the values they had."""
+        numbers = {n for n, group in enumerate(groups) if any(group is each for each in changed)}
+        self.inherited = {
+            (n, k, v) for n, k, v in self.inherited if n not in numbers or k not in keys
+        }
 
     def push_params(self, groups: Sequence[Group]) -> list[Tensor]:
         """Adds the parameters again from the first that differs. Reads no tensor's memory."""
@@ -119,22 +163,24 @@ class Mirror:
             shared = min(len(wanted), len(self._params))
             self._replace_params(next((n for n, (a, b) in pairs if a != b), shared), wanted)
         self._layout = _layout(groups)
-        self._untrainable = [n for n, each in enumerate(placeholders) if each is _NOTHING]
         return params
 
-    def view_params(self, groups: Sequence[Group]) -> tuple[list[Tensor], native.Tensors]:
-        """As `push_params`, but quick when nothing has changed, and with views for a step."""
-        params = all_params(groups) if _layout(groups) == self._layout else self.push_params(groups)
-        viewed: list[object] = list(params)
-        for number in self._untrainable:
-            if _placeholder(params[number]) is _NOTHING:
-                viewed[number] = _NOTHING
+    def current_params(self, groups: Sequence[Group]) -> list[Tensor]:
+        """As `push_params`, but quick: a new shape or dtype is left to `view_params`."""
+        return all_params(groups) if _layout(groups) == self._layout else self.push_params(groups)
+
+    def view_params(
+        self, groups: Sequence[Group], params: list[Tensor], left_out: Collection[int]
+    ) -> native.Tensors:
+        viewed: list[Tensor | None] = list(params)
+        for number in left_out:
+            viewed[number] = None
         views = self.handle.view_params(viewed)
         signature = views.signature()
         if signature != self._signature:
             self.push_params(groups)
             self._signature = signature
-        return params, views
+        return views
 
     def _unexpected(self, group: int, held: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
         """Options in force that are neither in `held` nor the rule's defaults: a file set them."""
@@ -143,7 +189,7 @@ class Mirror:
         return {key: value for key, value in actual.items() if value != expected[key]}
 
     def _remove_params(self, first: int) -> None:
-        self._layout, self._signature = [], None
+        self._layout, self._signature, self.suspects = [], None, set()
         self.handle.remove_params(first)
         del self._params[first:]
 
@@ -168,7 +214,17 @@ def _names(groups: Sequence[Group]) -> list[str]:
     return names if len(names) == len(set(names)) == count else list(map(str, range(count)))
 
 
+def _refill(old: object, value: OptionValue, filled: dict[Tensor, OptionValue]) -> object:
+    """The value, in the old one's tensor if it was one. Groups may share such a tensor."""
+    if not isinstance(old, Tensor) or not isinstance(value, int | float):
+        return value
+    with torch.no_grad():
+        return (old if filled.setdefault(old, value) == value else old.clone()).fill_(value)
+
+
 def _placeholder(param: Tensor) -> Placeholder:
+    if is_lazy(param):
+        return _NOTHING
     if param.is_complex():
         return Placeholder((*param.shape, 2), _DTYPE_NAMES[param.dtype.to_real()])
     if param.dtype in _DTYPE_NAMES:

@@ -1,24 +1,25 @@
 """What the PyTorch optimizers have in common."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar, TypeAlias, TypeVar, overload
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar, overload
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from liboptim import _native as native
-from liboptim._arrays import Encoded
 from liboptim._controls import Controls
 from liboptim._handle import Handle
 from liboptim._library import option_keys
 from liboptim._options import ALL_GROUPS
-from liboptim._types import FilePath, OptionInput, OptionValue, StepResult
-from liboptim.torch import _checkpoint, _state
-from liboptim.torch._mirror import IMPLEMENTATION_KEYS, Mirror, all_params, group_options
+from liboptim._types import FilePath, MemoryPlan, OptionInput, OptionValue, StepResult
+from liboptim.torch import _checkpoint, _file, _planning, _state, _stepping
+from liboptim.torch._mirror import IMPLEMENTATION_KEYS, Group, Mirror, all_params, group_options
+from liboptim.torch._stepping import Grads
 
-Grads: TypeAlias = Mapping[Tensor, Tensor | Encoded | None]
+_T = TypeVar("_T")
 _Loss = TypeVar("_Loss")
 _Method = TypeVar("_Method", bound=Callable[..., object])
 
@@ -51,7 +52,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     def options(self, group: int | None = None) -> dict[str, OptionValue]:
         """The options of the whole optimizer, or all those in force in one group."""
-        with self._configured() as handle:
+        with self._configured(lr=group is not None) as handle:
             if group is None:
                 return handle.options(ALL_GROUPS, per_group=False)
             return handle.options(range(len(self.param_groups))[group], per_group=True)
@@ -67,6 +68,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             self._handle.set_options(ALL_GROUPS, whole)
             for each in changed:
                 each.update(per_group)
+            self._mirror.note_chosen(self.param_groups, changed, per_group)
 
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times `loss_scale`, in at least float32."""
@@ -100,24 +102,23 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     @_eager
     def _step(self, weight: float, grads: Grads | None) -> None:
-        with self._viewed() as (handle, params, views):
-            gradients = self._view_grads(params, grads)
-            with self._provided(params, gradients, updates=self._next_updates()):
-                handle.step(views, gradients, weight)
+        with self._handle.lock:
+            updates = bool(native.optim_get_window(self._handle.c).next_updates)
+            self._run(lambda call: call.step(weight), self._viewer(grads), updates=updates)
 
     @_eager
     def accumulate(self, weight: float = 1.0, grads: Grads | None = None) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
-        with self._viewed() as (handle, params, _):
-            gradients = self._view_grads(params, grads)
-            with self._provided(params, gradients, updates=False, accumulates=True):
-                return handle.accumulate(gradients, weight)
+        viewer = self._viewer(grads)
+        return self._run(
+            lambda call: call.accumulate(weight), viewer, updates=False, accumulates=True
+        )
 
     @_eager
     def flush(self) -> StepResult:
         """Updates with what the window holds."""
-        with self._viewed() as (handle, params, views), self._provided(params, None, updates=True):
-            return handle.flush(views)
+        self._opt_called = True  # As a scheduler's wrapper of step() sets it.
+        return self._run(lambda call: call.flush(), lambda _: None, updates=True)
 
     @_eager
     def measure(
@@ -126,19 +127,27 @@ class Optimizer(Controls, torch.optim.Optimizer):
         """The first half of `step`, or of `flush`. Returns each group's unscaled norm."""
         if flush and grads is not None:
             raise ValueError("a flush takes no gradients")
-        with self._viewed() as (handle, params, _):
-            gradients = None if flush else self._view_grads(params, grads)
-            with self._provided(params, gradients, updates=False):
-                return handle.measure(gradients, weight)
+        viewer = (lambda _: None) if flush else self._viewer(grads)
+        return self._run(lambda call: call.measure(weight), viewer, updates=False)
 
     @_eager
     def apply(self, norms: Iterable[float]) -> StepResult:
         """The second half, which clips or skips by these norms. The gradients must be unchanged."""
-        with (
-            self._viewed() as (handle, params, views),
-            self._provided(params, handle.measured, updates=True),
-        ):
-            return handle.apply(views, norms)
+        self._opt_called = True
+        given = list(norms)
+        return self._run(
+            lambda call: call.apply(given), lambda _: self._handle.measured, updates=True
+        )
+
+    def plan_memory(self) -> MemoryPlan:
+        """The bytes that training will need. Frozen parameters get no gradients or new state."""
+        with self._bound() as handle:
+            return _planning.plan(handle, self.state, all_params(self.param_groups))
+
+    def plan_headroom(self, budget_bytes: int, item_bytes: int = 1) -> int:
+        """How many items, such as samples, fit the budget beside the plan's total."""
+        sizes = operator.index(budget_bytes), operator.index(item_bytes)
+        return _planning.headroom(self.plan_memory()["total_bytes"], *sizes)
 
     def read_state(self, param: Tensor) -> dict[str, Tensor]:
         """Copies of a parameter's counts, moments and accumulated gradient, decoded to floats."""
@@ -167,8 +176,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
         def add_extras(_: object, state_dict: dict[str, Any]) -> None:
             shapes = _checkpoint.packed_shapes(state_dict, self.param_groups)
-            with self._bound() as handle:
-                state_dict[_checkpoint.KEY] = {**_checkpoint.get_extras(handle), "shapes": shapes}
+            state_dict[_checkpoint.KEY] = {**_checkpoint.get_extras(self._handle), "shapes": shapes}
 
         # As a hook, so that the user's hooks see the whole dict.
         with self._handle.lock, self.register_state_dict_post_hook(add_extras, prepend=True):
@@ -185,10 +193,12 @@ class Optimizer(Controls, torch.optim.Optimizer):
         """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
         state: _state.State = {}
         extras: dict[str, Any] = {}
+        own: list[Group] = []
 
         # The base class would cast the state to each parameter's dtype, so it is shown none.
         def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
-            groups, loaded = _checkpoint.read_state_dict(self._rule, self.param_groups, saved)
+            own.extend(self._mirror.without_inherited(self.param_groups))
+            groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved)
             state.update(loaded)
             extras.update(saved.get(_checkpoint.KEY, {}))
             ids = set(all_params(groups))
@@ -197,11 +207,12 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
         def put_state(_: object) -> None:
             self.state.update(state)
+            self._mirror.note_inherited(self.param_groups, own)
             with self._bound() as handle:
                 if extras:
                     _checkpoint.set_extras(handle, extras)
                 else:
-                    native.optim_discard(handle.c)
+                    handle.discard()
 
         with (
             self._handle.lock,
@@ -210,20 +221,39 @@ class Optimizer(Controls, torch.optim.Optimizer):
         ):
             super().load_state_dict(state_dict)
 
+    def save(self, path: FilePath) -> None:
+        """Writes everything but the weights to a safetensors file, replacing it atomically."""
+        with self._configured(lr=True):
+            super().save(path)
+
     def load(self, path: FilePath) -> None:
         """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
         with self._configured():
-            _checkpoint.load_file(self._mirror, self.param_groups, self.state, path)
+            _file.load(self._mirror, self.param_groups, self.state, path)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._bound() as handle:
-            return {**super().__getstate__(), _checkpoint.KEY: _checkpoint.get_extras(handle)}
+        with self._handle.lock:
+            extras = {
+                **_checkpoint.get_extras(self._handle),
+                "inherited": [*self._mirror.inherited],
+            }
+            return {**super().__getstate__(), _checkpoint.KEY: extras}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({k: v for k, v in state.items() if k != _checkpoint.KEY})
-        if _checkpoint.KEY in state:  # load_state_dict() comes here too, and keeps its handle.
+        rest = dict(state)
+        if (extras := rest.pop(_checkpoint.KEY, None)) is not None:
+            super().__setstate__(rest)
             self._attach(Handle(self._rule))
-            _checkpoint.set_extras(self._handle, state[_checkpoint.KEY])
+            _checkpoint.set_extras(self._handle, extras)
+            self._mirror.inherited.update(extras["inherited"])
+            return
+        # From load_state_dict(). `self` may be a wrapper that borrows another's attributes, as
+        # Lightning's does. The base class would give it new ones, and hide the hooks from it.
+        loaded = dict(rest.pop("state", self.state))
+        self.state.clear()
+        self.state.update(loaded)
+        self.param_groups[:] = rest.pop("param_groups", self.param_groups)
+        self.__dict__.update(rest)
 
     def _attach(self, handle: Handle) -> None:
         self._handle = handle
@@ -240,9 +270,9 @@ class Optimizer(Controls, torch.optim.Optimizer):
         Handle(self._rule, group_options(self._rule, group)).check_options()
 
     @contextmanager
-    def _configured(self) -> Iterator[Handle]:
+    def _configured(self, *, lr: bool = False) -> Iterator[Handle]:
         with self._handle.lock:
-            self._mirror.push_options(self.param_groups)
+            self._mirror.push_options(self.param_groups, lr=lr)
             yield self._handle
 
     @contextmanager
@@ -252,25 +282,16 @@ class Optimizer(Controls, torch.optim.Optimizer):
             yield handle
             del binding  # It kept the state alive, whatever other threads did.
 
-    @contextmanager
-    def _viewed(self) -> Iterator[tuple[Handle, list[Tensor], native.Tensors]]:
-        with self._configured() as handle:
-            yield handle, *self._mirror.view_params(self.param_groups)
+    def _run(
+        self, action: Callable[[_stepping.Call], _T], viewer: _stepping.Viewer, **purpose: bool
+    ) -> _T:
+        with self._handle.lock:
+            return _stepping.run(
+                self._mirror, self.param_groups, self.state, viewer, action, **purpose
+            )
 
-    def _provided(
-        self, params: list[Tensor], grads: native.Tensors | None, **purpose: bool
-    ) -> AbstractContextManager[None]:
-        return _state.provided(self._handle, self.state, params, grads, **purpose)
-
-    def _next_updates(self) -> bool:
-        return bool(native.optim_get_window(self._handle.c).next_updates)
-
-    def _view_grads(self, params: list[Tensor], given: Grads | None) -> native.Tensors:
-        if given is None:
-            return self._handle.view_grads([param.grad for param in params])
-        if not set(params).issuperset(given):
-            raise ValueError("grads has a key that is not one of this optimizer's parameters")
-        return self._handle.view_grads([given.get(param, param.grad) for param in params])
+    def _viewer(self, given: Grads | None) -> _stepping.Viewer:
+        return lambda params: self._handle.view_grads(_stepping.gradients(params, given))
 
     def _number(self, param: Tensor) -> int:
         for number, each in enumerate(all_params(self.param_groups)):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import torch
@@ -35,6 +36,31 @@ def bind(handle: Handle, state: State, params: Sequence[Tensor]) -> native.State
     return native.StateBinding(handle.c, state, params, handle.names)
 
 
+@dataclass
+class Outdated:
+    """The slots that an update will use, and that exist in another form than it needs."""
+
+    handle: Handle
+    binding: native.StateBinding
+    slots: list[tuple[int, int, Tensor, Entry]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.slots)
+
+    def convert(self) -> None:
+        """One at a time, letting each old tensor go."""
+        for number, index, param, entry in self.slots:
+            slot = native.optim_get_slot(self.handle.c, number, index)
+            move(self.handle, number, param, slot, entry)
+            self.binding.hold(number, index, entry[slot.name])
+
+    def unbind(self) -> None:
+        """For a call that will not update, which the C API would refuse for their form."""
+        for number, index, _, _ in self.slots:
+            name = native.optim_get_slot(self.handle.c, number, index).name
+            native.optim_bind_state(self.handle.c, number, name, None)
+
+
 @contextmanager
 def provided(
     handle: Handle,
@@ -44,31 +70,48 @@ def provided(
     *,
     updates: bool,
     accumulates: bool = False,
-) -> Iterator[None]:
-    """Binds the state for a call that takes in `grads`, making or converting what it will use.
+) -> Iterator[Outdated]:
+    """Binds the state for a call that takes in `grads`, making the slots that it will use.
 
     What was made for a call that then failed, or for an update that did not happen, is taken back.
+    What is no longer used is dropped once its parameter has been updated.
     """
     binding = bind(handle, state, params)
+    outdated = Outdated(handle, binding)
     made: list[tuple[int, Any]] = []
+    unused: list[tuple[int, Any]] = []
     try:
         for number, index in binding.unready(grads, updates, accumulates):
             slot = native.optim_get_slot(handle.c, number, index)
             entry = state.setdefault(params[number], {})
+            exists = slot.owner != native.OPTIM_OWNER_NONE
             if not (slot.needed or (slot.accumulates and accumulates)):
-                _drop(handle, number, entry, slot.name)
-                continue
-            if slot.owner == native.OPTIM_OWNER_NONE:
-                made.append((number, slot))
-            move(handle, number, params[number], slot, entry)
-            binding.hold(number, index, entry[slot.name])
-        yield
+                unused.append((number, slot))
+            elif exists and not slot.accumulates:
+                outdated.slots.append((number, index, params[number], entry))
+            else:
+                if not exists:
+                    made.append((number, slot))
+                move(handle, number, params[number], slot, entry)
+                binding.hold(number, index, entry[slot.name])
+        yield outdated
         made = [(number, slot) for number, slot in made if not slot.accumulates]
     finally:
         updated = binding.updated()
         torch.autograd.graph.increment_version(updated)
-        if made:
-            _take_back(handle, state, params, made, set(updated))
+        if made or unused:
+            changed = set(updated)
+            _drop(handle, state, params, [(n, s) for n, s in made if params[n] not in changed])
+            _drop(handle, state, params, [(n, s) for n, s in unused if params[n] in changed])
+
+
+def in_window(state: State, param: Tensor) -> bool:
+    entry = state.get(param)
+    return isinstance(entry, dict) and bool(entry.get("grad_count"))
+
+
+def is_stale(slot: Any) -> bool:
+    return bool(slot.name == "residual" and not slot.needed)
 
 
 def write(
@@ -145,21 +188,12 @@ def _adopt(entry: Entry, slots: list[Any]) -> None:
         entry["step"] = empty_scalar().fill_(1)  # torch's SGD counts no steps.
 
 
-def _drop(handle: Handle, number: int, entry: Entry, name: str) -> None:
-    native.optim_bind_state(handle.c, number, name, None)
-    entry.pop(name, None)
-
-
-def _take_back(
-    handle: Handle,
-    state: State,
-    params: Sequence[Tensor],
-    made: list[tuple[int, Any]],
-    updated: set[Tensor],
+def _drop(
+    handle: Handle, state: State, params: Sequence[Tensor], slots: list[tuple[int, Any]]
 ) -> None:
-    for number, slot in made:
-        param = params[number]
-        if param not in updated and param in state:
-            _drop(handle, number, state[param], slot.name)
+    for number, slot in slots:
+        native.optim_bind_state(handle.c, number, slot.name, None)
+        if (param := params[number]) in state:
+            state[param].pop(slot.name, None)
             if not state[param]:
                 del state[param]

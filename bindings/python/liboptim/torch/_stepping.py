@@ -1,0 +1,129 @@
+"""The calls that take in gradients or update, which leave the state as it was unless they do."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from torch import Tensor
+
+from liboptim import _native as native
+from liboptim._arrays import Encoded
+from liboptim._handle import Handle
+from liboptim._options import ALL_GROUPS
+from liboptim._types import StepResult
+from liboptim.torch import _state
+from liboptim.torch._mirror import Group, Mirror
+
+Grads: TypeAlias = Mapping[Tensor, Tensor | Encoded | None]
+# Gives the gradients of these parameters, or None for a flush.
+Viewer: TypeAlias = Callable[[list[Tensor]], native.Tensors | None]
+_T = TypeVar("_T")
+
+# For a step that no option would have measured: it skips nothing, and is too large to count as
+# a sign that the loss scale is low.
+_UNMEASURED_NORM = 1e30
+
+
+class Call(NamedTuple):
+    """All that one call needs, with the state bound.
+
+    Converting a slot loses bits, and keeping the old one would double the state. So while any is
+    `outdated`, a step is taken in halves, and converts in between if it is sure to update.
+    """
+
+    handle: Handle
+    groups: Sequence[Group]
+    params: native.Tensors
+    grads: native.Tensors | None
+    outdated: _state.Outdated
+
+    def step(self, weight: float) -> StepResult:
+        assert self.grads is not None
+        if self.outdated:
+            return self._in_halves(weight)
+        return self.handle.step(self.params, self.grads, weight)
+
+    def accumulate(self, weight: float) -> StepResult:
+        assert self.grads is not None
+        return self.handle.accumulate(self.grads, weight)
+
+    def flush(self) -> StepResult:
+        return self._in_halves(1) if self.outdated else self.handle.flush(self.params)
+
+    def measure(self, weight: float) -> list[float]:
+        return self.handle.measure(self.grads, weight)
+
+    def apply(self, norms: Sequence[float]) -> StepResult:
+        if self.outdated and self.handle.update_due and self._would_apply(norms):
+            self.outdated.convert()
+        else:
+            self.outdated.unbind()
+        return self.handle.apply(self.params, norms)
+
+    def _in_halves(self, weight: float) -> StepResult:
+        spare, no_grads = self._spare()
+        needs_norms = spare.step(self.params, no_grads, 1).grad_norm is not None
+        norms = self.measure(weight)
+        if needs_norms:
+            return self.apply(norms)
+        result = self.apply([_UNMEASURED_NORM] * len(norms))
+        self.handle.last_step = dataclasses.replace(result, grad_norm=None)
+        return self.handle.last_step
+
+    def _would_apply(self, norms: Sequence[float]) -> bool:
+        spare, no_grads = self._spare()
+        spare.measure(no_grads, 1)
+        return spare.apply(self.params, norms).status == "applied"
+
+    def _spare(self) -> tuple[Handle, native.Tensors]:
+        """An optimizer to rehearse on. It refuses what ours would, and has nothing to write."""
+        options = self.handle.options(ALL_GROUPS, per_group=False) | {"accumulation_steps": 1}
+        spare = Mirror(Handle(self.handle.rule, options))
+        spare.push_options(self.groups)
+        params = spare.push_params(self.groups)
+        return spare.handle, spare.handle.view_grads([None] * len(params))
+
+
+def gradients(params: list[Tensor], given: Grads | None) -> list[Tensor | Encoded | None]:
+    if given is None:
+        return [param.grad for param in params]
+    if not set(params).issuperset(given):
+        raise ValueError("grads has a key that is not one of this optimizer's parameters")
+    return [given.get(param, param.grad) for param in params]
+
+
+def run(
+    mirror: Mirror,
+    groups: Sequence[Group],
+    state: _state.State,
+    view_grads: Viewer,
+    action: Callable[[Call], _T],
+    **purpose: bool,
+) -> _T:
+    """Makes a call, for the `purpose` that `_state.provided` takes.
+
+    A parameter without a gradient may be anything, such as lazy, sparse or expanded. Looking for
+    those would slow every step, so they are left out only once a call has been refused.
+    """
+    mirror.push_options(groups)
+    params = mirror.current_params(groups)
+    grads = view_grads(params)
+
+    def idle(numbers: Iterable[int]) -> set[int]:
+        missing = (n for n in numbers if grads is None or grads.dtype(n) == native.OPTIM_NONE)
+        return {n for n in missing if not _state.in_window(state, params[n])}
+
+    def attempt(left_out: set[int]) -> _T:
+        views = mirror.view_params(groups, params, left_out)
+        with _state.provided(mirror.handle, state, params, grads, **purpose) as outdated:
+            return action(Call(mirror.handle, groups, views, grads, outdated))
+
+    known = idle(mirror.suspects)
+    try:
+        return attempt(known)
+    except (TypeError, ValueError, NotImplementedError):
+        if (every := idle(range(len(params)))) == known:
+            raise
+    result = attempt(every)
+    mirror.suspects |= every
+    return result
