@@ -14,6 +14,7 @@ from tools.header import VERSION
 from tools.shell import PYTHON, ROOT, run
 
 NAME = f"liboptim-{VERSION}"
+C_NAME = f"{NAME}-{platform.system().lower()}-{platform.machine()}"
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -23,11 +24,10 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def c_archive(build: Path, work: Path) -> list[Path]:
-    prefix = work / f"{NAME}-{platform.system().lower()}-{platform.machine()}"
+    prefix, path = work / C_NAME, work / f"{C_NAME}.tar.gz"
     run("cmake", "--install", build, "--prefix", prefix, "--strip")
-    path = work / f"{prefix.name}.tar.gz"
     with tarfile.open(path, "w:gz") as archive:
-        archive.add(prefix, prefix.name, filter=_anonymous)
+        archive.add(prefix, C_NAME, filter=_anonymous)
     return [path]
 
 

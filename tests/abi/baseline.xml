@@ -39,6 +39,7 @@
     <elf-symbol name='optim_plan_memory' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_read_master' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_read_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_remove_groups' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_remove_params' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_reset_scaler' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_reset_stats' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -59,6 +60,7 @@
     <elf-symbol name='optim_update_scale' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_version' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_write_master' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_write_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
   <abi-instr address-size='64' path='liboptim.c' language='LANG_C99'>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
@@ -413,6 +415,11 @@
       <parameter type-id='9da381c4'/>
       <return type-id='fb135e8e'/>
     </function-decl>
+    <function-decl name='optim_remove_groups' mangled-name='optim_remove_groups' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_remove_groups@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
     <function-decl name='optim_group_count' mangled-name='optim_group_count' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_group_count@@LIBOPTIM_0.1'>
       <parameter type-id='406c257b'/>
       <parameter type-id='cb785ebf'/>
@@ -589,7 +596,7 @@
     </function-decl>
     <function-decl name='optim_share_scaler' mangled-name='optim_share_scaler' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_share_scaler@@LIBOPTIM_0.1'>
       <parameter type-id='e3cfe6de'/>
-      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='406c257b'/>
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_update_scale' mangled-name='optim_update_scale' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_update_scale@@LIBOPTIM_0.1'>
@@ -657,6 +664,13 @@
     </function-decl>
     <function-decl name='optim_read_state' mangled-name='optim_read_state' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_read_state@@LIBOPTIM_0.1'>
       <parameter type-id='406c257b'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='80f4b756'/>
+      <parameter type-id='ad19be25'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_write_state' mangled-name='optim_write_state' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_write_state@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='80f4b756'/>
       <parameter type-id='ad19be25'/>

@@ -1,28 +1,20 @@
-"""What `cmake --install` gives, and that programs can be built from it alone."""
+"""The C archive, which is what `cmake --install` gives: programs can be built from it alone."""
 
 import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from commands import run
+from tools.header import VERSION
+from tools.shell import ROOT
+
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
 EXAMPLE = ROOT / "examples/c/fit_sine.c"
-HEADER = (ROOT / "capi/include/liboptim.h").read_text()
-VERSION = ".".join(re.findall(r"#define OPTIM_VERSION_[A-Z]+ (\d+)", HEADER))
-CMAKE, CC, CXX = (os.environ[tool] for tool in ("CMAKE", "CC", "CXX"))
+CMAKE, CC = os.environ["CMAKE"], os.environ["CC"]
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
-
-
-def run(*command, cwd=None, **environment):
-    done = subprocess.run(
-        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def dynamic_entries(binary, tag):
@@ -31,20 +23,6 @@ def dynamic_entries(binary, tag):
 
 def needs_liboptim(program):
     return any(name.startswith("liboptim") for name in dynamic_entries(program, "NEEDED"))
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """Moved after installing, so that no file may remember where it was put."""
-    folder = tmp_path_factory.mktemp("install")
-    run(CMAKE, "--install", os.environ["LIBOPTIM_BUILD_DIR"], "--prefix", folder / "staged")
-    return (folder / "staged").rename(folder / "prefix")
-
-
-@pytest.fixture(scope="module")
-def lib(prefix):
-    (archive,) = prefix.rglob("liboptim.a")
-    return archive.parent
 
 
 def pkg_config(lib, *flags):
@@ -59,14 +37,6 @@ def test_the_shared_library_is_versioned(lib):
     assert pkg_config(lib, "--modversion") == [VERSION]
 
 
-def test_exactly_the_functions_of_the_header_are_exported(lib):
-    symbols = run("nm", "--dynamic", "--defined-only", lib / "liboptim.so")
-    exported = re.findall(
-        r"^\w+ [^A] ([^@\n]+)", symbols, re.MULTILINE
-    )  # A marks a version's name.
-    assert set(exported) == set(re.findall(r"OPTIM_API [\w* ]+ (optim_\w+)\(", HEADER))
-
-
 def test_the_library_needs_only_the_c_and_cpp_runtimes(lib):
     needed = {name.split(".so")[0] for name in dynamic_entries(lib / "liboptim.so", "NEEDED")}
     runtimes = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s", "ld-linux-x86-64"}
@@ -77,22 +47,6 @@ def test_the_library_needs_only_the_c_and_cpp_runtimes(lib):
 @pytest.mark.parametrize("name", ["liboptim.so", "liboptim.a"])
 def test_the_library_is_under_25_mb(lib, name):
     assert (lib / name).stat().st_size < 25_000_000
-
-
-@pytest.mark.parametrize("standard", ["c99", "c17", "c++11", "c++20"])
-def test_the_header_and_its_macros_compile_without_a_warning(prefix, tmp_path, standard):
-    source = tmp_path / "macros.txt"
-    source.write_text("""
-        #include <liboptim.h>
-        int main(void) {
-          float value = 1;
-          optim_tensor tensors[] = {OPTIM_TENSOR(&value, OPTIM_F32, 0, NULL), OPTIM_NO_TENSOR};
-          OPTIM_INIT(optim_result, result);
-          return optim_step(NULL, tensors, tensors, 2, &result) + OPTIM_VERSION;
-        }
-    """)
-    compiler = (CXX, "-xc++") if "++" in standard else (CC, "-xc")
-    run(*compiler, f"-std={standard}", *STRICT, "-fsyntax-only", "-I", prefix / "include", source)
 
 
 def test_the_example_runs_through_each_target_of_the_cmake_package(prefix, tmp_path):

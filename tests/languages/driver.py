@@ -1,0 +1,37 @@
+"""test_languages.py describes the arguments, the files and the output."""
+
+import ast
+import sys
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy "bfloat16")
+import numpy as np
+
+import liboptim
+
+ROWS, COLUMNS = 65, 67
+
+
+def tensors(flat):
+    return {"w": flat[:-ROWS].reshape(ROWS, COLUMNS), "b": flat[-ROWS:]}
+
+
+def bits(value):
+    return np.float64(value).view(np.int64)
+
+
+rule, dtype, *words = sys.argv[1:]
+options = {
+    key: text if kind == "str" else ast.literal_eval(text)
+    for key, kind, text in zip(words[::3], words[1::3], words[2::3], strict=True)
+}
+weights = np.fromfile("weights", dtype)
+opt = liboptim.Optimizer(rule, tensors(weights), **options)
+if not options:
+    opt.load("checkpoint")
+
+for gradient in np.fromfile("grads", dtype).reshape(-1, weights.size):
+    result = opt.step(tensors(gradient), weight=opt.window().count + 0.5)
+    print(result.status, bits(result.grad_norm or 0), bits(result.loss_scale))
+
+opt.save("checkpoint")
+weights.tofile("weights")

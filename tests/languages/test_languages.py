@@ -1,0 +1,128 @@
+"""C, Python, Java and Rust give the same bits, and resume one another's runs.
+
+A driver takes `RULE DTYPE [KEY TYPE VALUE]...`, and without options loads the file `checkpoint`.
+`weights` holds "w" of shape (65, 67) and then "b" of shape (65,); `grads` holds the same for each
+micro-batch, whose weight is its place in the window plus a half. The driver prints each one's
+outcome and the bits of its norm and loss scale, and then writes `weights` and `checkpoint`.
+"""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy "bfloat16")
+import numpy as np
+import pytest
+import safetensors
+
+from commands import run
+
+DRIVERS = {
+    "c": [os.environ["C_DRIVER"]],
+    "python": [sys.executable, Path(__file__).with_name("driver.py")],
+    "java": [os.environ["JAVA"], "--enable-native-access=ALL-UNNAMED", "Driver"],
+    "rust": [Path(os.environ["CARGO_TARGET_DIR"]) / "debug/driver"],
+}
+
+ELEMENTS = 65 * 67 + 65  # "w" is large enough for low-bit state, and "b" is not.
+BATCHES = 18
+SAVED_AFTER = 7  # Inside a window of 2 or 3, and after the overflow.
+OVERFLOW = 4
+
+SCALED = {"loss_scale": "dynamic", "init_scale": 8.0, "growth_interval": 2, "accumulation_steps": 3}
+PAIRS = {"accumulation_steps": 2}
+SEED = 2**53 + 1  # A double would lose its last bit.
+VECTORS = [
+    ("adamw", "float32", {"lr": 0.01}),
+    ("sgd", "float32", PAIRS | {"momentum": 0.9, "nesterov": True, "max_grad_value": 0.5}),
+    ("rmsprop", "bfloat16", PAIRS | {"centered": True, "state_bits": 16, "loss_scale": 4.0}),
+    ("adamw", "bfloat16", SCALED | {"state_bits": 8, "master_bits": 24, "max_grad_norm": 1.0}),
+    ("adam", "bfloat16", SCALED | {"state_bits": 4, "master_bits": 16, "seed": SEED}),
+]
+
+
+@dataclass
+class Run:
+    steps: list[str]
+    weights: bytes
+    state: dict
+    metadata: dict
+
+
+def drive(language, folder, rule, grads, options):
+    grads.tofile(folder / "grads")
+    words = [word for key, v in options.items() for word in (key, type(v).__name__, str(v))]
+    steps = run(*DRIVERS[language], rule, grads.dtype.name, *words, cwd=folder).splitlines()
+    return Run(steps, (folder / "weights").read_bytes(), *read_checkpoint(folder / "checkpoint"))
+
+
+def read_checkpoint(path):
+    """All of it but what depends on the clock."""
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    metadata["progress"] = json.loads(metadata["progress"])
+    del metadata["progress"]["statistics"]["seconds"]
+    state = dict(safetensors.deserialize(path.read_bytes()))
+    del state["checksums"]
+    return state, metadata
+
+
+class Vector:
+    def __init__(self, rule, dtype, options):
+        self.rule, self.options = rule, options
+        rng = np.random.default_rng(0)
+        self.weights = rng.normal(scale=0.01, size=ELEMENTS).astype(dtype)
+        self.grads = rng.standard_normal((BATCHES, ELEMENTS)).astype(dtype)
+        if "loss_scale" in options:
+            self.grads[OVERFLOW, -1] = np.inf
+
+    def start(self, language, folder, batches=BATCHES):
+        self.weights.tofile(folder / "weights")
+        return drive(language, folder, self.rule, self.grads[:batches], self.options)
+
+    def resume(self, language, folder):
+        return drive(language, folder, self.rule, self.grads[SAVED_AFTER:], {})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def rust_driver():
+    run("cargo", "build")
+
+
+@pytest.fixture(scope="module", params=VECTORS, ids=lambda case: "-".join(case[:2]))
+def vector(request):
+    return Vector(*request.param)
+
+
+@pytest.fixture(scope="module")
+def from_c(vector, tmp_path_factory):
+    return vector.start("c", tmp_path_factory.mktemp("c"))
+
+
+def test_the_vector_exercises_its_options(vector, from_c):
+    outcomes = [line.split()[0] for line in from_c.steps]
+    assert len(outcomes) == BATCHES
+    assert ("skipped" in outcomes[:SAVED_AFTER]) == ("loss_scale" in vector.options)
+    assert (outcomes[SAVED_AFTER - 1] == "accumulated") == ("accumulation_steps" in vector.options)
+    assert "applied" in outcomes[:SAVED_AFTER] and "applied" in outcomes[SAVED_AFTER:]
+    weights = np.frombuffer(from_c.weights, vector.weights.dtype)
+    assert np.isfinite(weights).all() and np.mean(weights != vector.weights) > 0.5
+
+
+@pytest.mark.parametrize("language", [language for language in DRIVERS if language != "c"])
+def test_a_run_gives_the_bits_of_c(vector, from_c, language, tmp_path):
+    assert vector.start(language, tmp_path) == from_c
+
+
+@pytest.mark.parametrize("saver", DRIVERS)
+def test_a_saved_run_resumes_in_every_other_language(vector, from_c, saver, tmp_path_factory):
+    saved = tmp_path_factory.mktemp(saver)
+    before = vector.start(saver, saved, SAVED_AFTER).steps
+    for loader in sorted(DRIVERS.keys() - {saver}):
+        folder = shutil.copytree(saved, tmp_path_factory.mktemp(loader), dirs_exist_ok=True)
+        resumed = vector.resume(loader, folder)
+        resumed.steps[:0] = before
+        assert resumed == from_c, loader
