@@ -22,7 +22,7 @@ optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int
     Output(info, "info")
         .set({.struct_size = 0,
               .owner = static_cast<optim_owner>(param.slots[slot].owner()),
-              .name = spec.name.data(),
+              .name = spec.name.data(),  // NOLINT(*-stringview-data-usage): a C string.
               .dtype = dtype_of(wanted),
               .layout = spec.is_count() ? OPTIM_LAYOUT_SCALAR : layout,
               .bytes = source.store().wanted_bytes(param, slot, source.options_of(param)),

@@ -94,12 +94,13 @@ class Compilation {
   void add_rule(const std::string& name, gen::Rule::Definition define) {
     const gen::Rule narrow(name, define, Halide::Float(32));
     gen::Rule wide(name, define, Halide::Float(64));
-    std::vector<std::string> updates;
-    for (unsigned variant = 0; variant < 1U << wide.moments.size(); ++variant) {
-      updates.push_back(add_map(
-          name + std::to_string(variant), update_signatures(wide, variant), [&](Halide::Type type) {
-            return gen::update_maths(type.bits() == 64 ? wide : narrow, variant);
-          }));
+    std::vector<std::string> updates(size_t{1} << wide.moments.size());
+    for (unsigned variant = 0; variant < updates.size(); ++variant) {
+      const auto maths_in = [&](Halide::Type type) {
+        return gen::update_maths(type.bits() == 64 ? wide : narrow, variant);
+      };
+      updates[variant] =
+          add_map(name + std::to_string(variant), update_signatures(wide, variant), maths_in);
     }
     const std::string prepare =
         add_function(name + "_prepare", gen::prepare_pipeline(wide),

@@ -80,11 +80,11 @@ Maths update_maths(const Rule& rule, unsigned variant) {
 }
 
 Callable prepare_pipeline(Rule& rule) {
-  std::vector<Expr> values;
-  for (const Expr& when : rule.moment_conditions) values.push_back(when.defined() ? when : 1);
-  for (const Expr& met : rule.requirement_conditions) values.push_back(met);
-  for (const Expr& scalar : rule.scalar_values) values.push_back(scalar);
-  for (Expr& value : values) value = Halide::cast<double>(value);
+  std::vector<Expr> values = rule.moment_conditions;
+  values.insert(values.end(), rule.requirement_conditions.begin(),
+                rule.requirement_conditions.end());
+  values.insert(values.end(), rule.scalar_values.begin(), rule.scalar_values.end());
+  for (Expr& value : values) value = Halide::cast<double>(value.defined() ? value : 1);
 
   const int count = static_cast<int>(values.size());
   const Halide::Var index("index");

@@ -28,7 +28,7 @@ class SmallFloat final : public PackedCodec {
  private:
   [[nodiscard]] Expr value_of(const Expr& code, const Expr& unit) const override {
     const Expr offset = float_of((code & u32(magnitude_mask_)) << dropped_bits_ | u32(kOffsetBits));
-    const Expr magnitude = (offset - kOffset) * unit;
+    Expr magnitude = (offset - kOffset) * unit;
     if (!is_signed_) return magnitude;
     return float_of(bits_of(magnitude) ^ ((code << (32 - bits_)) & u32(kSignBit)));
   }

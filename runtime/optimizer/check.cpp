@@ -9,7 +9,8 @@ namespace optim {
 
 void Optimizer::check_weight(double weight) {
   // Weighted sums are f32, and must leave the gradients most of its range.
-  if (weight != 0 && !(weight >= 1e-9 && weight <= 1e12)) {
+  const bool in_range = weight >= 1e-9 && weight <= 1e12;
+  if (weight != 0 && !in_range) {
     refuse("a micro-batch's weight must be 0 or in [1e-9, 1e12], not ", weight);
   }
 }
@@ -68,7 +69,7 @@ void Optimizer::check_overlap(Tensors params, Tensors grads) {
   enum Role : uint8_t { kWeight, kGradient, kFirstSlot };
   const int64_t roles = kFirstSlot + std::ssize(store_.specs());
   const auto describe = [&](int64_t label) {
-    const std::string name = concat("parameter '", store_.params()[label / roles].name, "'");
+    std::string name = concat("parameter '", store_.params()[label / roles].name, "'");
     const int64_t role = label % roles;
     if (role == kWeight) return name;
     if (role == kGradient) return "the gradient of " + name;

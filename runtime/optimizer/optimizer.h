@@ -74,13 +74,14 @@ class Optimizer {
   StepResult apply(Tensors params, std::optional<Tensors> grads,
                    std::span<const double> group_norms);
 
-  // An absent `memory` forgets the slot, or moves it to the library.
-  void bind_state(int64_t param, std::string_view slot, const Tensor& memory);
-  void move_state(int64_t param, std::string_view slot, const Tensor& memory);
-  void read_state(int64_t param, std::string_view slot, const Tensor& out) const;
-  void write_state(int64_t param, std::string_view slot, const Tensor& values);
-  void read_master(int64_t param, const Tensor& weight, const Tensor& master) const;
-  void write_master(int64_t param, const Tensor& weight, const Tensor& master);
+  // These take a parameter's index and a slot's name. An absent `memory` forgets the slot, or moves
+  // it to the library.
+  void bind_state(int64_t index, std::string_view name, const Tensor& memory);
+  void move_state(int64_t index, std::string_view name, const Tensor& memory);
+  void read_state(int64_t index, std::string_view name, const Tensor& out) const;
+  void write_state(int64_t index, std::string_view name, const Tensor& values);
+  void read_master(int64_t index, const Tensor& weight, const Tensor& master) const;
+  void write_master(int64_t index, const Tensor& weight, const Tensor& master);
   [[nodiscard]] bool next_step_uses(const Param& param, size_t slot) const;
 
   [[nodiscard]] MemoryPlan plan_memory() const;

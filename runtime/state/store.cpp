@@ -137,8 +137,8 @@ Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) c
   }
   const bool is_fraction =
       memory.format == Format::kFraction16 || memory.format == Format::kFraction8;
-  if (memory.untyped ||
-      !(is_float(memory.format) || (is_fraction && spec.kind == SlotKind::kResidual))) {
+  const bool fits = is_float(memory.format) || (is_fraction && spec.kind == SlotKind::kResidual);
+  if (memory.untyped || !fits) {
     reject("cannot have dtype ", memory.untyped ? "u8" : to_string(memory.format));
   }
   if (!std::ranges::equal(memory.shape, param.shape)) {

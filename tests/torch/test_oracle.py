@@ -109,6 +109,8 @@ def test_stand_alone_clipping_matches_torchs():
     params[0].grad[0, 0] = torch.inf
     with pytest.raises(RuntimeError, match="non-finite"):
         liboptim.torch.clip_grad_norm_(params[0], 2.0, error_if_nonfinite=True)
+    with pytest.raises(ValueError, match="norm_type"):
+        liboptim.torch.clip_grad_norm_(params[1], 2.0, norm_type=1)
 
 
 def test_counts_and_moments_ignore_the_default_dtype():

@@ -48,13 +48,18 @@ def param_groups(
 
 
 def clip_grad_norm_(
-    parameters: Tensor | Iterable[Tensor], max_norm: float, *, error_if_nonfinite: bool = False
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
 ) -> Tensor:
     """As `torch.nn.utils.clip_grad_norm_` for the L2 norm, which it returns as float64.
 
     If that is not finite, nothing is written. The option `max_grad_norm` is faster still, since it
     does not write the gradients at all.
     """
+    if norm_type != 2:
+        raise ValueError(f"norm_type must be 2, not {norm_type}")
     tensors = [parameters] if isinstance(parameters, Tensor) else parameters
     grads = [grad for tensor in tensors if (grad := tensor.grad) is not None]
     norm = clip(grads, max_norm)
