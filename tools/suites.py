@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from tools.builds import Build
-from tools.packages import SystemPackage
+from tools.prerequisites import SystemPackage
 from tools.shell import output, succeeds
 
 # What no installation can provide, so that even CI may go without.

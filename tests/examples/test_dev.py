@@ -3,7 +3,7 @@
 import pytest
 
 from tools import builds
-from tools.packages import SystemPackage
+from tools.prerequisites import SystemPackage
 from tools.suites import run_tests, summarize
 
 SUITES = """
