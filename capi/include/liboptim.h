@@ -311,7 +311,10 @@ OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor
  * optim_apply() follows, with the same `grads`. It clips or skips by the norms that it is given:
  * across shards, which must all use the same `weight`, the square root of the sum of their squares.
  * In between, saving is refused, and so is setting accumulation_mode or loss_scaled. If the apply
- * never comes, the next step or measure goes on; a micro-batch that joined the window stays. */
+ * never comes, the next step or measure goes on; a micro-batch that joined the window stays.
+ *
+ * With a `group_count` of 0 in both, no norms are exchanged and the two do just what a step does.
+ * An apply needs the caller's slots `ready` only if it updates, and can be tried again if not. */
 OPTIM_API optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads,
                                      int64_t count, double weight, double* group_norms,
                                      int64_t group_count);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "runtime/error.h"
 #include "runtime/gradients.h"
@@ -26,14 +27,14 @@ StepResult Optimizer::step(Tensors params, Tensors grads, double weight) {
   const Busy busy(*this);
   check_weight(weight);
   const Phase phase = window_.next();
-  check_call(params, grads, phase, /*adds=*/true);
+  check_call(params, grads, phase, Effect::kAdds);
   take_in(grads, weight, phase, needs_norms());
   return conclude_or_undo(params, grads);
 }
 
 StepResult Optimizer::flush(Tensors params) {
   const Busy busy(*this);
-  check_call(params, std::nullopt, Phase::kClosing, /*adds=*/false);
+  check_call(params, std::nullopt, Phase::kClosing, Effect::kNone);
   close_window(needs_norms());
   return conclude_or_undo(params, {});
 }
@@ -44,7 +45,11 @@ StepResult Optimizer::apply(Tensors params, std::optional<Tensors> grads,
   const Phase phase = window_.phase();
   if (phase == Phase::kIdle) fail(Fault::kState, "apply must follow a measure");
   if (phase == Phase::kDirect && !grads) refuse("apply needs the gradients that were measured");
-  check_group_count(group_norms.size());
+  if (measurement_.given_out) {
+    check_group_count(group_norms.size());
+  } else if (!group_norms.empty()) {
+    refuse("apply takes group norms only if measure gave some");
+  }
   if (std::ranges::any_of(group_norms, [](double norm) { return norm < 0; })) {
     refuse("a group norm cannot be negative");
   }
@@ -52,9 +57,12 @@ StepResult Optimizer::apply(Tensors params, std::optional<Tensors> grads,
       std::ranges::any_of(group_norms, [](double norm) { return norm != 0; })) {
     refuse("the window has no weight here, but has a norm: all shards must use the same weights");
   }
-  check_call(params, grads, phase, /*adds=*/false);
+  const std::span<const double> norms =
+      measurement_.given_out ? group_norms : measurement_.group_norms;
+  const bool skips = window_.weightless() ||
+                     !std::isfinite(std::accumulate(norms.begin(), norms.end(), 0.0, join_norms));
+  check_call(params, grads, phase, skips ? Effect::kSkips : Effect::kNone);
   std::ranges::copy(group_norms, measurement_.group_norms.begin());
-  measurement_.taken = phase != Phase::kOpen;
   return conclude(params, grads.value_or(Tensors()));
 }
 

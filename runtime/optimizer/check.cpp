@@ -96,9 +96,9 @@ void Optimizer::check_overlap(Tensors params, Tensors grads) {
   }
 }
 
-// `phase` is the one that the call leads to or acts on; `adds` says whether it takes `grads` in.
+// `phase` is the one that the call leads to or acts on.
 void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
-                           bool adds) {
+                           Effect effect) {
   check_whole();
   check_count(params ? std::ssize(*params) : std::ssize(store_.params()));
   if (grads) check_count(std::ssize(*grads));
@@ -109,6 +109,7 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
          "update_scale once all who share it have stepped");
   }
 
+  check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
   int64_t elements = 0;
   for (size_t i = 0; const Param& param : store_.params()) {
     const bool has_grad = grads && (*grads)[i].present();
@@ -127,10 +128,10 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
     if (has_grad || held) elements += param.elements;
     const bool updates = params && closes && (has_grad || held);
     if (updates || (params && (*params)[i].present())) check_matches(param, (*params)[i]);
-    check_slots(param, updates, held || (has_grad && adds && phase != Phase::kDirect));
+    const bool adds = has_grad && effect == Effect::kAdds && phase != Phase::kDirect;
+    check_slots(param, updates && effect != Effect::kSkips, held || adds);
     ++i;
   }
-  check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
   plan_.reserve(store_.params().size(), elements);
   measurement_.group_norms.resize(groups_.size());
 }

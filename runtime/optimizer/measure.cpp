@@ -25,7 +25,7 @@ Tensor Optimizer::window_gradient(size_t index, Tensors grads, Phase phase) cons
 }
 
 void Optimizer::begin_measurement() {
-  measurement_.taken = false;
+  measurement_.taken = measurement_.given_out = false;
   std::ranges::fill(measurement_.group_norms, 0);
   measurement_.culprit = -1;
   measurement_.reason = Reason::kNone;
@@ -114,7 +114,7 @@ void Optimizer::close_window(bool with_norms) {
 StepResult Optimizer::accumulate(Tensors grads, double weight) {
   const Busy busy(*this);
   check_weight(weight);
-  check_call(std::nullopt, grads, Phase::kOpen, /*adds=*/true);
+  check_call(std::nullopt, grads, Phase::kOpen, Effect::kAdds);
   take_in(grads, weight, Phase::kOpen, /*with_norms=*/false);
   return conclude({}, grads);
 }
@@ -123,11 +123,13 @@ void Optimizer::measure(std::optional<Tensors> grads, double weight,
                         std::span<double> group_norms) {
   const Busy busy(*this);
   check_weight(weight);
-  check_group_count(group_norms.size());
+  if (!group_norms.empty()) check_group_count(group_norms.size());
   const Phase phase = grads ? window_.next() : Phase::kClosing;
-  check_call(std::nullopt, grads, phase, /*adds=*/true);
-  grads ? take_in(*grads, weight, phase, /*with_norms=*/true) : close_window(/*with_norms=*/true);
-  std::ranges::copy(measurement_.group_norms, group_norms.begin());
+  check_call(std::nullopt, grads, phase, Effect::kAdds);
+  const bool with_norms = !group_norms.empty() || needs_norms();
+  grads ? take_in(*grads, weight, phase, with_norms) : close_window(with_norms);
+  measurement_.given_out = !group_norms.empty();
+  std::copy_n(measurement_.group_norms.begin(), group_norms.size(), group_norms.begin());
 }
 
 }  // namespace optim

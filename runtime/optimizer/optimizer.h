@@ -69,7 +69,7 @@ class Optimizer {
   StepResult accumulate(Tensors grads, double weight);
   StepResult flush(Tensors params);
   void discard();
-  // The halves of step(); with no `grads`, of flush().
+  // The halves of step(); with no `grads`, of flush(). `group_norms` may be empty in both.
   void measure(std::optional<Tensors> grads, double weight, std::span<double> group_norms);
   StepResult apply(Tensors params, std::optional<Tensors> grads,
                    std::span<const double> group_norms);
@@ -114,6 +114,7 @@ class Optimizer {
   // What the first pass found.
   struct Measurement {
     bool taken = false;
+    bool given_out = false;  // If so, apply() must be given norms back.
     std::vector<double> group_norms;
     int64_t culprit = -1;  // The first parameter with an inf or a NaN.
     Reason reason = Reason::kNone;
@@ -123,8 +124,10 @@ class Optimizer {
   Param& mutable_param(int64_t index) { return const_cast<Param&>(param(index)); }
 
   void check_group(int64_t group) const;
+  // What a call does besides updating, or in place of it.
+  enum class Effect : uint8_t { kNone, kAdds, kSkips };
   void check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
-                  bool adds);
+                  Effect effect);
   void check_group_count(size_t count) const;
   void check_slots(const Param& param, bool updates, bool accumulates) const;
   void check_overlap(Tensors params, Tensors grads);

@@ -148,5 +148,29 @@ TEST(MeasureApply, RefusesAnotherShardsNormForAWindowWithoutWeight) {
   EXPECT_EQ(sgd.apply(grads, own).reason, OPTIM_REASON_EMPTY);
 }
 
+TEST(MeasureApply, WithoutNormsIsAStepThatWantsReadySlotsOnlyToUpdate) {
+  const Optimizer sgd("sgd", {{"lr", 1}, {"momentum", 0.5}, {"max_grad_norm", 1.0}}, {f32({0})});
+  const Tensor narrow = Tensor::zeros(OPTIM_BF16, {1}), wide = Tensor::zeros(OPTIM_F32, {1});
+  check(optim_bind_state(sgd.c(), 0, "momentum_buffer", narrow.c()));
+  OPTIM_INIT(optim_result, result);
+  const auto apply = [&](const Tensor& grad) {
+    return optim_apply(sgd.c(), sgd.params[0].c(), grad.c(), 1, nullptr, 0, &result);
+  };
+
+  const Tensor overflow = f32({kInf}), grad = f32({4});
+  check(optim_measure(sgd.c(), overflow.c(), 1, 1, nullptr, 0));
+  check(apply(overflow));
+  EXPECT_EQ(result.reason, OPTIM_REASON_INF);
+
+  sgd.measure({grad});
+  EXPECT_TRUE(refused(apply(grad), {"group norms"})) << "the norms were given out";
+  check(optim_measure(sgd.c(), grad.c(), 1, 1, nullptr, 0));
+  EXPECT_TRUE(fails(apply(grad), OPTIM_ERROR_STATE, {"momentum_buffer"}));
+  check(optim_move_state(sgd.c(), 0, "momentum_buffer", wide.c()));
+  check(apply(grad));
+  EXPECT_EQ(result.grad_norm, 4);
+  EXPECT_TRUE(near(sgd.params[0].values(), {-1}, 1e-6));
+}
+
 }  // namespace
 }  // namespace optim_test

@@ -34,7 +34,7 @@ class Handle:
         self.names: list[str] = []
         self.last_step: StepResult | None = None
         self.measured: native.Tensors | None = None  # Between measure() and apply().
-        self.update_due = False  # Whether that apply() updates, given finite norms.
+        self.apply_due = False
         self.set_options(ALL_GROUPS, options or {})
 
     def set_options(self, group: int, options: Mapping[str, Any]) -> None:
@@ -80,16 +80,14 @@ class Handle:
     def flush(self, params: native.Tensors) -> StepResult:
         return self._finish(native.optim_flush(self.c, params, params.size()))
 
-    def measure(self, grads: native.Tensors | None, weight: float) -> list[float]:
-        window = native.optim_get_window(self.c)
+    def measure(
+        self, grads: native.Tensors | None, weight: float, *, with_norms: bool = True
+    ) -> list[float]:
+        groups = self.group_count() if with_norms else 0
         norms: list[float] = native.optim_measure(
-            self.c, grads, len(self.names), float(weight), self.group_count()
+            self.c, grads, len(self.names), float(weight), groups
         )
-        self.measured = grads
-        if grads is None:
-            self.update_due = window.weight > 0
-        else:
-            self.update_due = bool(window.next_updates) and window.weight + float(weight) > 0
+        self.measured, self.apply_due = grads, True
         return norms
 
     def apply(self, params: native.Tensors, norms: Iterable[float]) -> StepResult:
@@ -99,7 +97,7 @@ class Handle:
 
     def discard(self) -> None:
         native.optim_discard(self.c)
-        self.update_due = False
+        self.apply_due = False
 
     def slots(self, param: int) -> list[Any]:
         """The optim_slot_info of each of a parameter's slots."""
@@ -130,7 +128,7 @@ class Handle:
         native.optim_write_master(self.c, param, target, view(values, "values"))
 
     def _finish(self, raw: Any) -> StepResult:
-        self.measured, self.update_due = None, False
+        self.measured, self.apply_due = None, False
         self.last_step = StepResult(
             status=_STATUSES[raw.outcome],
             reason=_REASONS.get(raw.reason),

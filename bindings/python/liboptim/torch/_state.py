@@ -54,12 +54,6 @@ class Outdated:
             move(self.handle, number, param, slot, entry)
             self.binding.hold(number, index, entry[slot.name])
 
-    def unbind(self) -> None:
-        """For a call that will not update, which the C API would refuse for their form."""
-        for number, index, _, _ in self.slots:
-            name = native.optim_get_slot(self.handle.c, number, index).name
-            native.optim_bind_state(self.handle.c, number, name, None)
-
 
 @contextmanager
 def provided(

@@ -1,7 +1,7 @@
 """The calls that take in gradients or update, which leave the state as it was unless they do."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from torch import Tensor
@@ -9,7 +9,6 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._arrays import Encoded
 from liboptim._handle import Handle
-from liboptim._options import ALL_GROUPS
 from liboptim._types import StepResult
 from liboptim.torch import _state
 from liboptim.torch._mirror import Group, Mirror
@@ -18,10 +17,6 @@ Grads: TypeAlias = Mapping[Tensor, Tensor | Encoded | None]
 # Gives the gradients of these parameters, or None for a flush.
 Viewer: TypeAlias = Callable[[list[Tensor]], native.Tensors | None]
 _T = TypeVar("_T")
-
-# For a step that no option would have measured: it skips nothing, and is too large to count as
-# a sign that the loss scale is low.
-_UNMEASURED_NORM = 1e30
 
 
 class Call(NamedTuple):
@@ -54,34 +49,15 @@ class Call(NamedTuple):
         return self.handle.measure(self.grads, weight)
 
     def apply(self, norms: Sequence[float]) -> StepResult:
-        if self.outdated and self.handle.update_due and self._would_apply(norms):
+        if self.outdated and self.handle.apply_due:
+            # After a measure, the one state error left is that an update needs these slots.
+            with suppress(RuntimeError):
+                return self.handle.apply(self.params, norms)
             self.outdated.convert()
-        else:
-            self.outdated.unbind()
         return self.handle.apply(self.params, norms)
 
     def _in_halves(self, weight: float) -> StepResult:
-        spare, no_grads = self._spare()
-        needs_norms = spare.step(self.params, no_grads, 1).grad_norm is not None
-        norms = self.measure(weight)
-        if needs_norms:
-            return self.apply(norms)
-        result = self.apply([_UNMEASURED_NORM] * len(norms))
-        self.handle.last_step = dataclasses.replace(result, grad_norm=None)
-        return self.handle.last_step
-
-    def _would_apply(self, norms: Sequence[float]) -> bool:
-        spare, no_grads = self._spare()
-        spare.measure(no_grads, 1)
-        return spare.apply(self.params, norms).status == "applied"
-
-    def _spare(self) -> tuple[Handle, native.Tensors]:
-        """An optimizer to rehearse on. It refuses what ours would, and has nothing to write."""
-        options = self.handle.options(ALL_GROUPS, per_group=False) | {"accumulation_steps": 1}
-        spare = Mirror(Handle(self.handle.rule, options))
-        spare.push_options(self.groups)
-        params = spare.push_params(self.groups)
-        return spare.handle, spare.handle.view_grads([None] * len(params))
+        return self.apply(self.handle.measure(self.grads, weight, with_norms=False))
 
 
 def gradients(params: list[Tensor], given: Grads | None) -> list[Tensor | Encoded | None]:
