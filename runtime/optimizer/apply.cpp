@@ -167,8 +167,7 @@ void Optimizer::plan_update(size_t index, const Tensor& weight, const Tensor& gr
 
   const double group_clip =
       clip_coefficient(measurement_.group_norms[param.group], group.limit(kMaxGroupNorm));
-  const double factor = window_.factor() * group_clip * global_clip *
-                        (window_.phase() == Phase::kDirect ? unscale(group) : 1);
+  const double factor = window_factor(group) * group_clip * global_clip;
   job.reading(group.flag(kMaximize) ? -factor : factor, group.limit(kMaxGradValue))
       .with_scalars(group.scalars_at(context))
       .dithered(random_key(

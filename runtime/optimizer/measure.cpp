@@ -18,6 +18,10 @@ double Optimizer::unscale(const Group& group) const {
   return group.flag(kLossScaled) ? 1 / measurement_.loss_scale : 1;
 }
 
+double Optimizer::window_factor(const Group& group) const {
+  return window_.factor() * (window_.phase() == Phase::kDirect ? unscale(group) : 1);
+}
+
 Tensor Optimizer::window_gradient(size_t index, Tensors grads, Phase phase) const {
   if (phase == Phase::kDirect) return grads[index];
   const Param& param = store_.params()[index];
@@ -81,8 +85,7 @@ void Optimizer::collect_norms(Tensors grads) {
     total = join_norms(total, norm);
   }
   for (size_t group = 0; group < groups_.size(); ++group) {
-    measurement_.group_norms[group] *=
-        window_.factor() * (phase == Phase::kDirect ? unscale(groups_[group]) : 1);
+    measurement_.group_norms[group] *= window_factor(groups_[group]);
   }
   measurement_.taken = true;
 }

@@ -138,6 +138,8 @@ class Optimizer {
 
   [[nodiscard]] bool needs_norms() const;
   [[nodiscard]] double unscale(const Group& group) const;
+  // Turns what window_gradient() holds into the unscaled mean or sum.
+  [[nodiscard]] double window_factor(const Group& group) const;
   // What the window's gradient for this parameter is read from; absent if it has none.
   [[nodiscard]] Tensor window_gradient(size_t index, Tensors grads, Phase phase) const;
   void begin_measurement();
