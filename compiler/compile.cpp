@@ -80,7 +80,7 @@ class Compilation {
       kernels.push_back(add_kernel(name, formats, gen::map_pipeline(maths, formats)));
     }
     const gen::Maths maths = maths_in(Halide::Float(32));
-    return table_.add_operation(kernels, maths.reads, maths.writes);
+    return table_.add_operation(name, kernels, maths.reads, maths.writes);
   }
 
   std::string add_sum_squares() {
@@ -88,7 +88,7 @@ class Compilation {
     for (const Formats& formats : sum_squares_signatures()) {
       kernels.push_back(add_kernel("sum_squares", formats, gen::sum_squares_pipeline(formats[0])));
     }
-    return table_.add_operation(kernels, /*reads=*/1, /*writes=*/0);
+    return table_.add_operation("sum_squares", kernels, /*reads=*/1, /*writes=*/0);
   }
 
   void add_rule(const std::string& name, gen::Rule::Definition define) {

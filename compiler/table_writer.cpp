@@ -90,10 +90,10 @@ std::string TableWriter::add_wrapper(const std::string& symbol, const gen::Calla
   return wrapper;
 }
 
-std::string TableWriter::add_operation(const std::vector<Kernel>& kernels, unsigned reads,
-                                       unsigned writes) {
-  return braced(
-      {add_array("Kernel", literals(kernels)), std::to_string(reads), std::to_string(writes)});
+std::string TableWriter::add_operation(const std::string& name, const std::vector<Kernel>& kernels,
+                                       unsigned reads, unsigned writes) {
+  return braced({literal(name), add_array("Kernel", literals(kernels)), std::to_string(reads),
+                 std::to_string(writes)});
 }
 
 void TableWriter::add_rule(const gen::Rule& rule, const std::string& prepare,

@@ -23,7 +23,8 @@ class TableWriter {
   // A function with these `parameters` that calls the pipeline compiled as `symbol`.
   std::string add_wrapper(const std::string& symbol, const gen::Callable& callable,
                           const std::string& parameters);
-  std::string add_operation(const std::vector<Kernel>& kernels, unsigned reads, unsigned writes);
+  std::string add_operation(const std::string& name, const std::vector<Kernel>& kernels,
+                            unsigned reads, unsigned writes);
   void add_rule(const gen::Rule& rule, const std::string& prepare,
                 const std::vector<std::string>& updates);
 

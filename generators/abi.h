@@ -147,6 +147,7 @@ struct Kernel {
 // One computation in several formats. Each has an all-f32 and an all-f64 kernel; the runtime
 // reaches other formats by copying through those.
 struct Operation {
+  const char* name;  // The same in every kernel set.
   std::span<const Kernel> kernels;
   uint8_t reads;   // A bit for each operand.
   uint8_t writes;  // Likewise.
