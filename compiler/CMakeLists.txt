@@ -3,7 +3,8 @@ find_package(Halide 21 REQUIRED COMPONENTS Halide HINTS "${halide_wheel}/lib64/c
              "${halide_wheel}/lib/cmake")
 
 file(GLOB_RECURSE generator_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/*.cpp")
-add_executable(optimc main.cpp compile.cpp catalogue.cpp table_writer.cpp ${generator_sources})
+add_executable(optimc main.cpp compile.cpp catalogue.cpp table_writer.cpp target.cpp
+               ${generator_sources})
 target_include_directories(optimc PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(optimc PRIVATE Halide::Halide)
 # The time goes into libHalide, so optimising the driver would only slow the build.

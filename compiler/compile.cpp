@@ -4,37 +4,14 @@
 
 #include "compiler/catalogue.h"
 #include "compiler/table_writer.h"
+#include "compiler/target.h"
 #include "generators/operations.h"
-#include "generators/schedules/cpu.h"
 
 namespace optim::compiler {
 namespace {
 
 using Halide::Target;
 using Formats = std::vector<abi::Format>;
-
-// Strict floats keep NaN visible, and give every target the same bits. Without checks the kernels
-// need none of Halide's runtime, and a call costs a few nanoseconds.
-Target kernel_target(const std::string& text) {
-  Target target(text);
-  if (target.has_gpu_feature() || target.arch == Target::Hexagon) {
-    throw std::invalid_argument("there is no schedule for target " + text);
-  }
-  target.set_features(
-      {Target::StrictFloat, Target::NoAsserts, Target::NoBoundsQuery, Target::NoRuntime});
-  return target;
-}
-
-// What the CPU must have. Each x86 level lets LLVM use the rest of its generation too.
-std::vector<std::string> cpu_features(const Target& target) {
-  const bool avx512 = target.has_feature(Target::AVX512_Skylake);
-  const bool avx2 = avx512 || target.has_feature(Target::AVX2);
-  std::vector<std::string> features;
-  if (avx2 || target.has_feature(Target::SSE41)) features.emplace_back("sse4.1");
-  if (avx2) features.emplace_back("x86-64-v3");
-  if (avx512) features.emplace_back("x86-64-v4");
-  return features;
-}
 
 class Compilation {
  public:
@@ -55,9 +32,7 @@ class Compilation {
   std::string add_function(const std::string& name, const gen::Callable& callable,
                            const std::string& parameters) {
     const std::string symbol = "liboptim_" + request_.name + "_" + name;
-    modules_.push_back(
-        Halide::Pipeline(callable.outputs)
-            .compile_to_module(callable.inputs, symbol, target_, Halide::LinkageType::External));
+    modules_.push_back(lower(callable, symbol, target_));
     return table_.add_wrapper(symbol, callable, parameters);
   }
 
@@ -68,7 +43,7 @@ class Compilation {
       signature |= abi::signature_entry(operand++, format);
       name.append("_").append(abi::name_of(format));
     }
-    gen::schedule_for_cpu(pipeline, target_);
+    schedule(pipeline, target_);
     return {signature, add_function(name, pipeline, "const Call& call")};
   }
 
