@@ -33,8 +33,9 @@ Tensor view_of(const optim_tensor& tensor, Data data) {
   if (tensor.ndim < 0 || tensor.ndim > kMaxRank) {
     refuse("ndim must be from 0 to ", kMaxRank, ", not ", tensor.ndim);
   }
-  Tensor view = make_tensor(tensor.data, format_of(tensor.dtype),
-                            array(tensor.shape, tensor.ndim, "shape"), tensor.strides);
+  Tensor view = make_tensor(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+                            format_of(tensor.dtype), array(tensor.shape, tensor.ndim, "shape"),
+                            tensor.strides);
   view.untyped = tensor.dtype == OPTIM_U8;
   if (view.data == nullptr && view.elements > 0 && data == Data::kRequired) refuse("data is NULL");
   return view;

@@ -16,6 +16,7 @@ struct optim_optimizer {
   optim::Optimizer core;
   // Reused, so that a steady step allocates nothing.
   std::vector<optim::Tensor> params, grads;
+  std::optional<optim::StepResult> last_result;
   std::string progress;  // What optim_get_progress() last gave out.
 };
 

@@ -25,19 +25,24 @@ std::optional<Tensors> optional_grads(optim_optimizer* optimizer, const optim_te
   return std::nullopt;
 }
 
+optim_result result_of(const StepResult& done) {
+  return {.struct_size = 0,
+          .outcome = static_cast<optim_outcome>(done.outcome),
+          .reason = static_cast<optim_reason>(done.reason),
+          .measured = done.grad_norm.has_value(),
+          .param = done.param,
+          .grad_norm = done.grad_norm.value_or(0),
+          .loss_scale = done.loss_scale};
+}
+
 template <typename Step>
 optim_status stepping(optim_optimizer* optimizer, optim_result* result, const Step& step) {
   return guarded([&] {
     OPTIM_INIT(optim_result, unwanted);
     const Output output(result != nullptr ? result : &unwanted, "result");
     const StepResult done = step(core(optimizer));
-    output.set({.struct_size = 0,
-                .outcome = static_cast<optim_outcome>(done.outcome),
-                .reason = static_cast<optim_reason>(done.reason),
-                .measured = done.grad_norm.has_value(),
-                .param = done.param,
-                .grad_norm = done.grad_norm.value_or(0),
-                .loss_scale = done.loss_scale});
+    optimizer->last_result = done;
+    output.set(result_of(done));
   });
 }
 
@@ -46,6 +51,14 @@ optim_status stepping(optim_optimizer* optimizer, optim_result* result, const St
 optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
                         const optim_tensor* grads, int64_t count, optim_result* result) {
   return optim_step_weighted(optimizer, params, grads, count, 1, result);
+}
+
+optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* result) {
+  return guarded([&] {
+    const auto& last = required(optimizer, "optimizer")->last_result;
+    if (!last) fail(Fault::kState, "there has been no step yet");
+    Output(result, "result").set(result_of(*last));
+  });
 }
 
 optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor* params,

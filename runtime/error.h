@@ -10,7 +10,15 @@
 namespace optim {
 
 // The values of optim_status.
-enum class Fault : uint8_t { kArgument = 1, kState, kUnsupported, kMemory, kIo, kCheckpoint };
+enum class Fault : uint8_t {
+  kArgument = 1,
+  kState,
+  kUnsupported,
+  kMemory,
+  kIo,
+  kCheckpoint,
+  kDevice = 8
+};
 
 class Error : public std::runtime_error {
  public:

@@ -59,7 +59,8 @@ enum {
   OPTIM_ERROR_MEMORY = 4,      /* An allocation failed. */
   OPTIM_ERROR_IO = 5,          /* A file could not be read or written. */
   OPTIM_ERROR_CHECKPOINT = 6,  /* A checkpoint is damaged, too new, or of another optimizer. */
-  OPTIM_ERROR_INTERNAL = 7     /* A bug in liboptim. */
+  OPTIM_ERROR_INTERNAL = 7,    /* A bug in liboptim. */
+  OPTIM_ERROR_DEVICE = 8       /* A GPU's driver reported a fault. */
 };
 
 /* Why this thread's last failed call failed. Valid until its next failure. */
@@ -115,24 +116,36 @@ enum {
 };
 
 typedef int32_t optim_device;
-enum { OPTIM_DEVICE_CPU = 0 };
+enum { OPTIM_DEVICE_CPU = 0, OPTIM_DEVICE_CUDA = 1, OPTIM_DEVICE_OPENCL = 2 };
 
 enum { OPTIM_MAX_NDIM = 64 };
 
-/* A view of the caller's memory, borrowed for one call. */
+/* A view of the caller's memory, borrowed for one call.
+ *
+ *             `data`            `stream`
+ *   CPU       a pointer         not read
+ *   CUDA      a device pointer  a CUstream of the device's primary context; NULL is the default one
+ *   OpenCL    a cl_mem buffer   an in-order cl_command_queue
+ *
+ * Work on a GPU is queued on `stream`, after what is already there, and a call may return before it
+ * is done: the memory is borrowed until then. Within one call, the tensors on one GPU have one
+ * stream. Their elements lie at multiples of their size. A driver is loaded when first needed. */
 typedef struct optim_tensor {
   uint32_t struct_size;
   optim_dtype dtype;
   optim_device device;
   int32_t ndim;           /* 0 is a scalar. */
-  void* data;             /* Element (0, 0, ...), at any address. NULL only if empty. */
+  void* data;             /* NULL only if empty. */
   const int64_t* shape;   /* `ndim` extents. */
   const int64_t* strides; /* `ndim` steps, in elements, of any sign. NULL is row-major. */
+  int64_t byte_offset;    /* From `data` to element (0, 0, ...). */
+  void* stream;
+  int64_t device_index; /* Which CUDA device, counting from 0. */
 } optim_tensor;
 
 /* Initialisers for a row-major CPU tensor, and for a missing gradient. */
 #define OPTIM_TENSOR(data, dtype, ndim, shape) \
-  {sizeof(optim_tensor), (dtype), OPTIM_DEVICE_CPU, (ndim), (data), (shape), NULL}
+  {sizeof(optim_tensor), (dtype), OPTIM_DEVICE_CPU, (ndim), (data), (shape), NULL, 0, NULL, 0}
 #define OPTIM_NO_TENSOR OPTIM_TENSOR(NULL, OPTIM_NONE, 0, NULL)
 
 /* ---- Optimizers, groups and parameters ------------------------------------------------------ */
@@ -298,9 +311,15 @@ typedef struct optim_result {
  * left entirely alone. Tensors that are written may share no element with any other.
  *
  * With clipping, loss scaling or skip_nonfinite, an inf or NaN in any gradient skips the step,
- * which is not an error. `result` may be NULL, here and below. */
+ * which is not an error. `result` may be NULL, here and below.
+ *
+ * Parameters may lie on different devices, and their state lies with them. On a GPU, a step with no
+ * `result` does not wait for its outcome; the next call for this optimizer does. */
 OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
                                   const optim_tensor* grads, int64_t count, optim_result* result);
+
+/* The result of the last call that could have given one. Before the first, that is an error. */
+OPTIM_API optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* result);
 
 /* optim_step() in two halves, so that a distributed caller can combine norms in between.
  *
@@ -464,7 +483,11 @@ OPTIM_API optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t 
 
 /* Makes the caller's memory the slot, with the values that it holds. It must stay valid until the
  * slot is bound or moved again, or the optimizer is destroyed. Any width is accepted, but a step
- * needs the slot `ready`. With `memory` NULL the slot is forgotten, and will start afresh. */
+ * needs the slot `ready`, and on its parameter's device. With `memory` NULL the slot is forgotten,
+ * and will start afresh.
+ *
+ * An OPTIM_LAYOUT_SCALAR slot is always on the CPU. A step on a GPU advances it at once, and if the
+ * step proves skipped, the next call for this optimizer takes that back. */
 OPTIM_API optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const char* slot,
                                         const optim_tensor* memory);
 
