@@ -1,43 +1,74 @@
-# Generates each kernel set, or takes it ready-made. Defines `kernel_objects` and `kernel_tables`.
+# Generates each kernel set, or takes it ready-made. Defines `kernel_dir`, `kernel_objects` and
+# `kernel_tables`.
+#
+# A build that has optimc can also generate for any other machine, through the targets
+# optim_kernels_<machine> and optim_kernels_<machine>_<set>.
 
-# Best first: the runtime takes the first that the CPU can run.
-set(LIBOPTIM_KERNEL_SETS avx512 avx2 sse41 CACHE STRING "Kernel sets to build in")
+set(LIBOPTIM_KERNEL_SETS ${sets_${machine}} CACHE STRING "Kernel sets to build in, best first")
 set(LIBOPTIM_KERNEL_DIR "" CACHE PATH "The kernels/ folder of another build, to use as it is")
-
-set(target_sse41 x86-64-linux-sse41)
-set(target_avx2 ${target_sse41}-avx-f16c-fma-avx2)
-set(target_avx512 ${target_avx2}-avx512-avx512_skylake)
-
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  message(FATAL_ERROR "liboptim has kernels for x86-64 Linux only, "
-                      "not ${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_SYSTEM_NAME}")
-endif()
 
 if(LIBOPTIM_KERNEL_DIR)
   set(kernel_dir "${LIBOPTIM_KERNEL_DIR}")
+elseif(CMAKE_CROSSCOMPILING)
+  set(kernel_dir "${PROJECT_BINARY_DIR}/host/kernels")
 else()
   set(kernel_dir "${PROJECT_BINARY_DIR}/kernels")
-  add_subdirectory(compiler)
 endif()
 
 foreach(set IN LISTS LIBOPTIM_KERNEL_SETS)
-  if(NOT DEFINED target_${set})
-    message(FATAL_ERROR "LIBOPTIM_KERNEL_SETS names an unknown set: ${set}")
+  if(NOT set IN_LIST sets_${machine})
+    message(FATAL_ERROR "LIBOPTIM_KERNEL_SETS names ${set}, but ${machine} has: ${sets_${machine}}")
   endif()
-  set(files "${kernel_dir}/${set}.o" "${kernel_dir}/${set}.cpp")
-  if(NOT LIBOPTIM_KERNEL_DIR)
-    add_custom_command(
-      OUTPUT ${files}
-      COMMAND optimc --target ${target_${set}} --name ${set} --output "${kernel_dir}"
-      DEPENDS optimc
-      COMMENT "Generating the ${set} kernels"
-      VERBATIM)
+  if(LIBOPTIM_KERNEL_DIR AND NOT EXISTS "${kernel_dir}/${machine}/${set}.o")
+    message(FATAL_ERROR "LIBOPTIM_KERNEL_DIR lacks ${machine}/${set}.o: build the target "
+                        "optim_kernels_${machine} where that folder came from")
   endif()
-  list(APPEND kernel_objects "${kernel_dir}/${set}.o")
-  list(APPEND kernel_tables "${kernel_dir}/${set}.cpp")
+  list(APPEND kernel_objects "${kernel_dir}/${machine}/${set}.o")
+  list(APPEND kernel_tables "${kernel_dir}/${machine}/${set}.cpp")
   string(APPEND set_declarations "extern const KernelSet ${set}_kernels;\n")
   string(APPEND set_addresses "&abi::${set}_kernels, ")
 endforeach()
+
+function(add_kernel_targets for_machine)
+  set(folder "${kernel_dir}/${for_machine}")
+  add_custom_target(optim_kernels_${for_machine})
+  foreach(set IN LISTS sets_${for_machine})
+    add_custom_command(
+      OUTPUT "${folder}/${set}.o" "${folder}/${set}.cpp"
+      COMMAND optimc --target ${target_${for_machine}_${set}} --name ${set} --output "${folder}"
+      DEPENDS optimc
+      COMMENT "Generating the ${set} kernels for ${for_machine}"
+      VERBATIM)
+    add_custom_target(optim_kernels_${for_machine}_${set} DEPENDS "${folder}/${set}.o")
+    add_dependencies(optim_kernels_${for_machine} optim_kernels_${for_machine}_${set})
+  endforeach()
+endfunction()
+
+# optimc has to run here, so a cross build gets its kernels from a native one inside it.
+function(add_host_build)
+  include(ExternalProject)
+  list(TRANSFORM LIBOPTIM_KERNEL_SETS PREPEND optim_kernels_${machine}_ OUTPUT_VARIABLE targets)
+  ExternalProject_Add(
+    optim_host_kernels
+    SOURCE_DIR "${PROJECT_SOURCE_DIR}"
+    BINARY_DIR "${PROJECT_BINARY_DIR}/host"
+    CMAKE_ARGS "-DPython_EXECUTABLE=${Python_EXECUTABLE}"
+               "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
+    BUILD_COMMAND ${CMAKE_COMMAND} --build . --target ${targets}
+    BUILD_BYPRODUCTS ${kernel_objects} ${kernel_tables}
+    BUILD_ALWAYS ON
+    USES_TERMINAL_BUILD ON
+    INSTALL_COMMAND "")
+endfunction()
+
+if(NOT LIBOPTIM_KERNEL_DIR AND CMAKE_CROSSCOMPILING)
+  add_host_build()
+elseif(NOT LIBOPTIM_KERNEL_DIR)
+  add_subdirectory(compiler)
+  foreach(for_machine IN LISTS machines)
+    add_kernel_targets(${for_machine})
+  endforeach()
+endif()
 
 configure_file("${CMAKE_CURRENT_LIST_DIR}/built_in_sets.cpp.in" built_in_sets.cpp @ONLY)
 list(APPEND kernel_tables "${PROJECT_BINARY_DIR}/built_in_sets.cpp")

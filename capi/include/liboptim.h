@@ -557,6 +557,17 @@ OPTIM_API optim_status optim_encode(const optim_tensor* values, const optim_tens
 /* Expands it again. A step needs no such call: it takes encoded gradients as they are. */
 OPTIM_API optim_status optim_decode(const optim_tensor* encoded, const optim_tensor* values);
 
+/* ---- The minimal configuration -------------------------------------------------------------- */
+
+/* liboptim_minimal.a is for systems such as a DSP. It has one thread, no files and no shared
+ * libraries: a call that needs them returns OPTIM_ERROR_UNSUPPORTED. Its memory comes from these
+ * two functions, which the program defines. */
+#ifdef OPTIM_MINIMAL
+/* NULL if there is not enough. `bytes` is not 0, and `alignment` is a power of two. */
+void* optim_host_allocate(size_t bytes, size_t alignment);
+void optim_host_free(void* memory); /* Never NULL. */
+#endif
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,18 +1,17 @@
 #include "runtime/engine/thread_pool.h"
 
-#include <pthread.h>
-
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
 #include <string_view>
-#include <thread>
 #include <vector>
 
 #include "runtime/error.h"
 #include "runtime/platform/cpu.h"
+#include "runtime/platform/threads.h"
 
 namespace optim {
 namespace {
@@ -39,16 +38,18 @@ class Pool {
  public:
   explicit Pool(int threads) : threads_(threads) {
     workers_.reserve(threads - 1);
-    try {
-      for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    // Fewer threads will do, if the system grants no more.
+    while (std::ssize(workers_) < threads - 1) {
+      auto worker = platform::start_thread([this] { work(); });
+      if (!worker) break;
+      workers_.push_back(std::move(worker));
     }
   }
 
   ~Pool() {
     stopping_ = true;
     announce();
-    for (std::thread& worker : workers_) worker.join();
+    workers_.clear();
   }
 
   [[nodiscard]] int threads() const { return threads_; }
@@ -60,7 +61,7 @@ class Pool {
     region.drain();
     region_ = nullptr;
     for (int spins = 0; inside_ != 0; ++spins) {
-      spins < kSpins ? platform::relax() : std::this_thread::yield();
+      spins < kSpins ? platform::relax() : platform::yield();
     }
   }
 
@@ -94,7 +95,7 @@ class Pool {
   std::atomic<bool> stopping_{false};
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<std::thread> workers_;
+  std::vector<std::unique_ptr<platform::Thread>> workers_;
 };
 
 // The pool is never destroyed at exit, when another thread may still be stepping.
@@ -103,7 +104,7 @@ constinit std::atomic<bool> pool_taken{false};
 constinit std::atomic<int> chosen_count{0};
 
 // A forked child has none of the workers, and perhaps a lock that one of them held.
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+[[maybe_unused]] const bool kForkHandler = platform::call_in_forked_child([] {
   pool = nullptr;
   pool_taken = false;
 });
@@ -122,12 +123,13 @@ bool resize_pool(int threads) noexcept {
 }
 
 int default_count() {
+  if (!platform::has_threads()) return 1;
   const char* setting = std::getenv("LIBOPTIM_NUM_THREADS");
   if (setting == nullptr || *setting == '\0') return std::min(platform::usable_cpus(), kMaxThreads);
   const std::string_view text = setting;
   int count = 0;
-  const char* end = std::from_chars(text.begin(), text.end(), count).ptr;
-  if (end != text.end() || count < 1 || count > kMaxThreads) {
+  const char* end = text.data() + text.size();
+  if (std::from_chars(setting, end, count).ptr != end || count < 1 || count > kMaxThreads) {
     refuse("LIBOPTIM_NUM_THREADS must be from 1 to ", kMaxThreads, ", not '", text, "'");
   }
   return count;
@@ -144,6 +146,9 @@ int thread_count() {
 void set_thread_count(int count) {
   if (count < 1 || count > kMaxThreads) {
     refuse("the number of threads must be from 1 to ", kMaxThreads, ", not ", count);
+  }
+  if (count > 1 && !platform::has_threads()) {
+    fail(Fault::kUnsupported, "the minimal configuration has one thread, not ", count);
   }
   chosen_count = count;
 }

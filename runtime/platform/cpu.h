@@ -1,4 +1,4 @@
-// What the runtime needs to know about the processor.
+// What the runtime needs to know about the processor. cpu/ has a file for each architecture.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,6 @@ namespace optim::platform {
 
 // Whether both the CPU and the operating system support a feature named by an abi::KernelSet.
 bool cpu_has(std::string_view feature);
-
-// The CPUs that this process may run on.
-int usable_cpus();
 
 void relax();  // One turn of a spin loop.
 
@@ -25,7 +22,7 @@ class FloatMode {
   FloatMode& operator=(const FloatMode&) = delete;
 
  private:
-  uint32_t saved_;
+  uint64_t saved_;
 };
 
 }  // namespace optim::platform

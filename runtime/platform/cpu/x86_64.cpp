@@ -1,11 +1,6 @@
 #include "runtime/platform/cpu.h"
 
-#include <sched.h>
 #include <xmmintrin.h>
-
-#include <algorithm>
-#include <array>
-#include <thread>
 
 namespace optim::platform {
 
@@ -15,14 +10,6 @@ bool cpu_has(std::string_view feature) {
   if (feature == "x86-64-v3") return __builtin_cpu_supports("x86-64-v3");
   if (feature == "x86-64-v4") return __builtin_cpu_supports("x86-64-v4");
   return false;
-}
-
-int usable_cpus() {
-  std::array<cpu_set_t, 8> mask{};  // One holds only 1,024 CPUs.
-  if (sched_getaffinity(0, sizeof(mask), mask.data()) == 0) {
-    return CPU_COUNT_S(sizeof(mask), mask.data());
-  }
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
 void relax() { _mm_pause(); }
