@@ -10,6 +10,7 @@ target_link_libraries(optimc PRIVATE Halide::Halide)
 # The time goes into libHalide, so optimising the driver would only slow the build.
 target_compile_options(optimc PRIVATE -O0 -g0)
 target_precompile_headers(optimc PRIVATE <Halide.h>)
+compile_in_batches(optimc)
 
 # The generated tables need this one header. With it the kernels folder serves a build that has no
 # Halide.
