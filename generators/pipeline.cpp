@@ -28,8 +28,8 @@ Expr add_common_inputs(Callable& callable, const Scalars& scalars) {
   return max(blocks, 1);
 }
 
-std::vector<ImageParam> add_planes(Callable& callable, const Codec& codec, size_t operand,
-                                   const Expr& blocks) {
+// Returns the operand's value at (lane, block).
+Expr add_operand(Callable& callable, const Codec& codec, size_t operand, const Expr& blocks) {
   std::vector<ImageParam> planes;
   for (const Plane& plane : codec.planes()) {
     const ImageParam input(plane.type, 2, "in" + std::to_string(callable.inputs.size()));
@@ -37,7 +37,40 @@ std::vector<ImageParam> add_planes(Callable& callable, const Codec& codec, size_
     callable.add_input(input, plane_source(operand, planes.size()));
     planes.push_back(input);
   }
-  return planes;
+  return codec.decode([&](int plane, const Expr& index) { return planes[plane](index, block()); },
+                      lane());
+}
+
+Rounding add_rounding(MapPipeline& pipeline, bool always_stochastic) {
+  const Halide::Param<uint32_t> first_block("first_block");
+  const Halide::Param<uint64_t> key("random_key");
+  pipeline.add_input(first_block, "call.first_block");
+  pipeline.add_input(key, "call.random_key");
+  const Expr stochastic = always_stochastic ? Halide::cast<bool>(1) : key != 0;
+  const Draw draw = draw_for(stochastic, key, first_block + Halide::cast<uint32_t>(block()));
+  pipeline.draw(block()) = {draw.offset, draw.stride};
+  return Draw{stochastic, pipeline.draw(block())[0], pipeline.draw(block())[1]}.at(lane());
+}
+
+// Returns the planes' values at (lane, block).
+std::vector<Expr> add_packing(MapPipeline& pipeline, const PackedCodec& codec, const Expr& element,
+                              const Rounding& rounding) {
+  Func value("result");
+  value(lane(), block()) = element;
+  BlockScale& scale = pipeline.scales.emplace_back();
+  Expr largest = codec.magnitude(value(lane(), block()));
+  for (int row = 1; row < kRows; ++row) {
+    largest = max(largest, codec.magnitude(value(row * kColumns + lane(), block())));
+  }
+  scale.column_peak(lane(), block()) = largest;
+  scale.peak(block()) = 0;
+  scale.peak(block()) = max(scale.peak(block()), scale.column_peak(scale.columns, block()));
+  const Unit unit = codec.unit(scale.peak(block()));
+  scale.unit(block()) = {unit.value, unit.inverse};
+  const Unit stored{scale.unit(block())[0], scale.unit(block())[1]};
+  scale.codes(lane(), block()) = codec.code(element, stored, rounding);
+  return {codec.word(lane(), [&](const Expr& at) { return scale.codes(at, block()); }),
+          stored.value};
 }
 
 struct OutputGroup {
@@ -89,10 +122,7 @@ Halide::Type element_type(const std::vector<abi::Format>& formats) {
 MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& formats) {
   MapPipeline pipeline;
   const Expr blocks = add_common_inputs(pipeline, maths.scalars);
-  const Rounding rounding(maths.always_stochastic);
-  pipeline.add_input(rounding.first_block, "call.first_block");
-  pipeline.add_input(rounding.key, "call.random_key");
-  pipeline.draw = rounding.draw;
+  const Rounding rounding = add_rounding(pipeline, maths.always_stochastic);
   pipeline.common_case = maths.common_case;
 
   std::vector<Expr> values(formats.size());
@@ -105,8 +135,7 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
       pipeline.narrowest_bits = std::min(pipeline.narrowest_bits, plane.type.bits());
     }
     if ((maths.reads >> operand & 1) != 0) {
-      const auto planes = add_planes(pipeline, *codec, operand, blocks);
-      values[operand] = cast(element_type(formats), codec->decode(planes));
+      values[operand] = cast(element_type(formats), add_operand(pipeline, *codec, operand, blocks));
     }
     if ((maths.writes >> operand & 1) != 0) {
       (packed ? packed_results : other_results).push_back(operand);
@@ -127,14 +156,14 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
   OutputGroups groups;
   for (size_t operand = 0; operand < formats.size(); ++operand) {
     if ((maths.writes >> operand & 1) == 0) continue;
-    Func result("result");
-    result(lane(), block()) = values[operand];
-    const auto codec = codec_for(formats[operand]);
-    const Encoded encoded = codec->encode(result, rounding);
-    if (encoded.scale) pipeline.scales.push_back(*encoded.scale);
-    for (size_t plane = 0; plane < encoded.planes.size(); ++plane) {
-      OutputGroup& group = groups[codec->planes()[plane].lanes];
-      group.values.push_back(encoded.planes[plane]);
+    const abi::Format format = formats[operand];
+    const std::vector<Expr> encoded =
+        abi::is_packed(format)
+            ? add_packing(pipeline, *packed_codec(format), values[operand], rounding)
+            : element_codec(format)->encode(values[operand], rounding);
+    for (size_t plane = 0; plane < encoded.size(); ++plane) {
+      OutputGroup& group = groups[codec_for(format)->planes()[plane].lanes];
+      group.values.push_back(encoded[plane]);
       group.sources.push_back(plane_source(operand, plane));
     }
   }
@@ -149,11 +178,9 @@ SumPipeline sum_squares_pipeline(abi::Format format) {
   Scalars scalars(element_type({format}));
   const Expr factor = scalars[abi::kFineFactor];
   const Expr blocks = add_common_inputs(pipeline, scalars);
-  const auto codec = codec_for(format);
-  const auto planes = add_planes(pipeline, *codec, 0, blocks);
 
   Func square("square");
-  const Expr value = codec->decode(planes) * factor;
+  const Expr value = add_operand(pipeline, *codec_for(format), 0, blocks) * factor;
   square(lane(), block()) = value * value;
 
   Func block_sum("block_sum");

@@ -8,10 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "generators/formats/codec.h"
+#include "generators/formats/packed.h"
 #include "generators/scalars.h"
 
 namespace optim::gen {
+
+// The coordinates of a kernel: element `lane` of block `block`.
+inline Halide::Var lane() { return Halide::Var("lane"); }
+inline Halide::Var block() { return Halide::Var("block"); }
 
 // A Halide pipeline, and the C++ expression over an abi::Call `call` that feeds each argument.
 struct Callable {
@@ -35,6 +39,15 @@ struct Maths {
   Expr common_case = {};  // A condition on the scalars under which the maths is much shorter.
 };
 
+// What a packed format computes for a whole block before it can encode any of it.
+struct BlockScale {
+  Halide::Func column_peak{"column_peak"};  // (lane, block): the largest magnitude in each column.
+  Halide::Func peak{"peak"};                // (block), reduced over `columns`.
+  Halide::RDom columns{0, kColumns};
+  Halide::Func unit{"unit"};    // (block): a Unit.
+  Halide::Func codes{"codes"};  // (lane, block), before packing.
+};
+
 // An element-wise kernel before scheduling.
 //
 // An operand that is updated in place appears as an input and an output at one address. That is
@@ -44,7 +57,7 @@ struct MapPipeline : Callable {
   // before the rest, so that the search for their scales overlaps with the remaining maths.
   std::vector<Halide::Func> stages;
   Expr common_case;
-  Halide::Func draw;  // See Rounding.
+  Halide::Func draw{"draw"};  // (block): a Draw's offset and stride.
   std::vector<BlockScale> scales;
   std::vector<int> output_lanes;  // Planes of equal shape share an output. Widest first.
   int narrowest_bits = 64;        // Among element planes.

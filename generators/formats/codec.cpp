@@ -1,28 +1,44 @@
 #include "generators/formats/codec.h"
 
+#include "generators/formats/packed.h"
+
 namespace optim::gen {
+namespace {
 
 using abi::Format;
+using enum abi::Format;
+
+int element_bits(Format format, int plane) {
+  return abi::block_bytes(format)[plane] * 8 / abi::kBlock;
+}
+
+}  // namespace
 
 std::unique_ptr<Codec> codec_for(Format format) {
-  using enum Format;
+  if (abi::is_packed(format)) return packed_codec(format);
+  return element_codec(format);
+}
+
+std::unique_ptr<ElementCodec> element_codec(Format format) {
   switch (format) {
-    case kF32:
-      return plain_codec(Halide::Float(32));
-    case kF64:
-      return plain_codec(Halide::Float(64));
     case kBF16:
     case kBF16Plus16:
     case kBF16Plus8:
-      return half_codec(Half::kBF16, abi::block_bytes(format)[1] * 8 / abi::kBlock);
+      return half_codec(Half::kBF16, element_bits(format, 1));
     case kF16:
     case kF16Plus16:
     case kF16Plus8:
-      return half_codec(Half::kF16, abi::block_bytes(format)[1] * 8 / abi::kBlock);
+      return half_codec(Half::kF16, element_bits(format, 1));
     case kFraction16:
-      return fraction_codec(16);
     case kFraction8:
-      return fraction_codec(8);
+      return fraction_codec(element_bits(format, 0));
+    default:
+      return plain_codec(Halide::Float(element_bits(format, 0)));
+  }
+}
+
+std::unique_ptr<PackedCodec> packed_codec(Format format) {
+  switch (format) {
     case kE4M3:
       return small_float_codec(true, 4, 3);
     case kUE5M3:
@@ -30,7 +46,7 @@ std::unique_ptr<Codec> codec_for(Format format) {
     case kUE3M1:
       return small_float_codec(false, 3, 1);
     default:
-      return small_int_codec(abi::block_bytes(format)[0] * 8 / abi::kBlock);
+      return small_int_codec(element_bits(format, 0));
   }
 }
 

@@ -34,7 +34,7 @@ Expr value_of_extended_f16(const Expr& code) {
   return float_of(bits_of(magnitude) | (code & u32(kSignBit)));
 }
 
-class HalfCodec final : public Codec {
+class HalfCodec final : public ElementCodec {
  public:
   HalfCodec(Half half, int residual_bits)
       : is_f16_(half == Half::kF16), residual_bits_(residual_bits) {}
@@ -45,37 +45,36 @@ class HalfCodec final : public Codec {
     return planes;
   }
 
-  [[nodiscard]] Expr decode(const std::vector<Halide::ImageParam>& planes) const override {
-    const Expr code = planes[0](lane(), block());
+  [[nodiscard]] Expr decode(const PlaneReader& read, const Expr& lane) const override {
+    const Expr code = read(0, lane);
     if (is_f16_ && residual_bits_ == 0) {
       return cast<float>(Halide::reinterpret(Halide::Float(16), code));
     }
     Expr extended = cast<uint32_t>(code) << 16;
     if (residual_bits_ > 0) {
-      const Expr residual = cast<int32_t>(planes[1](lane(), block()));
+      const Expr residual = cast<int32_t>(read(1, lane));
       const Expr fraction = cast<uint32_t>(residual) << (16 - residual_bits_);
       extended += select(residual_applies(extended, residual), fraction, 0);
     }
     return is_f16_ ? value_of_extended_f16(extended) : float_of(extended);
   }
 
-  [[nodiscard]] Encoded encode(const Halide::Func& values,
-                               const Rounding& rounding) const override {
-    const Expr value = values(lane(), block());
+  [[nodiscard]] std::vector<Expr> encode(const Expr& value,
+                                         const Rounding& rounding) const override {
     // Rounding could carry a NaN's payload into its sign, so use one without.
     Expr extended = select(is_nan(value), u32(is_f16_ ? 0x7e000000 : 0x7fc00000),
                            is_f16_ ? extend_f16(value) : bits_of(value));
     if (residual_bits_ == 0) {
-      const Expr dithered = top_half(extended + rounding.fraction(lane(), 16));
-      return {{select(rounding.stochastic, dithered, nearest_even(value, extended))}};
+      const Expr dithered = top_half(extended + rounding.fraction(16));
+      return {select(rounding.stochastic, dithered, nearest_even(value, extended))};
     }
-    if (residual_bits_ == 8) extended += rounding.fraction(lane(), 8);
+    if (residual_bits_ == 8) extended += rounding.fraction(8);
     // The low half, read as signed, is just what rounding to nearest leaves over. The rounding is
     // spelt so that Halide does not take it for its own overflow-safe one, which is much slower.
     const Expr code = top_half(extended - u32(0x8000)) + 1;
     Expr residual = cast(Halide::Int(residual_bits_), extended >> (16 - residual_bits_));
     if (marks_zero()) residual = residual | cast<int16_t>((code & 0x7fff) == 0);
-    return {{code, residual}};
+    return {code, residual};
   }
 
  private:
@@ -106,7 +105,7 @@ class HalfCodec final : public Codec {
 
 }  // namespace
 
-std::unique_ptr<Codec> half_codec(Half half, int residual_bits) {
+std::unique_ptr<ElementCodec> half_codec(Half half, int residual_bits) {
   return std::make_unique<HalfCodec>(half, residual_bits);
 }
 

@@ -9,26 +9,40 @@
 
 namespace optim::gen {
 
+inline constexpr int kColumns = 8;
+inline constexpr int kRows = abi::kBlock / kColumns;
+
+// The value of one unit of code. It is what plane 1 holds.
+struct Unit {
+  Expr value, inverse;
+};
+
 class PackedCodec : public Codec {
  public:
   // The block's largest magnitude becomes `top` units.
   PackedCodec(int bits, float top, bool is_signed);
 
   [[nodiscard]] std::vector<Plane> planes() const final;
-  [[nodiscard]] Expr decode(const std::vector<Halide::ImageParam>& planes) const final;
-  [[nodiscard]] Encoded encode(const Halide::Func& value, const Rounding& rounding) const final;
+  [[nodiscard]] Expr decode(const PlaneReader& read, const Expr& lane) const final;
+
+  // Encoding, in order. A block's peak is the largest of 0 and its elements' magnitudes, as i32.
+  [[nodiscard]] Expr magnitude(const Expr& value) const;
+  [[nodiscard]] Unit unit(const Expr& peak) const;
+  [[nodiscard]] Expr code(const Expr& value, const Unit& unit, const Rounding& rounding) const;
+  // What plane 0 holds at `index`.
+  [[nodiscard]] Expr word(const Expr& index,
+                          const std::function<Expr(const Expr& lane)>& code_at) const;
 
  protected:
   // Codes are u32, and bits above their width may hold anything when passed to value_of.
   [[nodiscard]] virtual Expr value_of(const Expr& code, const Expr& unit) const = 0;
   [[nodiscard]] virtual Expr code_of(const Expr& value, const Expr& units,
-                                     const std::function<Expr(int bits)>& fraction) const = 0;
+                                     const Rounding& rounding) const = 0;
 
   int bits_;
   bool is_signed_;
 
  private:
-  [[nodiscard]] BlockScale scale_of(const Halide::Func& value) const;
   [[nodiscard]] int words_per_column() const { return kColumns * bits_ / word_bits_; }
 
   float top_;

@@ -4,18 +4,18 @@
 namespace optim::gen {
 namespace {
 
-class Plain final : public Codec {
+class Plain final : public ElementCodec {
  public:
   explicit Plain(Halide::Type type) : type_(type) {}
 
   [[nodiscard]] std::vector<Plane> planes() const override { return {{type_, abi::kBlock}}; }
 
-  [[nodiscard]] Expr decode(const std::vector<Halide::ImageParam>& planes) const override {
-    return planes[0](lane(), block());
+  [[nodiscard]] Expr decode(const PlaneReader& read, const Expr& lane) const override {
+    return read(0, lane);
   }
 
-  [[nodiscard]] Encoded encode(const Halide::Func& value, const Rounding&) const override {
-    return {{cast(type_, value(lane(), block()))}};
+  [[nodiscard]] std::vector<Expr> encode(const Expr& value, const Rounding&) const override {
+    return {cast(type_, value)};
   }
 
  private:
@@ -23,19 +23,19 @@ class Plain final : public Codec {
 };
 
 // A signed fraction of a weight's last place, in [-1/2, 1/2).
-class Fraction final : public Codec {
+class Fraction final : public ElementCodec {
  public:
   explicit Fraction(int bits) : type_(Halide::Int(bits)), one_(static_cast<float>(1 << bits)) {}
 
   [[nodiscard]] std::vector<Plane> planes() const override { return {{type_, abi::kBlock}}; }
 
-  [[nodiscard]] Expr decode(const std::vector<Halide::ImageParam>& planes) const override {
-    return Halide::cast<float>(planes[0](lane(), block())) * (1 / one_);
+  [[nodiscard]] Expr decode(const PlaneReader& read, const Expr& lane) const override {
+    return Halide::cast<float>(read(0, lane)) * (1 / one_);
   }
 
-  [[nodiscard]] Encoded encode(const Halide::Func& value, const Rounding&) const override {
-    const Expr steps = Halide::cast<int32_t>(round(value(lane(), block()) * one_));
-    return {{saturating_cast(type_, steps)}};
+  [[nodiscard]] std::vector<Expr> encode(const Expr& value, const Rounding&) const override {
+    const Expr steps = Halide::cast<int32_t>(round(value * one_));
+    return {saturating_cast(type_, steps)};
   }
 
  private:
@@ -45,7 +45,9 @@ class Fraction final : public Codec {
 
 }  // namespace
 
-std::unique_ptr<Codec> plain_codec(Halide::Type type) { return std::make_unique<Plain>(type); }
-std::unique_ptr<Codec> fraction_codec(int bits) { return std::make_unique<Fraction>(bits); }
+std::unique_ptr<ElementCodec> plain_codec(Halide::Type type) {
+  return std::make_unique<Plain>(type);
+}
+std::unique_ptr<ElementCodec> fraction_codec(int bits) { return std::make_unique<Fraction>(bits); }
 
 }  // namespace optim::gen

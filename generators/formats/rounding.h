@@ -1,4 +1,5 @@
-// The coordinates of every kernel, and the random bits that formats round with.
+// The random bits that formats round with. A format adds a fraction of its last place and
+// truncates: a random fraction for stochastic rounding, one half for nearest.
 #pragma once
 
 #include <Halide.h>
@@ -7,25 +8,24 @@ namespace optim::gen {
 
 using Halide::Expr;
 
-// Element `lane` of block `block`. Packed formats see a block as 8 rows of 8 columns.
-inline Halide::Var lane() { return Halide::Var("lane"); }
-inline Halide::Var block() { return Halide::Var("block"); }
-inline constexpr int kColumns = 8;
-
-// A format rounds by adding a fraction of its last place and truncating: a random fraction for
-// stochastic rounding, one half for nearest.
-class Rounding {
- public:
-  explicit Rounding(bool always_stochastic);
-
-  // The fraction for element `index` of the block, in fixed point with `bits` bits. At most the
-  // top 16 vary, so wider ones leave slack under 1.
-  [[nodiscard]] Expr fraction(const Expr& index, int bits) const;
-
-  Halide::Param<uint32_t> first_block{"first_block"};
-  Halide::Param<uint64_t> key{"random_key"};
+// For one element.
+struct Rounding {
   Expr stochastic;
-  Halide::Func draw{"draw"};  // (block): an offset and a stride.
+  Expr noise;
+
+  // In fixed point with `bits` bits. At most the top 16 vary, so wider ones leave slack under 1.
+  [[nodiscard]] Expr fraction(int bits) const { return noise >> (32 - bits); }
 };
+
+// For one block.
+struct Draw {
+  Expr stochastic;
+  Expr offset, stride;
+
+  [[nodiscard]] Rounding at(const Expr& lane) const;
+};
+
+// `key` is a u64, and `block` a u32 that counts from the start of the tensor.
+Draw draw_for(const Expr& stochastic, const Expr& key, const Expr& block);
 
 }  // namespace optim::gen

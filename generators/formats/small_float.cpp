@@ -34,12 +34,12 @@ class SmallFloat final : public PackedCodec {
   }
 
   [[nodiscard]] Expr code_of(const Expr& value, const Expr& units,
-                             const std::function<Expr(int)>& fraction) const override {
+                             const Rounding& rounding) const override {
     // An unsigned moment is a divisor: it must not round to zero while the dividend survives.
     const Expr floor = select(value == 0, 0.0F, std::ldexp(kOffset, dropped_bits_ - 23));
     const Expr magnitude = is_signed_ ? abs(units) : select(floor < units, units, floor);
     // The fraction's slack absorbs the few ulps by which the largest value may exceed the top.
-    const Expr rounded = bits_of(magnitude + kOffset) + fraction(dropped_bits_);
+    const Expr rounded = bits_of(magnitude + kOffset) + rounding.fraction(dropped_bits_);
     const Expr code = (rounded >> dropped_bits_) & u32(magnitude_mask_);
     return is_signed_ ? code | (bits_of(value) >> 31) << (bits_ - 1) : code;
   }
@@ -50,7 +50,8 @@ class SmallFloat final : public PackedCodec {
 
 }  // namespace
 
-std::unique_ptr<Codec> small_float_codec(bool is_signed, int exponent_bits, int mantissa_bits) {
+std::unique_ptr<PackedCodec> small_float_codec(bool is_signed, int exponent_bits,
+                                               int mantissa_bits) {
   return std::make_unique<SmallFloat>(is_signed, exponent_bits, mantissa_bits);
 }
 

@@ -21,11 +21,11 @@ class SmallInt final : public PackedCodec {
   }
 
   [[nodiscard]] Expr code_of(const Expr& value, const Expr& units,
-                             const std::function<Expr(int)>& fraction) const override {
+                             const Rounding& rounding) const override {
     // The fraction always rounds the magnitude up. The second moment rounds up with the same bits,
     // so if this rounded towards +inf, the ratio of the two would push every weight one way.
     const Expr flip = bits_of(Halide::reinterpret<int32_t>(value) >> 31) >> (32 - kFractionBits);
-    Expr fixed = bits_of(units + kFixedPointOffset) + (fraction(kFractionBits) ^ flip);
+    Expr fixed = bits_of(units + kFixedPointOffset) + (rounding.fraction(kFractionBits) ^ flip);
     // The offset's own 128 is above every narrower code.
     if (bits_ == 8) fixed = fixed ^ u32(128 << kFractionBits);
     return (fixed >> kFractionBits) & u32((1U << bits_) - 1);
@@ -34,6 +34,6 @@ class SmallInt final : public PackedCodec {
 
 }  // namespace
 
-std::unique_ptr<Codec> small_int_codec(int bits) { return std::make_unique<SmallInt>(bits); }
+std::unique_ptr<PackedCodec> small_int_codec(int bits) { return std::make_unique<SmallInt>(bits); }
 
 }  // namespace optim::gen
