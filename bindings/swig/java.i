@@ -56,7 +56,7 @@ using namespace optim::java;
 %}
 
 %define %returns_struct(type)
-%typemap(check) type* "$1->struct_size = sizeof(type);"
+%typemap(check) type* "if ($1 != nullptr) $1->struct_size = sizeof(type);"
 %typemap(check) type* self ""
 %enddef
 

@@ -6,10 +6,27 @@ namespace optim::java {
 namespace {
 
 // A tensor's words, as Tensor.java writes them. Its shape follows, and then any strides.
-enum Word { kDtype, kRank, kStrided, kInArray, kStart, kIdentityHash, kHeaderWords };
+enum Word {
+  kDtype,
+  kRank,
+  kStrided,
+  kInArray,
+  kStart,
+  kIdentityHash,
+  kDevice,
+  kDeviceIndex,
+  kGpuData,
+  kStream,
+  kHeaderWords
+};
 
 // A frame holds a limited number of references, but frames can be stacked.
 constexpr jint kReferencesPerFrame = 256;
+
+void* to_pointer(int64_t word) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Java can only hold an address as a long.
+  return reinterpret_cast<void*>(word);
+}
 
 }  // namespace
 
@@ -46,9 +63,14 @@ size_t Loan::add_tensors(jobjectArray packed) {
       const size_t array = find_or_add(packed, i, next[kIdentityHash]);
       arrays_[array].written |= written;
       placements_.push_back({&view, array, next[kStart]});
+    } else if (next[kDevice] == OPTIM_DEVICE_CPU) {
+      view.data = to_pointer(next[kStart]);
     } else {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): Java can only hold an address as a long.
-      view.data = reinterpret_cast<void*>(next[kStart]);
+      view.device = static_cast<optim_device>(next[kDevice]);
+      view.device_index = next[kDeviceIndex];
+      view.data = to_pointer(next[kGpuData]);
+      view.byte_offset = next[kStart];
+      view.stream = to_pointer(next[kStream]);
     }
     next = shape + (view.strides != nullptr ? 2 * rank : rank);
   }

@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static suite.Support.assertFails;
 import static suite.Support.assertIllegal;
 import static suite.Support.assertRefused;
 import static suite.Support.direct;
@@ -228,6 +229,18 @@ class StepTest {
       assertFalse(stats.stable());
       optimizer.resetStats();
       assertEquals(0, optimizer.stats().steps());
+    }
+  }
+
+  @Test
+  void aSubmittedStepHasItsResultKept() {
+    float[] w = {0, 0};
+    try (Optimizer optimizer = sgd(Tensor.of(w))) {
+      optimizer.options().set("skip_nonfinite", true);
+      assertFails(OptimException.class, "no step", optimizer::lastStep);
+      optimizer.submit(1, vector(3, 4));
+      assertEquals(5, optimizer.lastStep().gradNorm().orElseThrow());
+      assertArrayEquals(floats(-3, -4), w);
     }
   }
 }

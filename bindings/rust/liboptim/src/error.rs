@@ -22,6 +22,8 @@ c_enum! {
         Checkpoint = OPTIM_ERROR_CHECKPOINT,
         /// A bug in liboptim.
         Internal = OPTIM_ERROR_INTERNAL,
+        /// A GPU's driver reported a fault.
+        Device = OPTIM_ERROR_DEVICE,
     }
 }
 

@@ -5,6 +5,8 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
 
+use liboptim_sys as sys;
+
 use crate::{DType, Element, Error, Result};
 
 /// A tensor that a call reads, such as a gradient.
@@ -25,10 +27,27 @@ use crate::{DType, Element, Error, Result};
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor<'a> {
-    pub(crate) data: *mut c_void,
+    pub(crate) place: Place,
     pub(crate) dtype: Option<DType>,
     pub(crate) extent: Extent<'a>,
     borrow: PhantomData<&'a [u8]>,
+}
+
+/// The fields of `optim_tensor` that say where it lies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub device: sys::optim_device,
+    pub device_index: i64,
+    pub data: *mut c_void,
+    pub byte_offset: i64,
+    pub stream: *mut c_void,
+}
+
+impl Place {
+    const fn on_cpu(data: *mut c_void) -> Self {
+        let device = sys::OPTIM_DEVICE_CPU;
+        Self { device, device_index: 0, data, byte_offset: 0, stream: ptr::null_mut() }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +60,7 @@ pub(crate) enum Extent<'a> {
 #[derive(Debug)]
 pub struct TensorMut<'a>(pub(crate) Tensor<'a>);
 
-// SAFETY: it stands for a reference to plain numbers.
+// SAFETY: it stands for a reference to plain numbers, and any thread may use a GPU's handles.
 unsafe impl Send for Tensor<'_> {}
 // SAFETY: likewise.
 unsafe impl Sync for Tensor<'_> {}
@@ -49,7 +68,7 @@ unsafe impl Sync for Tensor<'_> {}
 impl<'a> Tensor<'a> {
     /// No tensor. As a gradient, it leaves its parameter entirely alone.
     pub const NONE: Self = Self {
-        data: ptr::null_mut(),
+        place: Place::on_cpu(ptr::null_mut()),
         dtype: None,
         extent: Extent::Flat { len: 0 },
         borrow: PhantomData,
@@ -73,7 +92,15 @@ impl<'a> Tensor<'a> {
     ///
     /// `data` holds `len` elements of `dtype`, and is borrowed for `'a`.
     pub(crate) unsafe fn flat(data: *mut c_void, dtype: DType, len: usize) -> Self {
-        Self { data, dtype: Some(dtype), extent: Extent::Flat { len }, borrow: PhantomData }
+        // SAFETY: the same promise.
+        unsafe { Self::at(Place::on_cpu(data), dtype, Extent::Flat { len }) }
+    }
+
+    /// # Safety
+    ///
+    /// `place` holds every element, and is borrowed for `'a`.
+    pub(crate) unsafe fn at(place: Place, dtype: DType, extent: Extent<'a>) -> Self {
+        Self { place, dtype: Some(dtype), extent, borrow: PhantomData }
     }
 
     fn flat_len(&self) -> usize {
@@ -91,14 +118,9 @@ impl<'a> Tensor<'a> {
 
     fn with_strides(self, shape: &'a [usize], strides: &'a [usize]) -> Result<Self> {
         let len = self.flat_len();
-        let refuse = |cause| {
-            Err(Error::argument(format!("shape {shape:?} and strides {strides:?} {cause}")))
-        };
-        if shape.len() != strides.len() {
-            return refuse("differ in length".to_owned());
-        }
+        check_ranks(shape, strides)?;
         if !shape.contains(&0) && last_offset(shape, strides).is_none_or(|last| last >= len) {
-            return refuse(format!("reach past {len} elements"));
+            return Err(bad_strides(shape, strides, &format!("reach past {len} elements")));
         }
         Ok(Self { extent: Extent::Shaped { shape, strides: Some(strides) }, ..self })
     }
@@ -122,6 +144,17 @@ impl<'a> TensorMut<'a> {
 
 pub(crate) fn elements(shape: impl IntoIterator<Item = usize>) -> Option<usize> {
     shape.into_iter().try_fold(1, usize::checked_mul)
+}
+
+pub(crate) fn check_ranks(shape: &[usize], strides: &[usize]) -> Result<()> {
+    if shape.len() != strides.len() {
+        return Err(bad_strides(shape, strides, "differ in length"));
+    }
+    Ok(())
+}
+
+fn bad_strides(shape: &[usize], strides: &[usize], cause: &str) -> Error {
+    Error::argument(format!("shape {shape:?} and strides {strides:?} {cause}"))
 }
 
 fn last_offset(shape: &[usize], strides: &[usize]) -> Option<usize> {

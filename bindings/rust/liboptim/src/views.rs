@@ -6,7 +6,7 @@ use liboptim_sys as sys;
 
 use crate::Tensor;
 use crate::ffi::{int, size, sized};
-use crate::tensor::{Extent, elements};
+use crate::tensor::{Extent, Place, elements};
 
 /// Keeps its capacity when refilled, so that a steady step allocates nothing. It holds addresses
 /// without their lifetimes: pass it to C only while the tensors are still borrowed.
@@ -53,12 +53,16 @@ impl Views {
                 strides = given;
             }
         }
+        let Place { device, device_index, data, byte_offset, stream } = tensor.place;
         self.raw.push(sys::optim_tensor {
             dtype: tensor.dtype.map_or(sys::OPTIM_NONE, |dtype| dtype as i32),
-            device: sys::OPTIM_DEVICE_CPU,
+            device,
             ndim: (self.dims.len() - start).try_into().unwrap_or(i32::MAX),
-            data: tensor.data,
+            data,
             strides: if strides.is_some() { ptr::dangling() } else { ptr::null() },
+            byte_offset,
+            stream,
+            device_index,
             ..sized!(optim_tensor)
         });
         self.dims.extend(strides.unwrap_or_default().iter().copied().map(int));

@@ -1,3 +1,5 @@
+use std::ptr;
+
 use liboptim_sys as sys;
 
 use super::Optimizer;
@@ -121,6 +123,26 @@ impl Optimizer {
         Step::of(|out| unsafe {
             sys::optim_step_weighted(self.raw(), weights, grads, count, batch_weight, out)
         })
+    }
+
+    /// As [`step_weighted`](Self::step_weighted), but on a GPU it does not wait for the outcome.
+    /// The next call does, such as [`last_step`](Self::last_step).
+    pub fn submit<'a>(
+        &mut self,
+        weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
+        grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
+        batch_weight: f64,
+    ) -> Result<()> {
+        let (weights, grads) = (self.view_weights(weights), self.view_grads(grads));
+        let (count, no_result) = (self.paired_count()?, ptr::null_mut());
+        call(|| unsafe {
+            sys::optim_step_weighted(self.raw(), weights, grads, count, batch_weight, no_result)
+        })
+    }
+
+    /// The result of the latest step, accumulation or flush. Before the first, that is an error.
+    pub fn last_step(&self) -> Result<Step> {
+        Step::of(|out| unsafe { sys::optim_last_result(self.raw(), out) })
     }
 
     /// Adds a micro-batch to the window and never updates, whatever `accumulation_steps` is.

@@ -157,3 +157,13 @@ fn an_optimizer_carries_its_state_to_another_thread() -> Result<()> {
     assert_eq!(there.join().unwrap()?, [-2.5]);
     Ok(())
 }
+
+#[test]
+fn a_submitted_step_has_its_result_kept() -> Result<()> {
+    let mut optimizer = descent(&[2]).option("skip_nonfinite", true).build()?;
+    assert_eq!(optimizer.last_step().unwrap_err().kind(), State);
+    let mut w = [0.0_f32; 2];
+    optimizer.submit([&mut w], [&[3.0_f32, 4.0]], 1.0)?;
+    assert_eq!((optimizer.last_step()?.grad_norm, w), (Some(5.0), [-3.0, -4.0]));
+    Ok(())
+}

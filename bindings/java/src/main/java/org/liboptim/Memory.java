@@ -7,8 +7,9 @@ import java.util.function.IntConsumer;
 /**
  * The bytes behind a tensor: what lay between a buffer's position and its limit.
  *
- * @param owner an array, or the direct buffer that keeps the address valid; null for no memory
- * @param start an offset in bytes into the array, or else an address
+ * @param owner an array, the direct buffer that keeps the address valid, or a {@link Gpu}; null for
+ *     no memory
+ * @param start an offset in bytes into the array or the GPU's memory, or else an address
  * @param probe throws if the memory is known to have been freed, as a closed arena's is
  */
 record Memory(
@@ -36,6 +37,10 @@ record Memory(
     return new Memory(buffer, false, address + skipped, bytes, buffer.isReadOnly(), probe);
   }
 
+  static Memory of(Gpu gpu, long bytes) {
+    return new Memory(gpu, false, 0, bytes, false, () -> {});
+  }
+
   static void checkOrder(ByteOrder order) {
     if (order != ByteOrder.nativeOrder()) {
       throw new IllegalArgumentException(
@@ -43,6 +48,10 @@ record Memory(
               + order
               + "; call order(ByteOrder.nativeOrder()) on the ByteBuffer before filling it");
     }
+  }
+
+  Gpu gpu() {
+    return owner instanceof Gpu gpu ? gpu : Gpu.NONE;
   }
 
   Memory skip(long skipped) {

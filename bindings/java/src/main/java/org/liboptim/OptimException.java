@@ -19,7 +19,9 @@ public final class OptimException extends RuntimeException {
     /** A checkpoint is damaged, too new, or of another optimizer. */
     CHECKPOINT,
     /** A bug in liboptim. */
-    INTERNAL
+    INTERNAL,
+    /** A GPU's driver reported a fault. */
+    DEVICE
   }
 
   /** The kind of failure. */

@@ -64,6 +64,22 @@ public final class Optimizer implements AutoCloseable {
                 optimizer, packWeights(), pack(grads), grads.length, weight, result));
   }
 
+  /**
+   * As {@link #stepWeighted}, but on a GPU it does not wait for the outcome. The next call does,
+   * such as {@link #lastStep}.
+   */
+  public void submit(double weight, Tensor... grads) {
+    handle.run(
+        optimizer ->
+            Native.optim_step_weighted(
+                optimizer, packWeights(), pack(grads), grads.length, weight, null));
+  }
+
+  /** Returns the result of the latest step, accumulation or flush. There must have been one. */
+  public StepResult lastStep() {
+    return stepping(Native::optim_last_result);
+  }
+
   /** Adds a micro-batch that counts {@code weight} times to the window, and never updates. */
   public StepResult accumulate(double weight, Tensor... grads) {
     return stepping(

@@ -8,7 +8,8 @@ import java.util.Arrays;
 import java.util.Objects;
 
 /**
- * An immutable view of an array or a buffer, with a dtype and a shape. Nothing is ever copied.
+ * An immutable view of an array, a buffer or a GPU's memory, with a dtype and a shape. Nothing is
+ * ever copied.
  *
  * <p>A tensor covers the whole of an array, or what lay between a buffer's position and its limit
  * when the tensor was made. Its shape must fill that exactly, in row-major order; with no extents
@@ -17,6 +18,9 @@ import java.util.Objects;
  * <p>A buffer must be in native byte order, and either be direct or expose its array. A read-only
  * one is refused by calls that would write to it. Garbage collection may have to wait for a call
  * that works on arrays, so large models are better kept in direct buffers.
+ *
+ * <p>Memory on a GPU cannot be checked: it must hold the shape, and outlive the work that a call
+ * queues on it. Within one call, the tensors on one GPU have one stream or queue.
  */
 public final class Tensor {
   /** No tensor. As a gradient, it leaves its parameter entirely alone. */
@@ -88,6 +92,22 @@ public final class Tensor {
   }
 
   /**
+   * Views memory in the primary context of a CUDA device, whose work is queued on {@code stream}; 0
+   * is the default one. With no extents it is a scalar.
+   */
+  public static Tensor ofCuda(int device, long address, long stream, DType dtype, long... shape) {
+    return onGpu(new Gpu(Native.OPTIM_DEVICE_CUDA, device, address, stream), dtype, shape);
+  }
+
+  /**
+   * Views the start of a {@code cl_mem} buffer, whose work goes to an in-order {@code
+   * cl_command_queue}. With no extents it is a scalar.
+   */
+  public static Tensor ofOpenCl(long buffer, long queue, DType dtype, long... shape) {
+    return onGpu(new Gpu(Native.OPTIM_DEVICE_OPENCL, 0, buffer, queue), dtype, shape);
+  }
+
+  /**
    * A parameter with no memory yet, for {@link Optimizer#planMemory}. With no extents it is a
    * scalar.
    *
@@ -141,6 +161,11 @@ public final class Tensor {
     return shape.length == 0 && data.length == 1 ? tensor.slice(0) : tensor;
   }
 
+  private static Tensor onGpu(Gpu gpu, DType dtype, long[] given) {
+    long[] shape = given.clone();
+    return new Tensor(Memory.of(gpu, dtype.bytes(Shapes.elements(shape))), dtype, shape, null);
+  }
+
   private static Tensor filling(Memory memory, DType dtype, long[] given) {
     if (given.length == 0 && dtype.isCompressed()) {
       throw new IllegalArgumentException("a " + dtype + " tensor needs a shape");
@@ -172,13 +197,18 @@ public final class Tensor {
 
   // As loan.cpp reads them.
   private long[] describe() {
+    Gpu gpu = memory.gpu();
     long[] header = {
       dtype == null ? Native.OPTIM_NONE : dtype.code,
       shape.length,
       strides == null ? 0 : 1,
       memory.inArray() ? 1 : 0,
       memory.start(),
-      System.identityHashCode(memory.owner())
+      System.identityHashCode(memory.owner()),
+      gpu.device(),
+      gpu.index(),
+      gpu.data(),
+      gpu.stream()
     };
     long[] all = Arrays.copyOf(header, header.length + shape.length * (strides == null ? 1 : 2));
     System.arraycopy(shape, 0, all, header.length, shape.length);
