@@ -29,6 +29,7 @@
     <elf-symbol name='optim_get_window' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_group_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_last_error' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_last_result' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_load' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_measure' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_move_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -279,7 +280,7 @@
         <var-decl name='advice' type-id='80f4b756' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='optim_tensor' size-in-bits='320' is-struct='yes' visibility='default' id='24aa3b60'>
+    <class-decl name='optim_tensor' size-in-bits='512' is-struct='yes' visibility='default' id='24aa3b60'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -300,6 +301,15 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
         <var-decl name='strides' type-id='505bed1a' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='byte_offset' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='stream' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='device_index' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='optim_window' size-in-bits='256' is-struct='yes' visibility='default' id='78022f51'>
@@ -534,6 +544,11 @@
       <parameter type-id='ad19be25'/>
       <parameter type-id='ad19be25'/>
       <parameter type-id='9da381c4'/>
+      <parameter type-id='0b48d266'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_last_result' mangled-name='optim_last_result' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_last_result@@LIBOPTIM_0.1'>
+      <parameter type-id='406c257b'/>
       <parameter type-id='0b48d266'/>
       <return type-id='fb135e8e'/>
     </function-decl>

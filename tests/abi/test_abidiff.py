@@ -33,7 +33,7 @@ def test_programs_built_for_the_baseline_still_fit(report):
 
 
 def test_a_field_may_be_appended(report):
-    assert report(APPENDED, ("} optim_tensor;", "void* stream; } optim_tensor;")) == ""
+    assert report(APPENDED, ("} optim_tensor;", "void* appended; } optim_tensor;")) == ""
 
 
 def test_a_function_may_be_added(report):

@@ -13,6 +13,7 @@ pub const OPTIM_ERROR_MEMORY: _bindgen_ty_1 = 4;
 pub const OPTIM_ERROR_IO: _bindgen_ty_1 = 5;
 pub const OPTIM_ERROR_CHECKPOINT: _bindgen_ty_1 = 6;
 pub const OPTIM_ERROR_INTERNAL: _bindgen_ty_1 = 7;
+pub const OPTIM_ERROR_DEVICE: _bindgen_ty_1 = 8;
 pub type _bindgen_ty_1 = i32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -51,6 +52,8 @@ pub const OPTIM_Q8: _bindgen_ty_2 = 24;
 pub type _bindgen_ty_2 = i32;
 pub type optim_device = i32;
 pub const OPTIM_DEVICE_CPU: _bindgen_ty_3 = 0;
+pub const OPTIM_DEVICE_CUDA: _bindgen_ty_3 = 1;
+pub const OPTIM_DEVICE_OPENCL: _bindgen_ty_3 = 2;
 pub type _bindgen_ty_3 = i32;
 pub const OPTIM_MAX_NDIM: _bindgen_ty_4 = 64;
 pub type _bindgen_ty_4 = i32;
@@ -64,6 +67,9 @@ pub struct optim_tensor {
     pub data: *mut ::core::ffi::c_void,
     pub shape: *const i64,
     pub strides: *const i64,
+    pub byte_offset: i64,
+    pub stream: *mut ::core::ffi::c_void,
+    pub device_index: i64,
 }
 impl Default for optim_tensor {
     fn default() -> Self {
@@ -360,6 +366,10 @@ unsafe extern "C" {
         params: *const optim_tensor,
         grads: *const optim_tensor,
         count: i64,
+        result: *mut optim_result,
+    ) -> optim_status;
+    pub fn optim_last_result(
+        optimizer: *const optim_optimizer,
         result: *mut optim_result,
     ) -> optim_status;
     pub fn optim_measure(
