@@ -51,6 +51,7 @@ struct optim_optimizer {};
 %long_call(optim_set_num_threads)
 %long_call(optim_step)
 %long_call(optim_step_weighted)
+%long_call(optim_last_result)
 %long_call(optim_measure)
 %long_call(optim_apply)
 %long_call(optim_accumulate)
@@ -67,6 +68,16 @@ struct optim_optimizer {};
 %long_call(optim_clip)
 %long_call(optim_encode)
 %long_call(optim_decode)
+
+#ifdef SWIGPYTHON
+/* No step asks for its result, since that waits for a GPU. Only this call, whose argument is given
+ * another name, returns one. */
+%typemap(in, numinputs=0) optim_result* result "$1 = nullptr;"
+%typemap(argout) optim_result* result ""
+typedef int32_t optim_status;
+optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* last);
+%ignore optim_last_result;
+#endif
 
 /* Structs are only ever read. */
 #define OPTIM_API

@@ -15,6 +15,7 @@ BINDING = ROOT / "bindings/python"
 
 NOT_CALLED = {
     "optim_destroy",  # SWIG's destructor does.
+    "optim_get_param",  # opt.params, and read_state()
     "optim_param_count",  # len(opt.params)
     "optim_step",  # optim_step_weighted, with a weight of 1.
 }

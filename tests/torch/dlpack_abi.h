@@ -14,6 +14,7 @@ namespace optim::dlpack {
 static_assert(sizeof(Tensor) == sizeof(DLTensor));
 SAME_FIELD(Tensor, data, DLTensor, data);
 SAME_FIELD(Tensor, device_type, DLTensor, device.device_type);
+SAME_FIELD(Tensor, device_id, DLTensor, device.device_id);
 SAME_FIELD(Tensor, ndim, DLTensor, ndim);
 SAME_FIELD(Tensor, code, DLTensor, dtype.code);
 SAME_FIELD(Tensor, bits, DLTensor, dtype.bits);
@@ -27,8 +28,10 @@ SAME_FIELD(VersionedTensor, tensor, DLManagedTensorVersioned, dl_tensor);
 SAME_FIELD(ExchangeApi, major, DLPackExchangeAPI, header.version.major);
 SAME_FIELD(ExchangeApi, older, DLPackExchangeAPI, header.prev_api);
 SAME_FIELD(ExchangeApi, view, DLPackExchangeAPI, dltensor_from_py_object_no_sync);
+SAME_FIELD(ExchangeApi, current_stream, DLPackExchangeAPI, current_work_stream);
 
-static_assert(kMajorVersion == DLPACK_MAJOR_VERSION && kCpu == kDLCPU);
+static_assert(kMajorVersion == DLPACK_MAJOR_VERSION && +kCpu == +kDLCPU && +kCuda == +kDLCUDA);
+static_assert(+kCudaHost == +kDLCUDAHost && +kCudaManaged == +kDLCUDAManaged);
 static_assert(+kInt == +kDLInt && +kUInt == +kDLUInt && +kFloat == +kDLFloat);
 static_assert(+kBfloat == +kDLBfloat && +kComplex == +kDLComplex);
 static_assert(kReadOnly == DLPACK_FLAG_BITMASK_READ_ONLY);

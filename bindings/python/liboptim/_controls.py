@@ -18,6 +18,7 @@ class Controls:
     def _configured(self) -> Iterator[Handle]:
         """The handle, locked, with its options up to date."""
         with self._handle.lock:
+            self._handle.settle()
             yield self._handle
 
     @contextmanager
@@ -46,6 +47,7 @@ class Controls:
     def loss_scale(self) -> float:
         """What to multiply the next loss by; 1 without scaling."""
         with self._handle.lock:
+            self._handle.settle()
             return float(native.optim_get_loss_scale(self._handle.c))
 
     def share_scaler(self, source: "Controls") -> None:

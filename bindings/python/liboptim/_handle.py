@@ -1,7 +1,10 @@
 """One optimizer of the C API, which both front ends drive."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from liboptim import _native as native
@@ -25,7 +28,13 @@ _REASONS: dict[int, Reason] = {
 
 
 class Handle:
-    """Hold `lock` around every use: the C API serves one thread at a time, without the GIL."""
+    """Hold `lock` around every use: the C API serves one thread at a time, without the GIL.
+
+    A step on a GPU returns before its outcome is known, and any later call on `c` waits for that.
+    So nothing is asked after a step, until someone needs the answer and calls `settle`.
+    """
+
+    _unread: StepResult | None = None
 
     def __init__(self, rule: str, options: Mapping[str, Any] | None = None) -> None:
         self.c = native.optim_create(rule)
@@ -35,7 +44,34 @@ class Handle:
         self.last_step: StepResult | None = None
         self.measured: native.Tensors | None = None  # Between measure() and apply().
         self.apply_due = False
+        self._lent: object = None
         self.set_options(ALL_GROUPS, options or {})
+
+    def __del__(self) -> None:
+        with suppress(Exception):  # Reading the result reports it.
+            self.settle()
+
+    def settle(self) -> None:
+        """Waits, without the GIL, for the last step's outcome, and fills in its result."""
+        if self._unread is None:
+            return
+        with self.lock:
+            if self._unread is not None:
+                raw = native.optim_last_result(self.c)
+                StepResult.__init__(
+                    self._unread,
+                    status=_STATUSES[raw.outcome],
+                    reason=_REASONS.get(raw.reason),
+                    param=self.names[raw.param] if raw.param >= 0 else None,
+                    grad_norm=raw.grad_norm if raw.measured else None,
+                    loss_scale=raw.loss_scale,
+                )
+                self._unread = self._lent = None
+
+    def keep_until_settled(self, slots: object) -> None:
+        """For the owner of bound counts, which a step that proves skipped writes once more."""
+        if self._unread is not None:
+            self._lent = slots
 
     def set_options(self, group: int, options: Mapping[str, Any]) -> None:
         for key, value in plain(options).items():
@@ -56,6 +92,7 @@ class Handle:
         self.names.extend(names)
 
     def remove_params(self, first: int) -> None:
+        self.settle()  # While the result's parameter still has its name.
         native.optim_remove_params(self.c, first)
         del self.names[first:]
 
@@ -71,14 +108,13 @@ class Handle:
         return native.Tensors(grads, False, "the gradient of", self.names)
 
     def step(self, params: native.Tensors, grads: native.Tensors, weight: float) -> StepResult:
-        count = params.size()
-        return self._finish(native.optim_step_weighted(self.c, params, grads, count, float(weight)))
+        return self._submit(native.optim_step_weighted, params, grads, params.size(), float(weight))
 
     def accumulate(self, grads: native.Tensors, weight: float) -> StepResult:
-        return self._finish(native.optim_accumulate(self.c, grads, grads.size(), float(weight)))
+        return self._submit(native.optim_accumulate, grads, grads.size(), float(weight))
 
     def flush(self, params: native.Tensors) -> StepResult:
-        return self._finish(native.optim_flush(self.c, params, params.size()))
+        return self._submit(native.optim_flush, params, params.size())
 
     def measure(
         self, grads: native.Tensors | None, weight: float, *, with_norms: bool = True
@@ -93,7 +129,7 @@ class Handle:
     def apply(self, params: native.Tensors, norms: Iterable[float]) -> StepResult:
         if self.measured is not None and self.measured.size() != params.size():
             raise RuntimeError("parameters were added or removed between measure() and apply()")
-        return self._finish(native.optim_apply(self.c, params, self.measured, params.size(), norms))
+        return self._submit(native.optim_apply, params, self.measured, params.size(), norms)
 
     def discard(self) -> None:
         native.optim_discard(self.c)
@@ -127,13 +163,16 @@ class Handle:
         target = view(weight, "weight", writable=True)
         native.optim_write_master(self.c, param, target, view(values, "values"))
 
-    def _finish(self, raw: Any) -> StepResult:
+    def _submit(self, call: Callable[..., None], *arguments: object) -> StepResult:
+        self.settle()  # The C API keeps only the latest result.
+        call(self.c, *arguments)
         self.measured, self.apply_due = None, False
-        self.last_step = StepResult(
-            status=_STATUSES[raw.outcome],
-            reason=_REASONS.get(raw.reason),
-            param=self.names[raw.param] if raw.param >= 0 else None,
-            grad_norm=raw.grad_norm if raw.measured else None,
-            loss_scale=raw.loss_scale,
-        )
+        # Weakly, or a result that nobody reads would keep all the state.
+        self.last_step = self._unread = StepResult._filled_by(partial(_settle, weakref.ref(self)))
         return self.last_step
+
+
+def _settle(reference: weakref.ref[Handle]) -> None:
+    if (handle := reference()) is None:
+        raise RuntimeError("the step's outcome was lost: its device failed")
+    handle.settle()

@@ -1,8 +1,9 @@
 """What the library reports. Fields mean what they do in liboptim.h."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, SupportsFloat, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, TypedDict, TypeVar
 
 # An ndarray, or anything with DLPack or the buffer protocol; the last has no type before 3.12.
 Array: TypeAlias = Any
@@ -12,14 +13,36 @@ OptionInput: TypeAlias = SupportsFloat | str | tuple[SupportsFloat, SupportsFloa
 FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Status: TypeAlias = Literal["applied", "accumulated", "skipped"]
 Reason: TypeAlias = Literal["inf", "nan", "empty"]
+_D = TypeVar("_D", bound="Deferred")
 
 
 class CheckpointError(ValueError):
     """A checkpoint is damaged, too new, or of another optimizer."""
 
 
+class Deferred:
+    """The base of a dataclass whose fields may be left unset until one of them is read."""
+
+    __slots__ = ("_fill",)
+
+    @classmethod
+    def _filled_by(cls: type[_D], fill: Callable[[], None]) -> _D:
+        empty = object.__new__(cls)
+        object.__setattr__(empty, "_fill", fill)
+        return empty
+
+    if not TYPE_CHECKING:  # Which would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self.__dataclass_fields__:
+                self._fill()
+            return object.__getattribute__(self, name)
+
+
 @dataclass(frozen=True, slots=True)
-class StepResult:
+class StepResult(Deferred):
+    """What a step did. On a GPU, reading a field waits until that is known."""
+
     status: Status
     reason: Reason | None
     """Why the step was skipped."""

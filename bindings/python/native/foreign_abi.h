@@ -6,7 +6,8 @@
 namespace optim::dlpack {
 
 constexpr uint32_t kMajorVersion = 1;
-constexpr int32_t kCpu = 1;
+enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };
+constexpr intptr_t kDefaultStream = 1;  // What CUDA and the C API also call null.
 enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBfloat = 4, kComplex = 5 };
 enum Flag : uint64_t { kReadOnly = 1, kCopied = 2 };
 
@@ -40,7 +41,10 @@ struct ExchangeApi {
   void* export_managed;
   void* import_managed;
   int (*view)(void* object, Tensor* out);  // dltensor_from_py_object_no_sync
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** out);
 };
+
+constexpr bool is_cuda(int64_t type) { return type == kCuda || type == kCudaManaged; }
 
 }  // namespace optim::dlpack
 

@@ -31,6 +31,9 @@ std::vector<Ref> find_entries(PyObject* state, const Ref& params) {
   return entries;
 }
 
+// For a slot that the library has accepted, which makes it an f64 on the CPU.
+const double* scalar_in(const View& view) { return static_cast<const double*>(view.tensor.data); }
+
 }  // namespace
 
 StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject* params,
@@ -44,7 +47,8 @@ StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject
   check(optim_slot_count(optimizer, &slot_count));
   for (int64_t slot = 0; slot < slot_count; ++slot) {
     const optim_slot_info info = slot_info(0, slot);
-    slots_.push_back({info.name, intern(info.name), kind_of(info)});
+    slots_.push_back(
+        {info.name, intern(info.name), kind_of(info), info.layout == OPTIM_LAYOUT_SCALAR});
   }
   collect(find_entries(state, params_));
 
@@ -62,12 +66,13 @@ StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject
 StateBinding::Kind StateBinding::kind_of(const optim_slot_info& slot) {
   const bool scalar = slot.layout == OPTIM_LAYOUT_SCALAR;
   if (slot.accumulates != 0) return scalar ? Kind::kGradCount : Kind::kGradSum;
-  if (scalar) return Kind::kStep;
+  if (std::string_view(slot.name) == "step") return Kind::kStep;
   return std::string_view(slot.name) == "residual" ? Kind::kResidual : Kind::kMoment;
 }
 
 void StateBinding::collect(const std::vector<Ref>& entries) {
   tensors_.resize(entries.size() * slots_.size());
+  places_.resize(tensors_.size());
   for (size_t param = 0; param < entries.size(); ++param) {
     PyObject* entry = entries[param].get();
     if (entry == nullptr) continue;
@@ -76,7 +81,7 @@ void StateBinding::collect(const std::vector<Ref>& entries) {
     Py_ssize_t unseen = PyDict_Size(entry);
     for (size_t slot = 0; slot < slots_.size() && unseen > 0; ++slot) {
       if (PyObject* value = lookup(entry, slots_[slot].key.get())) {
-        hold(param, slot, value);
+        tensors_[param * slots_.size() + slot] = Ref::share(value);
         --unseen;
       }
     }
@@ -84,7 +89,8 @@ void StateBinding::collect(const std::vector<Ref>& entries) {
 }
 
 void StateBinding::bind(int64_t param, Viewer& viewer) {
-  bool has_step = false, has_moments = false;
+  Counts& counts = counts_[param];
+  bool has_moments = false;
   View view;
   for (size_t next = param * slots_.size(); const Slot& slot : slots_) {
     const size_t index = next++;
@@ -99,14 +105,28 @@ void StateBinding::bind(int64_t param, Viewer& viewer) {
     torch->view_memory(value, view);
     check(optim_bind_state(optimizer_, param, slot.name, &view.tensor));
 
-    has_step |= slot.kind == Kind::kStep;
     has_moments |= slot.is_moment();
-    if (slot.kind == Kind::kGradCount) {
-      counts_[param].in_window = *static_cast<const double*>(view.tensor.data) > 0;
+    if (!slot.scalar) places_[index].emplace(view.tensor);
+    if (slot.kind == Kind::kStep) counts.step = scalar_in(view);
+    if (slot.kind == Kind::kGradCount) counts.in_window = *scalar_in(view) > 0;
+  }
+  if (has_moments && counts.step == nullptr) {
+    throw Refusal(PyExc_ValueError, "it has moments but no step");
+  }
+  counts.steps_before = counts.steps();
+}
+
+PyObject* StateBinding::misplaced(const Tensors& params) const {
+  Ref found = Ref::own(PyList_New(0));
+  for (size_t index = 0; index < places_.size(); ++index) {
+    const auto param = static_cast<Py_ssize_t>(index / slots_.size());
+    const std::optional<Place>& place = places_[index];
+    if (place && params.dtype(param) != OPTIM_NONE && *place != Place(params.data()[param])) {
+      append(found,
+             Ref::own(Py_BuildValue("(nO)", param, slots_[index % slots_.size()].key.get())));
     }
   }
-  if (has_moments && !has_step) throw Refusal(PyExc_ValueError, "it has moments but no step");
-  counts_[param].steps = steps(param);
+  return found.release();
 }
 
 PyObject* StateBinding::unready(const Tensors* gradients, bool updates, bool accumulates) const {
@@ -132,12 +152,16 @@ PyObject* StateBinding::unready(const Tensors* gradients, bool updates, bool acc
 
 void StateBinding::hold(int64_t param, int64_t slot, PyObject* tensor) {
   tensors_.at(param * slots_.size() + slot) = Ref::share(tensor);
+  if (slots_.at(slot).kind != Kind::kStep) return;
+  View view;
+  Viewer().view(tensor, Access::kRead, view);
+  counts_[param].step = scalar_in(view);
 }
 
 PyObject* StateBinding::updated() const {
   Ref found = Ref::own(PyList_New(0));
   for (int64_t param = 0; param < std::ssize(counts_); ++param) {
-    if (steps(param) != counts_[param].steps) {
+    if (counts_[param].steps() != counts_[param].steps_before) {
       append(found, Ref::share(PyTuple_GetItem(params_.get(), param)));
     }
   }
@@ -148,12 +172,6 @@ optim_slot_info StateBinding::slot_info(int64_t param, int64_t slot) const {
   OPTIM_INIT(optim_slot_info, info);
   check(optim_get_slot(optimizer_, param, slot, &info));
   return info;
-}
-
-int64_t StateBinding::steps(int64_t param) const {
-  OPTIM_INIT(optim_param_info, info);
-  check(optim_get_param(optimizer_, param, &info));
-  return info.steps;
 }
 
 }  // namespace optim::python

@@ -1,5 +1,7 @@
 #include "bindings/python/native/tensors.h"
 
+#include <algorithm>
+
 #include "bindings/python/native/prefetch.h"
 #include "bindings/python/native/viewer.h"
 
@@ -49,6 +51,11 @@ PyObject* Tensors::shape(int64_t index) const {
     append(extents, Ref::own(PyLong_FromLongLong(tensor.shape[axis])));
   }
   return PyList_AsTuple(extents.get());
+}
+
+bool Tensors::any_on_gpu() const {
+  return std::ranges::any_of(
+      tensors_, [](const optim_tensor& tensor) { return tensor.device != OPTIM_DEVICE_CPU; });
 }
 
 PyObject* Tensors::signature() const {

@@ -17,6 +17,7 @@ class Tensors {
   int64_t size() const { return static_cast<int64_t>(tensors_.size()); }
   optim_dtype dtype(int64_t index) const { return tensors_.at(index).dtype; }
   PyObject* shape(int64_t index) const;
+  bool any_on_gpu() const;
 
   // Bytes that are equal for two lists just when all their dtypes and shapes are.
   PyObject* signature() const;

@@ -49,11 +49,6 @@ bool ask(const Ref& method, PyObject* tensor) {
                                      "; only dense float tensors that hold data are supported");
 }
 
-void fill(const dlpack::Tensor& source, PyObject* tensor, View& out) {
-  out.owner = Ref::share(tensor);
-  if (!out.assign(source)) refuse_dtype(out.owner);
-}
-
 }  // namespace
 
 TorchViewer::TorchViewer(Ref type)
@@ -71,6 +66,16 @@ dlpack::Tensor TorchViewer::describe(PyObject* tensor) const {
     refuse_storage(Ref::share(tensor));
   }
   return source;
+}
+
+void TorchViewer::fill(const dlpack::Tensor& source, PyObject* tensor, View& out) const {
+  void* stream = nullptr;
+  if (dlpack::is_cuda(source.device_type) &&
+      api_->current_stream(dlpack::kCuda, source.device_id, &stream) != 0) {
+    throw PendingError{};
+  }
+  out.owner = Ref::share(tensor);
+  if (!out.assign(source, stream)) refuse_dtype(out.owner);
 }
 
 void TorchViewer::view_memory(PyObject* tensor, View& out) const {

@@ -5,7 +5,7 @@
 
 namespace optim::python {
 
-// Views the tensors of one class.
+// Views the tensors of one class. Those on a GPU get PyTorch's current stream of their device.
 class TorchViewer {
  public:
   static bool handles(const Ref& type) { return type.has("__torch_dispatch__"); }
@@ -25,6 +25,7 @@ class TorchViewer {
 
  private:
   dlpack::Tensor describe(PyObject* tensor) const;
+  void fill(const dlpack::Tensor& source, PyObject* tensor, View& out) const;
 
   Ref type_, is_neg_, is_conj_;
   const dlpack::ExchangeApi* api_;

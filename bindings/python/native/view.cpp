@@ -22,9 +22,10 @@ optim_dtype dtype_of(uint8_t code, int bits) {
 
 }  // namespace
 
-bool View::assign(const dlpack::Tensor& source) {
-  if (source.device_type != dlpack::kCpu) {
-    throw Refusal(PyExc_NotImplementedError, "it is not in CPU memory");
+bool View::assign(const dlpack::Tensor& source, void* stream) {
+  const bool cuda = dlpack::is_cuda(source.device_type);
+  if (!cuda && source.device_type != dlpack::kCpu && source.device_type != dlpack::kCudaHost) {
+    throw Refusal(PyExc_NotImplementedError, "it is in neither CPU nor CUDA memory");
   }
   const optim_dtype dtype = dtype_of(source.code, source.bits);
   if (dtype == OPTIM_NONE || source.lanes != 1) return false;
@@ -43,6 +44,11 @@ bool View::assign(const dlpack::Tensor& source) {
   tensor =
       OPTIM_TENSOR(static_cast<char*>(source.data) + source.byte_offset, dtype, ndim, shape.data());
   if (source.strides != nullptr) tensor.strides = strides.data();
+  if (cuda) {
+    tensor.device = OPTIM_DEVICE_CUDA;
+    tensor.device_index = source.device_id;
+    tensor.stream = stream;
+  }
   return true;
 }
 
@@ -63,7 +69,10 @@ void View::reinterpret(optim_dtype dtype, PyObject* extents) {
       throw Refusal(PyExc_ValueError, "no array can have the shape " + repr(axes.get()));
     }
   }
-  tensor = OPTIM_TENSOR(tensor.data, dtype, static_cast<int32_t>(ndim), shape.data());
+  tensor.dtype = dtype;
+  tensor.ndim = static_cast<int32_t>(ndim);
+  tensor.shape = shape.data();
+  tensor.strides = nullptr;
   if (!has_data) return;
 
   int64_t needed = 0;

@@ -18,7 +18,7 @@ struct View {
   View& operator=(const View&) = delete;
 
   // Complex elements become pairs of reals along a last axis. False if the dtype is none of ours.
-  bool assign(const dlpack::Tensor& source);
+  bool assign(const dlpack::Tensor& source, void* stream = nullptr);
 
   // Reads the bytes held so far as another dtype and shape.
   void reinterpret(optim_dtype dtype, PyObject* extents);

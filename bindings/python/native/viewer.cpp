@@ -1,5 +1,9 @@
 #include "bindings/python/native/viewer.h"
 
+#include <algorithm>
+#include <bit>
+#include <optional>
+
 namespace optim::python {
 namespace {
 
@@ -54,11 +58,42 @@ void view_ndarray(const Ref& array, Access access, View& out) {
   }
 }
 
+// The stream to work on, as DLPack numbers it, or nothing for an array outside CUDA.
+//
+// DLPack orders our stream after the producer's, but not the producer's after our writes. Taking
+// CuPy's own stream does both, and makes it safe for its pool to reuse the memory.
+std::optional<intptr_t> cuda_stream(const Ref& array) {
+  if (!array.has("__dlpack_device__")) return std::nullopt;
+  const Ref place = Ref::own(PyObject_CallMethod(array.get(), "__dlpack_device__", nullptr));
+  int type = 0, device = 0;
+  if (PyArg_Parse(place.get(), "(ii)", &type, &device) == 0) throw PendingError{};
+  if (!dlpack::is_cuda(type)) return std::nullopt;
+
+  PyObject* cupy = PyDict_GetItemString(PyImport_GetModuleDict(), "cupy");
+  if (cupy == nullptr || cupy == Py_None) return dlpack::kDefaultStream;
+  const Ref module = Ref::share(cupy);
+  if (PyObject_IsInstance(array.get(), module.attr("ndarray").get()) != 1) {
+    return dlpack::kDefaultStream;
+  }
+  const Ref stream =
+      Ref::own(PyObject_CallMethod(module.attr("cuda").get(), "get_current_stream", "i", device));
+  return std::max<intptr_t>(to_int(stream.attr("ptr").get()), dlpack::kDefaultStream);
+}
+
+Ref export_dlpack(const Ref& array, std::optional<intptr_t> stream) {
+  const Ref request = Ref::own(Py_BuildValue("{s:(Ii)}", "max_version", dlpack::kMajorVersion, 0));
+  if (stream) {
+    const Ref number = Ref::own(PyLong_FromSsize_t(*stream));
+    if (PyDict_SetItemString(request.get(), "stream", number.get()) != 0) throw PendingError{};
+  }
+  const Ref no_args = Ref::own(PyTuple_New(0));
+  return Ref::own(PyObject_Call(array.attr("__dlpack__").get(), no_args.get(), request.get()));
+}
+
 // The capsule is kept unconsumed, so that its own destructor releases the tensor.
 void view_dlpack(const Ref& array, Access access, View& out) {
-  const Ref version = Ref::own(Py_BuildValue("{s:(Ii)}", "max_version", dlpack::kMajorVersion, 0));
-  const Ref no_args = Ref::own(PyTuple_New(0));
-  out.owner = Ref::own(PyObject_Call(array.attr("__dlpack__").get(), no_args.get(), version.get()));
+  const std::optional<intptr_t> stream = cuda_stream(array);
+  out.owner = export_dlpack(array, stream);
   constexpr const char* kName = "dltensor_versioned";
   if (PyCapsule_IsValid(out.owner.get(), kName) == 0 ||
       contents<dlpack::VersionedTensor>(out.owner, kName).major != dlpack::kMajorVersion) {
@@ -71,7 +106,8 @@ void view_dlpack(const Ref& array, Access access, View& out) {
       throw Refusal(PyExc_ValueError, "it exports a copy, so writing would not change it");
     }
   }
-  if (!out.assign(exported.tensor)) refuse_dtype(array);
+  const intptr_t handle = stream > dlpack::kDefaultStream ? *stream : 0;
+  if (!out.assign(exported.tensor, std::bit_cast<void*>(handle))) refuse_dtype(array);
 }
 
 // Through NumPy, which parses formats; Py_buffer joined the limited API only in 3.11.

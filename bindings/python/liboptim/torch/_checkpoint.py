@@ -135,8 +135,12 @@ def _hyperparameters(rule: str) -> set[str]:
 
 def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
     """Replaces each slot by a tensor of its own, of the width and memory format that we keep."""
+    slots = handle.slots(0) if params else []
+    scalars = {slot.name for slot in slots if slot.layout == native.OPTIM_LAYOUT_SCALAR}
     for param, entry in state.items():
-        entry.update({k: v.to(param.device) for k, v in entry.items() if isinstance(v, Tensor)})
+        for key, value in entry.items():
+            if isinstance(value, Tensor):
+                entry[key] = value.to("cpu" if key in scalars else param.device)
     binding = _state.bind(handle, state, params)
     for number, param in enumerate(params):
         entry = state.get(param, {})

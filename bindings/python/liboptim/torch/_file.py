@@ -45,7 +45,7 @@ def load(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) 
         entry, overwritten = state.pop(param, {}), reused.pop(param)
         for index, slot in enumerate(handle.slots(number)):
             if slot.owner == native.OPTIM_OWNER_NONE or _state.is_stale(slot):
-                entry.pop(slot.name, None)
+                _state.remove(entry, slot.name)
             elif slot.name in overwritten and slot.ready:
                 entry[slot.name] = overwritten[slot.name]
             else:
@@ -70,7 +70,7 @@ def _same_in_file(entry: Entry, name: str, header: dict[str, Any]) -> Entry:
     same = {}
     for slot, value in entry.items():
         saved = header.get(f"{name}.{slot}")
-        if isinstance(saved, dict) and isinstance(value, Tensor) and value.is_cpu:
+        if isinstance(saved, dict) and isinstance(value, Tensor) and not value.is_meta:
             real = torch.view_as_real(value) if value.is_complex() else value
             if (saved.get("dtype"), saved.get("shape")) == (_DTYPES.get(real.dtype), [*real.shape]):
                 same[slot] = value

@@ -45,6 +45,19 @@ class Optimizer(Controls, torch.optim.Optimizer):
         self._check_group(defaults)
         super().__init__(params, defaults)
 
+    @property  # type: ignore[override]
+    def state(self) -> _state.State:
+        """Each parameter's slots, once the last step's outcome has made their counts final."""
+        self._handle.settle()
+        if "state" not in self.__dict__:
+            raise AttributeError("state")  # A wrapper's __getattr__ then finds the real one.
+        state: _state.State = self.__dict__["state"]
+        return state
+
+    @state.setter
+    def state(self, state: _state.State) -> None:
+        self.__dict__["state"] = state
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):  # The base class refuses anything else.
             self._check_group(self.defaults | param_group)
@@ -103,6 +116,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
     @_eager
     def _step(self, weight: float, grads: Grads | None) -> None:
         with self._handle.lock:
+            self._handle.settle()
             updates = bool(native.optim_get_window(self._handle.c).next_updates)
             self._run(lambda call: call.step(weight), self._viewer(grads), updates=updates)
 
@@ -272,6 +286,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
     @contextmanager
     def _configured(self, *, lr: bool = False) -> Iterator[Handle]:
         with self._handle.lock:
+            self._handle.settle()
             self._mirror.push_options(self.param_groups, lr=lr)
             yield self._handle
 

@@ -60,6 +60,7 @@ def provided(
     handle: Handle,
     state: State,
     params: Sequence[Tensor],
+    views: native.Tensors,
     grads: native.Tensors | None,
     *,
     updates: bool,
@@ -68,9 +69,16 @@ def provided(
     """Binds the state for a call that takes in `grads`, making the slots that it will use.
 
     What was made for a call that then failed, or for an update that did not happen, is taken back.
-    What is no longer used is dropped once its parameter has been updated.
+    What is no longer used is dropped once its parameter has been updated. State follows a parameter
+    that has moved to another device.
     """
     binding = bind(handle, state, params)
+    if misplaced := binding.misplaced(views):
+        del binding  # So that each old tensor goes as it is replaced.
+        for number, name in misplaced:
+            entry = state[params[number]]
+            _replace(entry, name, entry[name].to(params[number].device))
+        binding = bind(handle, state, params)
     outdated = Outdated(handle, binding)
     made: list[tuple[int, Any]] = []
     unused: list[tuple[int, Any]] = []
@@ -91,6 +99,9 @@ def provided(
         yield outdated
         made = [(number, slot) for number, slot in made if not slot.accumulates]
     finally:
+        handle.keep_until_settled(binding)
+        if made or unused:
+            handle.settle()  # What stays depends on the outcome. A steady step has neither.
         updated = binding.updated()
         torch.autograd.graph.increment_version(updated)
         if made or unused:
@@ -129,16 +140,31 @@ def write_master(handle: Handle, state: State, number: int, param: Tensor, value
     handle.write_master(number, param, values)
     torch.autograd.graph.increment_version(param)
     if tensor is None:
-        state.get(param, {}).pop("residual", None)
+        remove(state.get(param, {}), "residual")
     else:
-        state.setdefault(param, {})["residual"] = tensor
+        _replace(state.setdefault(param, {}), "residual", tensor)
 
 
 def move(handle: Handle, number: int, param: Tensor, slot: Any, entry: Entry) -> None:
     """Moves a slot into a new tensor in `entry`, of the form that the options call for."""
     tensor = allocate(param, slot)
     native.optim_move_state(handle.c, number, slot.name, view(tensor, slot.name, writable=True))
-    entry[sys.intern(slot.name)] = tensor  # Every step finds such a key by its address alone.
+    _replace(entry, slot.name, tensor)
+
+
+def remove(entry: Entry, name: str) -> None:
+    _retire(entry.pop(name, None))
+
+
+def _replace(entry: Entry, name: str, tensor: Tensor) -> None:
+    _retire(entry.get(name))
+    entry[sys.intern(name)] = tensor  # Every step finds such a key by its address alone.
+
+
+def _retire(old: object) -> None:
+    """Work on this stream may yet use a tensor that PyTorch would reuse on the one that made it."""
+    if isinstance(old, Tensor) and old.is_cuda:
+        old.record_stream(torch.cuda.current_stream(old.device))
 
 
 def allocate(param: Tensor, slot: Any) -> Tensor:
@@ -188,6 +214,6 @@ def _drop(
     for number, slot in slots:
         native.optim_bind_state(handle.c, number, slot.name, None)
         if (param := params[number]) in state:
-            state[param].pop(slot.name, None)
+            remove(state[param], slot.name)
             if not state[param]:
                 del state[param]

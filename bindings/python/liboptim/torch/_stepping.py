@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import torch
 from torch import Tensor
 
 from liboptim import _native as native
@@ -91,7 +92,11 @@ def run(
 
     def attempt(left_out: set[int]) -> _T:
         views = mirror.view_params(groups, params, left_out)
-        with _state.provided(mirror.handle, state, params, grads, **purpose) as outdated:
+        if views.any_on_gpu() and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "a step cannot be captured in a CUDA graph: its counts are on the CPU"
+            )
+        with _state.provided(mirror.handle, state, params, views, grads, **purpose) as outdated:
             return action(Call(mirror.handle, groups, views, grads, outdated))
 
     known = idle(mirror.suspects)
