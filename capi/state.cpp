@@ -24,7 +24,7 @@ optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int
               .owner = static_cast<optim_owner>(param.slots[slot].owner()),
               .name = spec.name.data(),  // NOLINT(*-stringview-data-usage): a C string.
               .dtype = dtype_of(wanted),
-              .layout = spec.is_count() ? OPTIM_LAYOUT_SCALAR : layout,
+              .layout = spec.is_scalar() ? OPTIM_LAYOUT_SCALAR : layout,
               .bytes = source.store().wanted_bytes(param, slot, source.options_of(param)),
               .needed = source.next_step_uses(param, slot),
               .ready = param.slots[slot].holds(wanted),

@@ -42,7 +42,11 @@ std::string literal(const abi::Hyperparameter& option) {
 }
 
 std::string literal(const abi::Moment& moment) {
-  return braced({literal(moment.name), literal(moment.initial), literal(moment.non_negative)});
+  return braced({literal(moment.name), literal(moment.non_negative)});
+}
+
+std::string literal(const abi::Carried& carried) {
+  return carried.name == nullptr ? "{}" : braced({literal(carried.name), literal(carried.initial)});
 }
 
 std::string literal(const std::string& text) { return literal(text.c_str()); }
@@ -108,9 +112,10 @@ void TableWriter::add_rule(const gen::Rule& rule, const std::string& prepare,
       const auto changed = preset.defaults.find(rule.hyperparameters[i].name);
       if (changed != preset.defaults.end()) defaults[i] = changed->second;
     }
-    rules_.push_back(braced({literal(preset.name), hyperparameters,
-                             add_array("double", literals(defaults)), moments, requirements,
-                             prepare, std::to_string(rule.scalar_values.size()), variants}));
+    rules_.push_back(
+        braced({literal(preset.name), hyperparameters, add_array("double", literals(defaults)),
+                moments, literal(rule.carried), requirements, prepare,
+                std::to_string(rule.scalar_values.size()), variants}));
   }
 }
 

@@ -169,20 +169,35 @@ struct Hyperparameter {
 
 struct Moment {
   const char* name;
-  double initial;
   bool non_negative;
 };
 
+// An f64 that each parameter keeps from one update to the next, as it does its step count.
+struct Carried {
+  const char* name;  // Null if the rule has none.
+  double initial;
+};
+
 // What a rule's scalars depend on, besides its hyperparameters.
-enum Context : uint8_t { kStep, kFirstUpdate, kStateResolution, kContextSize };
+enum Context : uint8_t { kStep, kFirstUpdate, kStateResolution, kCarried, kContextSize };
+
+// Where Rule::prepare writes each of its answers.
+enum Prepared : uint8_t {
+  kVariant,            // A bit for each moment in use.
+  kBrokenRequirement,  // The number of one that is not met, or -1.
+  kNextCarried,
+  kInitialValues,  // One for each moment.
+  kRuleScalars = kInitialValues + kMaxMoments,
+  kPreparedSize = kRuleScalars + (kMaxScalars - kGradScalars),
+};
 
 struct Rule {
   const char* name;
   std::span<const Hyperparameter> hyperparameters;
   std::span<const double> defaults;
   std::span<const Moment> moments;
+  Carried carried;
   std::span<const char* const> requirements;
-  // Writes 0 or 1 for each moment (is it used?) and each requirement (is it met?), then scalars.
   void (*prepare)(const double* hyperparameters, const double* context, double* out);
   int scalar_count;
   // Indexed by a bit for each moment in use. Operands: gradient, weight, those moments.

@@ -80,11 +80,19 @@ Maths update_maths(const Rule& rule, unsigned variant) {
 }
 
 Callable prepare_pipeline(Rule& rule) {
-  std::vector<Expr> values = rule.moment_conditions;
-  values.insert(values.end(), rule.requirement_conditions.begin(),
-                rule.requirement_conditions.end());
+  Expr variant = 0, broken = -1;
+  for (int i = 0; const Expr& used : rule.moment_conditions) {
+    const int bit = 1 << i++;
+    variant += used.defined() ? select(used, bit, 0) : bit;
+  }
+  for (int i = 0; const Expr& met : rule.requirement_conditions) broken = select(met, broken, i++);
+
+  // In the order of abi::Prepared.
+  std::vector<Expr> values{variant, broken, rule.next_carried};
+  values.insert(values.end(), rule.initial_values.begin(), rule.initial_values.end());
+  values.resize(abi::kRuleScalars, 0);
   values.insert(values.end(), rule.scalar_values.begin(), rule.scalar_values.end());
-  for (Expr& value : values) value = Halide::cast<double>(value.defined() ? value : 1);
+  for (Expr& value : values) value = Halide::cast<double>(value);
 
   const int count = static_cast<int>(values.size());
   const Halide::Var index("index");

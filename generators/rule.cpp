@@ -2,12 +2,12 @@
 
 namespace optim::gen {
 
-Rule::Rule(const std::string& name, Definition define, Halide::Type element_type)
+Rule::Rule(const std::string& name, const Definition& define, Halide::Type element_type)
     : presets{{.name = name, .defaults = {}}}, scalars(element_type) {
   l2 = cast(element_type, 0);
   define(*this);
-  const size_t outputs = moments.size() + requirements.size() + scalar_values.size();
-  if (moments.size() > abi::kMaxMoments || abi::kGradScalars + outputs > abi::kMaxScalars) {
+  if (moments.size() > abi::kMaxMoments ||
+      abi::kGradScalars + scalar_values.size() > abi::kMaxScalars) {
     throw std::length_error("rule " + name + " has too many moments or scalars");
   }
 }
@@ -32,16 +32,31 @@ void Rule::require(const Expr& condition, const char* message) {
   requirement_conditions.push_back(condition);
 }
 
-Moment Rule::moment(const char* name, Sign sign, const Expr& when, double initial) {
-  moments.push_back({name, initial, sign == Sign::kNonNegative});
+Moment Rule::moment(const char* name, Sign sign, const Expr& when, const Expr& initial) {
+  moments.push_back({name, sign == Sign::kNonNegative});
   moment_conditions.push_back(when);
+  initial_values.push_back(initial.defined() ? initial : Expr(0.0));
   return {moments.size() - 1};
+}
+
+Expr Rule::carry(const char* name, double initial,
+                 const std::function<Expr(const Expr&)>& advance) {
+  if (carried.name != nullptr) throw std::length_error("a rule can carry only one number");
+  carried = {name, initial};
+  return next_carried = advance(context(abi::kCarried));
 }
 
 Expr Rule::per_step(const Expr& value) {
   scalar_values.push_back(value);
   const int index = abi::kGradScalars + static_cast<int>(scalar_values.size()) - 1;
   return scalars[index];
+}
+
+Expr Rule::either_decay(const Expr& lr, const Expr& decay) {
+  const Expr decoupled =
+      flag("decoupled_weight_decay", "Shrink the weight instead of adding to the gradient.");
+  l2_decay(select(decoupled, 0, decay));
+  return per_step(select(decoupled, 1 - lr * decay, 1));
 }
 
 void Rule::fuse(const std::vector<Moment>& used) {

@@ -46,16 +46,21 @@ class Rule {
     std::map<std::string, double> defaults;
   };
 
-  using Definition = void (*)(Rule&);
-  Rule(const std::string& name, Definition define, Halide::Type element_type);
+  using Definition = std::function<void(Rule&)>;
+  Rule(const std::string& name, const Definition& define, Halide::Type element_type);
 
   Expr number(const char* name, double default_value, abi::Range range, const char* description);
   Expr flag(const char* name, const char* description);
   void require(const Expr& condition, const char* message);
   void preset(Preset preset) { presets.push_back(std::move(preset)); }
 
-  // A moment that exists only `when` holds makes two variants of each kernel.
-  Moment moment(const char* name, Sign sign, const Expr& when = {}, double initial = 0);
+  // A moment that exists only `when` holds makes two variants of each kernel. It starts at
+  // `initial`, or else at 0. Both may depend on hyperparameters, but not on the step.
+  Moment moment(const char* name, Sign sign, const Expr& when = {}, const Expr& initial = {});
+
+  // One number for each parameter that lasts between updates. Each passes it through `advance`,
+  // whose result this returns.
+  Expr carry(const char* name, double initial, const std::function<Expr(const Expr&)>& advance);
 
   // Counts from 1.
   [[nodiscard]] Expr step() const { return context(abi::kStep); }
@@ -67,6 +72,9 @@ class Rule {
 
   // Adds `decay` times the weight to the gradient before the update sees it.
   void l2_decay(const Expr& decay) { l2 = per_step(decay); }
+  // That, or with the flag `decoupled_weight_decay`, which this declares, AdamW's kind. Returns
+  // what the update must multiply the weight by.
+  Expr either_decay(const Expr& lr, const Expr& decay);
 
   void update(std::function<void(Element&)> maths) { apply = std::move(maths); }
 
@@ -78,6 +86,9 @@ class Rule {
   std::vector<double> defaults;
   std::vector<abi::Moment> moments;
   std::vector<Expr> moment_conditions;  // Undefined for a moment that is always used.
+  std::vector<Expr> initial_values;
+  abi::Carried carried{};
+  Expr next_carried{0.0};
   std::vector<const char*> requirements;
   std::vector<Expr> requirement_conditions;
   std::vector<Expr> scalar_values;
@@ -97,7 +108,7 @@ std::map<std::string, Rule::Definition>& rule_definitions() noexcept;
 
 // Each rule's file ends with one of these.
 struct RegisterRule {
-  RegisterRule(const char* name, Rule::Definition define) noexcept {
+  RegisterRule(const char* name, void (*define)(Rule&)) noexcept {
     rule_definitions()[name] = define;
   }
 };

@@ -12,21 +12,18 @@ void adam(Rule& rule) {
   const Expr eps = rule.number("eps", 1e-8, kNonNegative, "Added to the denominator.");
   const Expr decay = rule.number("weight_decay", 0, kNonNegative, "Weight decay.");
   const Expr amsgrad = rule.flag("amsgrad", "Divide by the largest second moment so far.");
-  const Expr decoupled =
-      rule.flag("decoupled_weight_decay", "Shrink the weight instead of adding to the gradient.");
   rule.preset({"adamw", {{"weight_decay", 1e-2}, {"decoupled_weight_decay", 1}}});
 
   const Moment m = rule.moment("exp_avg", Sign::kAny);
   const Moment v = rule.moment("exp_avg_sq", Sign::kNonNegative);
   const Moment v_max = rule.moment("max_exp_avg_sq", Sign::kNonNegative, amsgrad);
   rule.fuse({m, v});
-  rule.l2_decay(select(decoupled, 0, decay));
+  const Expr shrink = rule.either_decay(lr, decay);
 
   // The second moment's correction is moved out of the root, into the step size and epsilon.
   const Expr root_correction = sqrt(1 - pow(beta2, rule.step()));
   const Expr step_size = rule.per_step(lr * root_correction / (1 - pow(beta1, rule.step())));
   const Expr epsilon = rule.per_step(eps * root_correction);
-  const Expr shrink = rule.per_step(select(decoupled, 1 - lr * decay, 1));
   const Expr keep1 = rule.per_step(beta1), gain1 = rule.per_step(1 - beta1);
   const Expr keep2 = rule.per_step(beta2), gain2 = rule.per_step(1 - beta2);
 

@@ -112,7 +112,7 @@ void SlotLoader::find_entries() {
 void SlotLoader::verify(const Param& param, size_t slot, Transfer& transfer) {
   if (transfer.entry == nullptr) return;
   const Slot& held = param.slots[slot];
-  if (store_.specs()[slot].is_count()) {
+  if (store_.specs()[slot].is_scalar()) {
     transfer.kept = Slot(transfer.format, {}, 1);
   } else if (held.owner() != Owner::kCaller && held.tensor().format != transfer.format) {
     transfer.kept = Slot(transfer.format, param.shape, param.elements);
@@ -120,16 +120,18 @@ void SlotLoader::verify(const Param& param, size_t slot, Transfer& transfer) {
   reader_.verify(*transfer.entry, transfer.kept.tensor().data);
 }
 
-void SlotLoader::commit() {
+void SlotLoader::commit(std::span<const Group> groups) {
   for (size_t i = 0; Param& param : store_.params()) {
-    for (size_t slot = 0; slot < param.slots.size(); ++slot) commit(param, slot, transfers_[i++]);
+    for (size_t slot = 0; slot < param.slots.size(); ++slot) {
+      commit(param, slot, transfers_[i++], groups[param.group]);
+    }
   }
 }
 
-void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer) {
+void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer, const Group& options) {
   Slot& held = param.slots[slot];
   if (transfer.entry == nullptr) {
-    store_.start_afresh(param, slot);
+    store_.start_afresh(param, slot, options);
     return;
   }
   if (!transfer.kept.exists()) {

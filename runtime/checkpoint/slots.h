@@ -21,7 +21,7 @@ class SlotLoader {
              const Window::Contents& window);
 
   // The second overwrites the rest where they are. It fails only if the file does.
-  void commit();
+  void commit(std::span<const Group> groups);
 
  private:
   // What becomes of one slot.
@@ -33,7 +33,7 @@ class SlotLoader {
 
   void find_entries();
   void verify(const Param& param, size_t slot, Transfer& transfer);
-  void commit(Param& param, size_t slot, Transfer& transfer);
+  void commit(Param& param, size_t slot, Transfer& transfer, const Group& options);
   std::span<Transfer> transfers_of(size_t param);
 
   Reader& reader_;

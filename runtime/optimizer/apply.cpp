@@ -21,6 +21,25 @@ uint64_t random_key(std::initializer_list<uint64_t> parts) {
   return key;
 }
 
+// For the parameter's next update.
+Group::Context context_of(const Store& store, const Param& param, const Group& group) {
+  const Clock now = store.clock(param);
+  Group::Context context{now.step + 1, now.step == 0, param.state_bits(group), now.carried};
+  for (size_t slot = Param::kFirstMoment; store.specs()[slot].kind == SlotKind::kMoment; ++slot) {
+    context.first_update |= store.used_by_update(param, slot, group) && param.slots[slot].fresh;
+  }
+  return context;
+}
+
+// All that an update changes on the host.
+void advance(Store& store, Param& param, Group& group) {
+  const Group::Context context = context_of(store, param, group);
+  store.set_clock(param, {context.step, group.carried_after(context)});
+  for (size_t slot = 0; slot <= param.residual(); ++slot) {
+    if (store.used_by_update(param, slot, group)) param.slots[slot].fresh = false;
+  }
+}
+
 }  // namespace
 
 StepResult Optimizer::step(Tensors params, Tensors grads, double weight) {
@@ -137,11 +156,7 @@ void Optimizer::update(Tensors params, Tensors grads, double global_clip) {
 
   for (size_t i = 0; Param& param : store_.params()) {
     if (!window_gradient(i++, grads, window_.phase()).present()) continue;
-    Slot& step = param.slots[Param::kStep];
-    step.set_count(step.count() + 1);
-    for (size_t slot = 0; slot <= param.residual(); ++slot) {
-      if (store_.used_by_update(param, slot, options_of(param))) param.slots[slot].fresh = false;
-    }
+    advance(store_, param, groups_[param.group]);
   }
 }
 
@@ -152,17 +167,14 @@ void Optimizer::plan_update(size_t index, const Tensor& weight, const Tensor& gr
   const auto uses = [&](size_t slot) { return store_.used_by_update(param, slot, group); };
   for (size_t slot = 0; slot <= param.residual(); ++slot) {
     if (param.slots[slot].exists() || !uses(slot)) continue;
-    store_.move_to_library(param, slot, store_.wanted_format(param, slot, group));
+    store_.move_to_library(param, slot, group);
   }
 
-  const double step = param.slots[Param::kStep].count() + 1;
-  Group::Context context{step, step == 1, param.state_bits(group)};
+  const Group::Context context = context_of(store_, param, group);
   Job& job = plan_.add(rule_->updates[group.variant()], grad);
   job.with({weight, uses(param.residual()) ? param.slots[param.residual()].tensor() : Tensor{}});
-  for (size_t slot = Param::kFirstMoment; slot < param.residual(); ++slot) {
-    if (!uses(slot)) continue;
-    job.with(param.slots[slot].tensor());
-    context.first_update |= param.slots[slot].fresh;
+  for (size_t slot = Param::kFirstMoment; store_.specs()[slot].kind == SlotKind::kMoment; ++slot) {
+    if (uses(slot)) job.with(param.slots[slot].tensor());
   }
 
   const double group_clip =
@@ -170,8 +182,8 @@ void Optimizer::plan_update(size_t index, const Tensor& weight, const Tensor& gr
   const double factor = window_factor(group) * group_clip * global_clip;
   job.reading(group.flag(kMaximize) ? -factor : factor, group.limit(kMaxGradValue))
       .with_scalars(group.scalars_at(context))
-      .dithered(random_key(
-          {static_cast<uint64_t>(defaults_.integer(kSeed)), index, static_cast<uint64_t>(step)}));
+      .dithered(random_key({static_cast<uint64_t>(defaults_.integer(kSeed)), index,
+                            static_cast<uint64_t>(context.step)}));
 }
 
 }  // namespace optim

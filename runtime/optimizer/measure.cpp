@@ -43,7 +43,7 @@ void Optimizer::plan_addition(Tensors grads, double weight, bool with_norms) {
     if (!grads[i++].present()) continue;
     for (const size_t slot : {param.grad_sum(), param.grad_count()}) {
       if (param.slots[slot].owner() == Owner::kCaller) continue;
-      store_.move_to_library(param, slot, store_.wanted_format(param, slot, options_of(param)));
+      store_.move_to_library(param, slot, options_of(param));
     }
   }
   plan_.clear();

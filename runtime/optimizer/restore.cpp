@@ -74,7 +74,7 @@ void Optimizer::load(const char* path) {
     checkpoint::SlotLoader slots(reader, store_, saved, manifest.progress.window);
 
     half_loaded_ = true;
-    explain_failure(Fault::kIo, "the state is partly overwritten", [&] { slots.commit(); });
+    explain_failure(Fault::kIo, "the state is partly overwritten", [&] { slots.commit(groups); });
     half_loaded_ = false;
 
     defaults_ = std::move(defaults);

@@ -27,16 +27,17 @@ void Optimizer::move_state(int64_t index, std::string_view name, const Tensor& m
   Param& target = mutable_param(index);
   const size_t slot = store_.find_slot(name);
   if (!memory.present()) {
-    store_.move_to_library(target, slot, store_.wanted_format(target, slot, options_of(target)));
+    store_.move_to_library(target, slot, options_of(target));
     return;
   }
   check_holdable(store_.specs()[slot], memory);
-  store_.move_to_caller(target, slot, store_.interpret(target, slot, memory));
+  store_.move_to_caller(target, slot, store_.interpret(target, slot, memory), options_of(target));
 }
 
 void Optimizer::read_state(int64_t index, std::string_view name, const Tensor& out) const {
+  const Param& source = param(index);
   const size_t slot = store_.find_slot(name);
-  store_.read(param(index), slot, store_.interpret(param(index), slot, out));
+  store_.read(source, slot, store_.interpret(source, slot, out), options_of(source));
 }
 
 void Optimizer::write_state(int64_t index, std::string_view name, const Tensor& values) {
@@ -88,7 +89,7 @@ void Optimizer::write_master(int64_t index, const Tensor& weight, const Tensor& 
   require_disjoint({weight, residual.tensor()}, {master}, "the weight and its master");
   const bool kept = next_step_uses(target, slot);
   if (kept && residual.owner() != Owner::kCaller) {
-    store_.move_to_library(target, slot, store_.wanted_format(target, slot, options_of(target)));
+    store_.move_to_library(target, slot, options_of(target));
   }
   convert(weight, master, {weight, kept ? residual.tensor() : Tensor{}});
 }
@@ -102,7 +103,7 @@ void Optimizer::settle_precision() {
       if (slot == param.residual() && !next_step_uses(param, slot)) {
         store_.forget(param, slot);
       } else {
-        store_.move_to_library(param, slot, store_.wanted_format(param, slot, options_of(param)));
+        store_.move_to_library(param, slot, options_of(param));
       }
     }
   }

@@ -37,24 +37,24 @@ void Group::prepare(const Context& context) {
   inputs[abi::kStep] = context.step;
   inputs[abi::kFirstUpdate] = context.first_update ? 1 : 0;
   inputs[abi::kStateResolution] = resolution_of(context.state_bits);
+  inputs[abi::kCarried] = context.carried;
   rule_->prepare(hyperparameters_.data(), inputs.data(), prepared_.data());
   prepared_for_ = context;
+}
 
-  const double* answer = prepared_.data();
-  variant_ = 0;
-  for (size_t moment = 0; moment < rule_->moments.size(); ++moment) {
-    if (*answer++ != 0) variant_ |= 1U << moment;
-  }
-  broken_requirement_ = nullptr;
-  for (const char* requirement : rule_->requirements) {
-    if (*answer++ == 0) broken_requirement_ = requirement;
-  }
+const char* Group::broken_requirement() const {
+  const double number = prepared_[abi::kBrokenRequirement];
+  return number < 0 ? nullptr : rule_->requirements[static_cast<size_t>(number)];
 }
 
 std::span<const double> Group::scalars_at(const Context& context) {
   if (context != prepared_for_) prepare(context);
-  return std::span(prepared_).subspan(rule_->moments.size() + rule_->requirements.size(),
-                                      rule_->scalar_count);
+  return std::span(prepared_).subspan(abi::kRuleScalars, rule_->scalar_count);
+}
+
+double Group::carried_after(const Context& context) {
+  if (context != prepared_for_) prepare(context);
+  return prepared_[abi::kNextCarried];
 }
 
 }  // namespace optim

@@ -15,6 +15,7 @@ class Group {
     double step = 1;
     bool first_update = true;
     int state_bits = 32;
+    double carried = 0;
     bool operator==(const Context&) const = default;
   };
 
@@ -35,12 +36,18 @@ class Group {
   }
 
   // A bit for each of the rule's moments that these options use.
-  [[nodiscard]] unsigned variant() const { return variant_; }
+  [[nodiscard]] unsigned variant() const { return static_cast<unsigned>(prepared_[abi::kVariant]); }
   // The rule's own words for what is wrong with these options, or null.
-  [[nodiscard]] const char* broken_requirement() const { return broken_requirement_; }
+  [[nodiscard]] const char* broken_requirement() const;
+
+  [[nodiscard]] double initial_value(size_t moment) const {
+    return prepared_[abi::kInitialValues + moment];
+  }
 
   // Valid until the next call.
   std::span<const double> scalars_at(const Context& context);
+  // What the rule's carried number is after that update.
+  double carried_after(const Context& context);
 
  private:
   void prepare(const Context& context);
@@ -49,10 +56,8 @@ class Group {
   std::vector<Value> values_;
   std::bitset<kFirstHyperparameter> was_set_;
   std::vector<double> hyperparameters_;
-  unsigned variant_ = 0;
-  const char* broken_requirement_ = nullptr;
   Context prepared_for_;
-  std::array<double, abi::kMaxScalars> prepared_{};
+  std::array<double, abi::kPreparedSize> prepared_{};
 };
 
 }  // namespace optim

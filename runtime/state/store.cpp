@@ -32,10 +32,11 @@ void check_counter(const Param& param, std::string_view slot, double count) {
   }
 }
 
-Store::Store(const abi::Rule& rule) : specs_{{"step", SlotKind::kStep}} {
-  for (const auto& [name, initial, non_negative] : rule.moments) {
-    specs_.push_back({name, SlotKind::kMoment, initial, non_negative});
+Store::Store(const abi::Rule& rule) : carried_(rule.carried), specs_{{"step", SlotKind::kStep}} {
+  for (const auto& [name, non_negative] : rule.moments) {
+    specs_.push_back({name, SlotKind::kMoment, non_negative});
   }
+  if (carried_.name != nullptr) specs_.push_back({carried_.name, SlotKind::kCarried});
   specs_.push_back({"residual", SlotKind::kResidual});
   specs_.push_back({"grad_sum", SlotKind::kGradSum});
   specs_.push_back({"grad_count", SlotKind::kGradCount});
@@ -90,7 +91,7 @@ size_t Store::find_slot(std::string_view name) const {
 
 Format Store::wanted_format(const Param& param, size_t slot, const Group& options) const {
   const SlotSpec& spec = specs_[slot];
-  if (spec.is_count()) return Format::kF64;
+  if (spec.is_scalar()) return Format::kF64;
   if (spec.kind == SlotKind::kResidual) {
     return options.integer(kMasterBits) == 24 ? Format::kFraction8 : Format::kFraction16;
   }
@@ -101,12 +102,13 @@ Format Store::wanted_format(const Param& param, size_t slot, const Group& option
 
 int64_t Store::wanted_bytes(const Param& param, size_t slot, const Group& options) const {
   return storage_bytes(wanted_format(param, slot, options),
-                       specs_[slot].is_count() ? 1 : param.elements);
+                       specs_[slot].is_scalar() ? 1 : param.elements);
 }
 
 bool Store::used_by_update(const Param& param, size_t slot, const Group& options) const {
   switch (specs_[slot].kind) {
     case SlotKind::kStep:
+    case SlotKind::kCarried:
       return true;
     case SlotKind::kMoment:
       return (options.variant() >> (slot - Param::kFirstMoment) & 1) != 0;
@@ -122,7 +124,7 @@ Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) c
   const auto reject = [&](const auto&... cause) {
     refuse("slot '", spec.name, "' of parameter '", param.name, "' ", cause...);
   };
-  if (spec.is_count()) {
+  if (spec.is_scalar()) {
     if (memory.format != Format::kF64 || memory.elements != 1) reject("must be one f64");
     return {memory.data, {}, nullptr, 1, Format::kF64};
   }
@@ -147,11 +149,28 @@ Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) c
   return {memory.data, param.shape, memory.strides, param.elements, memory.format};
 }
 
-void Store::read(const Param& param, size_t slot, const Tensor& out) const {
+double Store::initial_value(size_t slot, const Group& options) const {
+  const SlotKind kind = specs_[slot].kind;
+  if (kind == SlotKind::kMoment) return options.initial_value(slot - Param::kFirstMoment);
+  return kind == SlotKind::kCarried ? carried_.initial : 0;
+}
+
+Clock Store::clock(const Param& param) const {
+  const bool held = carried_.name != nullptr && param.slots[carried_slot()].exists();
+  return {param.slots[Param::kStep].count(),
+          held ? param.slots[carried_slot()].count() : carried_.initial};
+}
+
+void Store::set_clock(Param& param, const Clock& clock) {
+  param.slots[Param::kStep].set_count(clock.step);
+  if (carried_.name != nullptr) param.slots[carried_slot()].set_count(clock.carried);
+}
+
+void Store::read(const Param& param, size_t slot, const Tensor& out, const Group& options) const {
   const Tensor& held = param.slots[slot].tensor();
   if (out.elements == 0) return;
   require_disjoint({out}, {held}, "the slot and its destination");
-  held.present() ? copy(held, out) : fill(out, specs_[slot].initial);
+  held.present() ? copy(held, out) : fill(out, initial_value(slot, options));
 }
 
 void Store::bind(Param& param, size_t slot, const Tensor& memory) {
@@ -164,7 +183,7 @@ void Store::bind(Param& param, size_t slot, const Tensor& memory) {
   note_peak();
 }
 
-void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory) {
+void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory, const Group& options) {
   Slot& target = param.slots[slot];
   const Tensor& held = target.tensor();
   if (held.data == memory.data && held.format == memory.format &&
@@ -174,29 +193,30 @@ void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory) {
   const bool fresh = !target.exists() || target.fresh;
   const int64_t bytes = storage_bytes(memory.format, memory.elements);
   if (is_dense(memory.shape, memory.strides)) platform::prefer_huge_pages(memory.data, bytes);
-  read(param, slot, memory);
+  read(param, slot, memory, options);
   note_peak(bytes);
   bind(param, slot, memory);
   target.fresh = fresh;
 }
 
-void Store::move_to_library(Param& param, size_t slot, Format format) {
+void Store::move_to_library(Param& param, size_t slot, const Group& options) {
+  const Format format = wanted_format(param, slot, options);
   const Slot& held = param.slots[slot];
   if (held.owner() == Owner::kLibrary && held.tensor().format == format) return;
   Slot moved =
-      specs_[slot].is_count() ? Slot(format, {}, 1) : Slot(format, param.shape, param.elements);
+      specs_[slot].is_scalar() ? Slot(format, {}, 1) : Slot(format, param.shape, param.elements);
   moved.fresh = !held.exists() || held.fresh;
-  read(param, slot, moved.tensor());
+  read(param, slot, moved.tensor(), options);
   replace(param, slot, std::move(moved));
 }
 
-void Store::start_afresh(Param& param, size_t slot) {
+void Store::start_afresh(Param& param, size_t slot, const Group& options) {
   Slot& target = param.slots[slot];
   if (target.owner() != Owner::kCaller) {
     forget(param, slot);
     return;
   }
-  if (target.tensor().elements > 0) fill(target.tensor(), specs_[slot].initial);
+  if (target.tensor().elements > 0) fill(target.tensor(), initial_value(slot, options));
   target.fresh = true;
 }
 

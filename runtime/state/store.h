@@ -11,17 +11,18 @@
 
 namespace optim {
 
-enum class SlotKind : uint8_t { kStep, kMoment, kResidual, kGradSum, kGradCount };
+enum class SlotKind : uint8_t { kStep, kMoment, kCarried, kResidual, kGradSum, kGradCount };
 
 struct SlotSpec {
   std::string_view name;  // Of a C string.
   SlotKind kind;
-  double initial = 0;
   bool non_negative = false;
 
   [[nodiscard]] bool is_count() const {
     return kind == SlotKind::kStep || kind == SlotKind::kGradCount;
   }
+  // One f64, in host memory.
+  [[nodiscard]] bool is_scalar() const { return is_count() || kind == SlotKind::kCarried; }
   [[nodiscard]] bool accumulates() const { return kind >= SlotKind::kGradSum; }
 };
 
@@ -31,7 +32,8 @@ struct Param {
   int64_t elements;
   Format format;
   size_t group;
-  std::vector<Slot> slots;  // The step count, the rule's moments, and the three below.
+  // The step count, the rule's moments, its carried number if it has one, and the three below.
+  std::vector<Slot> slots;
 
   static constexpr size_t kStep = 0;
   static constexpr size_t kFirstMoment = 1;
@@ -45,6 +47,12 @@ struct Param {
                ? 32
                : static_cast<int>(options.integer(kStateBits));
   }
+};
+
+// The scalars that an update advances. They are a value, so that they can be put back.
+struct Clock {
+  double step;
+  double carried;  // 0 for a rule without one.
 };
 
 // For the value of "step" or "grad_count".
@@ -71,27 +79,35 @@ class Store {
   // The caller's tensor as a view of that slot, in whichever of the slot's formats it has.
   [[nodiscard]] Tensor interpret(const Param& param, size_t slot, const Tensor& memory) const;
 
-  // These take interpreted tensors.
-  void read(const Param& param, size_t slot, const Tensor& out) const;
-  void bind(Param& param, size_t slot, const Tensor& memory);
-  void move_to_caller(Param& param, size_t slot, const Tensor& memory);
+  // Setting it needs the slots that an update uses to exist.
+  [[nodiscard]] Clock clock(const Param& param) const;
+  void set_clock(Param& param, const Clock& clock);
 
-  void move_to_library(Param& param, size_t slot, Format format);
+  // These take interpreted tensors. A slot that does not exist has the options' initial value.
+  void read(const Param& param, size_t slot, const Tensor& out, const Group& options) const;
+  void bind(Param& param, size_t slot, const Tensor& memory);
+  void move_to_caller(Param& param, size_t slot, const Tensor& memory, const Group& options);
+
+  // In the format that the options call for.
+  void move_to_library(Param& param, size_t slot, const Group& options);
   void replace(Param& param, size_t slot, Slot replacement);
   void forget(Param& param, size_t slot) {
     if (param.slots[slot].exists()) replace(param, slot, {});
   }
   // Forgets the library's slot, or fills the caller's with initial values.
-  void start_afresh(Param& param, size_t slot);
+  void start_afresh(Param& param, size_t slot, const Group& options);
 
   [[nodiscard]] int64_t bytes() const { return bytes_; }
   [[nodiscard]] int64_t peak_bytes() const { return peak_bytes_; }
   void reset_peak() { peak_bytes_ = bytes_; }
 
  private:
+  [[nodiscard]] double initial_value(size_t slot, const Group& options) const;
+  [[nodiscard]] size_t carried_slot() const { return specs_.size() - 4; }
   // `beside` is held at the same time as all present state.
   void note_peak(int64_t beside = 0) { peak_bytes_ = std::max(peak_bytes_, bytes_ + beside); }
 
+  abi::Carried carried_;
   std::vector<SlotSpec> specs_;
   std::vector<Param> params_;
   std::unordered_set<std::string> names_;

@@ -30,6 +30,16 @@ TEST_F(CallerState, IsSavedInRowMajorOrder) {
   EXPECT_EQ(second.state(0, "exp_avg"), moment.values());
 }
 
+TEST_F(CallerState, ThatTheFileLacksStartsAtTheFilesInitialValue) {
+  const Optimizer first("adagrad", {{"initial_accumulator_value", 0.5}}, {weights({3})});
+  save(first);
+  const Optimizer second = twin(first, "adagrad");
+  const Tensor sum = weights({3});
+  check(optim_bind_state(second.c(), 0, "sum", sum.c()));
+  load(second);
+  EXPECT_EQ(sum.values(), filled(3, 0.5));
+}
+
 TEST_F(CallerState, IsFilledInPlaceInItsOwnForm) {
   const int64_t blocks = (kRows * kColumns + 63) / 64;
   for (const int state_bits : {32, 8, 4}) {

@@ -54,6 +54,8 @@ TEST_F(Resume, GivesTheSameBitsForEveryRuleAndDtype) {
   expect_exact_at_every_call("adam", {{"amsgrad", true}, {"accumulation_steps", 1}}, OPTIM_F32);
   expect_exact_at_every_call("rmsprop", {{"centered", true}, {"momentum", 0.5}, {"state_bits", 8}},
                              OPTIM_F16);
+  expect_exact_at_every_call("nadam", {{"state_bits", 4}}, OPTIM_BF16);
+  expect_exact_at_every_call("adagrad", {{"initial_accumulator_value", 0.5}}, OPTIM_F32);
 }
 
 TEST_F(Resume, CarriesOnWithTheScaleItsCounterAndThePartialSums) {

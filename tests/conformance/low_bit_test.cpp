@@ -75,9 +75,10 @@ TEST_P(LowBit, IsPerGroupAndSparesTensorsUnderTheMinimumSize) {
 }
 
 TEST_P(LowBit, EveryRuleFitsANoisyQuadratic) {
+  const Options rates{{"rmsprop", 0.005}, {"adagrad", 0.2}, {"adadelta", 5}, {"radam", 0.04}};
   for (const Variant& variant : widest_variants()) {
     const auto final_distance = [&](int width) {
-      const Options options{{"lr", variant.rule == "rmsprop" ? 0.005 : 0.02},
+      const Options options{{"lr", number(rates, variant.rule, 0.02)},
                             {"state_bits", width},
                             {"min_quantized_size", 1}};
       const Optimizer optimizer(variant.rule, variant.options | options, {weights(1024)});
@@ -113,22 +114,35 @@ TEST_P(LowBit, IdleMomentsDecayBesideABusyNeighbour) {
 }
 
 TEST_P(LowBit, GradientsSevenDecadesApartTakeBoundedStepsAndZerosTakeNone) {
-  const int64_t size = 4099;
+  const int64_t size = 1031;
   const double lr = 1e-3;
-  const Optimizer adam("adam", low_bit({{"lr", lr}}), {weights(size)});
-  const Values initial = adam.params[0].values();
+  const Values initial = weights(size).values();
   const Values decades{1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 0};
-  Random random(1);
-  Values before = initial;
-  for (int step = 0; step < 200; ++step) {
-    Values grad = random.values(size);
-    for (int64_t i = 0; i < size; ++i) grad[i] *= random.chance(0.3) ? 0 : decades[i % 9];
-    adam.step({f32(grad)});
-    const Values after = adam.params[0].values();
-    ASSERT_TRUE(near(after, before, 10 * lr)) << "step " << step;
-    before = after;
+  for (const char* rule : {"adam", "adagrad", "adadelta", "adamax", "nadam", "radam", "lion"}) {
+    const Optimizer optimizer(rule, low_bit({{"lr", lr}, {"min_quantized_size", 1}}),
+                              {weights(size)});
+    Random random(1);
+    Values before = initial;
+    for (int step = 0; step < 200; ++step) {
+      Values grad = random.values(size);
+      for (int64_t i = 0; i < size; ++i) grad[i] *= random.chance(0.3) ? 0 : decades[i % 9];
+      optimizer.step({f32(grad)});
+      const Values after = optimizer.params[0].values();
+      ASSERT_TRUE(near(after, before, 10 * lr)) << rule << ", step " << step;
+      before = after;
+    }
+    for (int64_t i = 8; i < size; i += 9) ASSERT_EQ(before[i], initial[i]) << rule << " " << i;
   }
-  for (int64_t i = 8; i < size; i += 9) ASSERT_EQ(before[i], initial[i]) << i;
+}
+
+TEST_P(LowBit, AdadeltasStepsDoNotFeedOnTheirOwnRounding) {
+  const auto late_step = [](int width) {
+    const Optimizer adadelta("adadelta", {{"state_bits", width}, {"min_quantized_size", 1}},
+                             {weights(256)});
+    adadelta.train(3000);
+    return std::sqrt(mean(adadelta.state(0, "acc_delta")));
+  };
+  EXPECT_NEAR(late_step(bits()) / late_step(32), 1, rounding_allowance(bits()));
 }
 
 TEST_P(LowBit, ReencodingKeepsOrderAndZeroAndFindsTheSameCodesTheSecondTime) {
@@ -214,7 +228,7 @@ TEST_P(LowBit, FavoursNeitherSignOfGradient) {
 }
 
 TEST_P(LowBit, AGradientWhoseSquareOverflowsLeavesItsBlockFinite) {
-  for (const char* rule : {"adam", "rmsprop"}) {
+  for (const char* rule : {"adam", "rmsprop", "adagrad", "adadelta", "nadam", "radam"}) {
     const Optimizer optimizer(rule, low_bit({}), {weights(4099)});
     Values grad = filled(4099, 1);
     grad[0] = 1e21, grad[1] = 0;

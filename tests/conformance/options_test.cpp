@@ -56,13 +56,10 @@ const Options kOptimizerDefaults{{"max_grad_norm", kNone},
                                  {"min_scale", 0x1p-24},
                                  {"max_scale", 0x1p127},
                                  {"adaptive_interval", false}};
-const Options kAdamDefaults{{"lr", 1e-3},
-                            {"beta1", 0.9},
-                            {"beta2", 0.999},
-                            {"eps", 1e-8},
-                            {"weight_decay", 0.0},
-                            {"amsgrad", false},
-                            {"decoupled_weight_decay", false}};
+const Options kTwoMomentDefaults{
+    {"lr", 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 0.0}};
+const Options kAdamDefaults =
+    kTwoMomentDefaults | Options{{"amsgrad", false}, {"decoupled_weight_decay", false}};
 const std::map<std::string, Options> kRuleDefaults{
     {"sgd",
      {{"lr", 1e-3},
@@ -78,7 +75,20 @@ const std::map<std::string, Options> kRuleDefaults{
       {"eps", 1e-8},
       {"weight_decay", 0.0},
       {"momentum", 0.0},
-      {"centered", false}}}};
+      {"centered", false}}},
+    {"adagrad",
+     {{"lr", 1e-2},
+      {"lr_decay", 0.0},
+      {"weight_decay", 0.0},
+      {"initial_accumulator_value", 0.0},
+      {"eps", 1e-10}}},
+    {"adadelta", {{"lr", 1.0}, {"rho", 0.9}, {"eps", 1e-6}, {"weight_decay", 0.0}}},
+    {"adamax", kTwoMomentDefaults | Options{{"lr", 2e-3}}},
+    {"nadam",
+     kTwoMomentDefaults |
+         Options{{"lr", 2e-3}, {"momentum_decay", 4e-3}, {"decoupled_weight_decay", false}}},
+    {"radam", kTwoMomentDefaults | Options{{"decoupled_weight_decay", false}}},
+    {"lion", {{"lr", 1e-4}, {"beta1", 0.9}, {"beta2", 0.99}, {"weight_decay", 0.0}}}};
 
 TEST(Options, AreListedWithTheDocumentedDefaultsThatANewOptimizerHolds) {
   for (const auto& [rule, own_defaults] : kRuleDefaults) {

@@ -95,9 +95,50 @@ TEST(Rules, StartASlotAfreshWhenItsFlagIsTurnedOnLate) {
 }
 
 TEST(Rules, WorkWithBetasOfZero) {
-  Lockstep run("adam", {{"beta1", 0.0}, {"beta2", 0.0}}, {weights(37)});
-  run.train(3);
+  for (const char* rule : {"adam", "adamax", "nadam", "radam", "lion"}) {
+    Lockstep run(rule, {{"beta1", 0.0}, {"beta2", 0.0}}, {weights(37)});
+    run.train(3);
+    EXPECT_TRUE(run.agrees()) << rule;
+  }
+}
+
+TEST(Rules, NadamMultipliesUpTheMomentaThatItReallyUsed) {
+  Lockstep run("nadam", {{"momentum_decay", 0.5}, {"weight_decay", 0.1}, {"skip_nonfinite", true}},
+               {weights(37, OPTIM_F64)});
+  EXPECT_EQ(run.library.state(0, "mu_product"), Values{1});
+  for (const double beta1 : {0.95, 0.85, 0.6, 0.9}) {
+    run.set({{"beta1", beta1}, {"decoupled_weight_decay", beta1 < 0.9}});
+    run.train(1);
+    EXPECT_EQ(run.step({f32(filled(37, kInf))}).outcome, OPTIM_SKIPPED);
+  }
   EXPECT_TRUE(run.agrees());
+}
+
+TEST(Rules, RadamStartsToAdaptAtItsThreshold) {
+  // The first never reaches it, and the third passes from one formula for rho to the other.
+  for (const double beta2 : {0.5, 0.8, 0.99, 0.999}) {
+    for (const optim_dtype dtype : {OPTIM_F32, OPTIM_F64}) {
+      Lockstep run(
+          "radam",
+          {{"lr", 0.1}, {"beta2", beta2}, {"weight_decay", 0.1}, {"decoupled_weight_decay", true}},
+          {weights(37, dtype)});
+      run.train(14);
+      EXPECT_TRUE(run.agrees()) << beta2 << " " << name_of(dtype);
+    }
+  }
+}
+
+TEST(Rules, AdagradsSumStartsAtItsGroupsValueAtEveryWidth) {
+  for (const int bits : {32, 16, 8, 4}) {
+    Optimizer adagrad("adagrad", {{"lr", 1}, {"state_bits", bits}});
+    for (const double initial : {3, 15}) {
+      adagrad.add_group({{"initial_accumulator_value", initial}}, {f32(filled(4099, 0))});
+    }
+    EXPECT_EQ(adagrad.state(1, "sum"), filled(4099, 15));
+    adagrad.step({f32(filled(4099, 1)), f32(filled(4099, 1))});
+    EXPECT_TRUE(near(adagrad.master(0), filled(4099, -0.5), 1e-7)) << bits;
+    EXPECT_TRUE(near(adagrad.master(1), filled(4099, -0.25), 1e-7)) << bits;
+  }
 }
 
 TEST(Rules, MixDtypesInOneStep) {
@@ -122,7 +163,7 @@ TEST(Rules, KeepCountingPastWhatTheWeightsDtypeCouldHold) {
   EXPECT_EQ(adam.param(0).steps, 600);
 }
 
-TEST(Rules, AdamWDecaysTheWeightBeforeItsUpdateAtEveryWidth) {
+TEST(Rules, AdamWAndLionDecayTheWeightBeforeTheirUpdateAtEveryWidth) {
   for (const optim_dtype dtype : kFloatDtypes) {
     for (const int bits : {32, 16, 8, 4}) {
       const Tensor ones(dtype, filled(4099, 1));
@@ -130,6 +171,10 @@ TEST(Rules, AdamWDecaysTheWeightBeforeItsUpdateAtEveryWidth) {
                             {ones.clone()});
       adamw.step({ones});
       EXPECT_TRUE(near(adamw.master(0), filled(4099, 0.25), 2e-7)) << name_of(dtype) << bits;
+      const Optimizer lion("lion", {{"lr", 0.1}, {"weight_decay", 0.5}, {"state_bits", bits}},
+                           {ones.clone()});
+      lion.step({Tensor(dtype, filled(4099, -0.1))});
+      EXPECT_TRUE(near(lion.master(0), filled(4099, 1.05), 2e-7)) << name_of(dtype) << bits;
     }
   }
 }

@@ -40,11 +40,15 @@ TEST(State, IsAllocatedByTheFirstStepAndOnlyWhereItIsUsed) {
 
     run.step({weights(37), Tensor()});
     std::set<std::string> used{"step"};
-    for (const auto& [name, values] : run.reference.params[0].state) used.insert(name);
+    int64_t bytes = 8;
+    for (const auto& [name, values] : run.reference.params[0].state) {
+      used.insert(name);
+      bytes += values.size() == 1 ? 8 : 4 * 37;
+    }
     EXPECT_EQ(needed, used);
     EXPECT_EQ(slots_where(run.library, &optim_slot_info::ready), used);
     EXPECT_EQ(run.library.slot(0, "step").owner, OPTIM_OWNER_LIBRARY);
-    EXPECT_EQ(run.library.stats().state_bytes, 8 + 4 * 37 * (std::ssize(used) - 1));
+    EXPECT_EQ(run.library.stats().state_bytes, bytes);
   }
 }
 

@@ -32,7 +32,7 @@ struct Variant {
   }
 };
 
-// Every rule, with every combination of the flags that change its state or its formula.
+// Every rule, with every combination of the flags that change its kernel.
 const std::vector<Variant>& all_variants();
 // For each rule, the variant that uses all its slots.
 const std::vector<Variant>& widest_variants();
