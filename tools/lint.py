@@ -4,14 +4,13 @@ ctest runs each linter as `python -m tools.lint NAME BUILD_FOLDER [FILE...]`.
 """
 
 import argparse
-import os
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.shell import ROOT, capture, output, run, succeeds
+from tools.shell import ROOT, output, run, succeeds
+from tools.tidy import clang_tidy
 
 C_UNITS = ("*.c", "*.cc", "*.cpp")
 C_FILES = (*C_UNITS, "*.h")
@@ -26,19 +25,6 @@ def sources(pathspecs: tuple[str, ...]) -> list[str]:
 
 def clang_format(files: list[str], _build: Path) -> bool:
     return succeeds("clang-format", "--dry-run", "--Werror", *files)
-
-
-def clang_tidy(files: list[str], build: Path) -> bool:
-    def check(file: str) -> bool:
-        done = capture("clang-tidy", "--quiet", "--config-file=.clang-tidy", "-p", build, file)
-        if done.returncode != 0:
-            print(done.stdout + done.stderr, flush=True)
-        return done.returncode == 0
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = list(pool.map(check, files)).count(False)
-    print(f"clang-tidy: {failures} of {len(files)} files have findings")
-    return failures == 0
 
 
 def ruff(files: list[str], _build: Path) -> bool:

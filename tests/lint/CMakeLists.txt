@@ -6,6 +6,6 @@ foreach(linter IN ITEMS clang-format clang-tidy ruff mypy)
   set_tests_properties(lint.${linter} PROPERTIES LABELS lint)
 endforeach()
 
-# It runs a process on every core.
-cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
-set_tests_properties(lint.clang-tidy PROPERTIES PROCESSORS ${cores})
+set_tests_properties(lint.clang-tidy PROPERTIES COST 100)
+
+add_test(NAME lint.batches COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
