@@ -3,6 +3,7 @@
 #   threads   those of them that are also run under ThreadSanitizer
 #   hardware  may be skipped, on a machine that lacks what it tests
 #   qemu      runs in an emulator
+# A test that takes over half a minute has a COST, roughly its seconds, so that it starts early.
 find_package(GTest)  # Without it, the suites that need it leave themselves out.
 find_package(Threads REQUIRED)
 

@@ -33,6 +33,7 @@ DEV = Build("dev", {"LIBOPTIM_BUILD_PYTHON": "ON"})
 def _sanitized(name: str, sanitizers: str) -> Build:
     options = {
         "CMAKE_BUILD_TYPE": "Debug",
+        "CMAKE_CXX_FLAGS_DEBUG": "-g1",  # A sanitizer's report needs only functions and lines.
         "LIBOPTIM_SANITIZE": sanitizers,
         "LIBOPTIM_KERNEL_DIR": str(DEV.folder / "kernels"),
     }

@@ -96,7 +96,9 @@ def install_system(packages: tuple[SystemPackage, ...]) -> list[SystemPackage]:
     missing = [package for package in packages if not package.present()]
     if missing and (apt := _apt()):
         succeeds(*apt, "update")
-        # One at a time, so that a package which this release lacks does not hold back the others.
-        for package in missing:
-            succeeds(*apt, "install", "--yes", "--no-install-recommends", package.name)
+        install = [*apt, "install", "--yes", "--no-install-recommends"]
+        if not succeeds(*install, *(package.name for package in missing)):
+            # A package which this release lacks must not hold back the others.
+            for package in missing:
+                succeeds(*install, package.name)
     return [package for package in missing if not package.present()]

@@ -7,10 +7,17 @@ from xml.etree import ElementTree
 
 from tools.builds import Build
 from tools.prerequisites import SystemPackage
-from tools.shell import output, succeeds
+from tools.shell import ROOT, output, succeeds
 
 # What no installation can provide, so that even CI may go without.
 OPTIONAL_LABELS = {"hardware", "download"}
+
+TEST_ENVIRONMENT = {
+    # Tests share the cores, so PyTorch's idle threads must not spin.
+    "OMP_WAIT_POLICY": "passive",
+    # uv installs no bytecode. Without this cache, each process would compile all that it imports.
+    "PYTHONDONTWRITEBYTECODE": "",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ def run_tests(build: Build, arguments: list[str]) -> Outcome:
         *("ctest", "--test-dir", build.folder, "--output-junit", report),
         *("--output-on-failure", "--no-tests=error", "--parallel", str(os.cpu_count() or 1)),
         *arguments,
+        cwd=ROOT,
+        **TEST_ENVIRONMENT,
     )
     cases = ElementTree.parse(report).findall("testcase") if report.exists() else []
     skipped = [case.attrib["name"] for case in cases if case.get("status") not in ("run", "fail")]

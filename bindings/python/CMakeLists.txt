@@ -30,6 +30,7 @@ set_source_files_properties("${wrapper}" PROPERTIES COMPILE_OPTIONS -w)
 target_compile_features(optim_python PRIVATE cxx_std_20)
 target_include_directories(optim_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(optim_python PRIVATE optim_static)
+compile_in_batches(optim_python)
 
 # Exports only the init function, so that it can share a process with another liboptim.
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map")
