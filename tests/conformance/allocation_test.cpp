@@ -9,7 +9,10 @@
 namespace optim_test {
 namespace {
 
+constexpr const char* kDriverUsesHeap = "the driver's allocations would count too";
+
 TEST(Allocation, ASteadyStepMakesNone) {
+  SKIP_ON_A_GPU(kDriverUsesHeap);
   for (const Recipe& recipe : all_recipes()) {
     Optimizer optimizer = recipe.start({{5}, {70'001}, {80, 60}});
     optimizer.params[2] = optimizer.params[2].view({80, 60}, {1, 80});
@@ -36,6 +39,7 @@ TEST(Allocation, ASteadyStepMakesNone) {
 }
 
 TEST(Allocation, ASkippedStepAndRebindingStateMakeNone) {
+  SKIP_ON_A_GPU(kDriverUsesHeap);
   const Optimizer sgd("sgd", {{"momentum", 0.9}, {"loss_scale", "dynamic"}}, {weights(3)});
   const Tensor buffer = sgd.memory_for(0, "momentum_buffer");
   const Tensors grads{weights(3), f32({1, kInf, 1})};
@@ -52,6 +56,7 @@ TEST(Allocation, ASkippedStepAndRebindingStateMakeNone) {
 class FailingAllocation : public testing::Test {
  protected:
   void SetUp() override {
+    SKIP_ON_A_GPU(kDriverUsesHeap);
     if (!can_fail_allocations()) GTEST_SKIP() << "a sanitizer owns the heap";
   }
 

@@ -154,7 +154,7 @@ TEST(Compression, RefusesTensorsThatDoNotFit) {
   EXPECT_TRUE(refused(optim_encode(values.c(), encoded.c(), values.c())));
   EXPECT_TRUE(refused(optim_decode(encoded.view({32}, {2}).c(), weights(32).c())));
   optim_tensor unaligned = *encoded.c();
-  unaligned.data = static_cast<uint8_t*>(unaligned.data) + 2;
+  unaligned.byte_offset += 2;
   EXPECT_TRUE(refused(optim_decode(&unaligned, values.c())));
   EXPECT_EQ(encoded.bytes(), before);
 }

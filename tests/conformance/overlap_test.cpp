@@ -105,7 +105,7 @@ TEST(Overlap, CountsBytesWhenDtypesDiffer) {
   optim_tensor upper_halves = *weight.c();
   const int64_t stride = 2;
   upper_halves.dtype = OPTIM_BF16;
-  upper_halves.data = static_cast<uint16_t*>(upper_halves.data) + 1;
+  upper_halves.byte_offset += 2;
   upper_halves.strides = &stride;
   EXPECT_TRUE(refused(optim_step(sgd.c(), weight.c(), &upper_halves, 1, nullptr)));
 }

@@ -11,6 +11,8 @@ namespace {
 
 using Slots = std::map<std::string, Tensor>;
 
+Tensor count_of(double steps) { return Tensor(OPTIM_F64, {steps}).to(cpu()); }
+
 // Hands the caller every slot of parameter 0 that a step needs.
 Slots take_state(const Optimizer& optimizer) {
   Slots slots;
@@ -142,7 +144,7 @@ TEST(State, BoundOrWrittenWithTheProgressCarriesARunOverToAnotherOptimizer) {
 
 TEST(State, OfTheCallerIsTheTruthAndMayBeStrided) {
   Lockstep run("adam", {{"lr", 0.1}}, {weights(35).view({5, 7})});
-  const Tensor count(OPTIM_F64, {0});
+  const Tensor count = count_of(0);
   const Tensor moment = Tensor::zeros(OPTIM_F32, {70}).view({5, 7}, {2, 10});
   check(optim_bind_state(run.library.c(), 0, "step", count.view({}).c()));
   check(optim_bind_state(run.library.c(), 0, "exp_avg", moment.c()));
@@ -176,7 +178,7 @@ TEST(State, AWrittenMomentumBufferCountsOnlyAfterStepZero) {
   for (const double steps : {0, 1}) {
     const Optimizer sgd("sgd", {{"lr", 1}, {"momentum", 0.5}}, {f32({0})});
     const Slots slots = take_state(sgd);
-    check(optim_write_state(sgd.c(), 0, "step", Tensor(OPTIM_F64, {steps}).c()));
+    check(optim_write_state(sgd.c(), 0, "step", count_of(steps).c()));
     check(optim_write_state(sgd.c(), 0, "momentum_buffer", f32({8}).c()));
     sgd.step({f32({1})});
     EXPECT_EQ(sgd.params[0].values(), Values{steps == 0 ? -1.0 : -5.0});
@@ -196,7 +198,7 @@ TEST(State, AStepCountThatCannotBeOneIsRefused) {
   const Slots slots = take_state(adam);
   for (const double count : {-1.0, 0.5, 0x1p53, kNan, kInf}) {
     slots.at("step").assign({3});
-    EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "step", Tensor(OPTIM_F64, {count}).c())));
+    EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "step", count_of(count).c())));
     EXPECT_EQ(adam.param(0).steps, 3);
     slots.at("step").assign({count});
     EXPECT_NE(adam.try_step({f32({1})}), OPTIM_OK) << count;
@@ -242,14 +244,14 @@ TEST(State, MemoryThatCannotHoldASlotIsRefused) {
   const Optimizer adam("adam", {}, {weights(128, OPTIM_BF16)});
   adam.train(1);
   const Snapshot before = adam.snapshot();
-  for (const auto& [slot, memory] :
-       std::vector<std::pair<const char*, Tensor>>{{"velocity", weights(128)},
-                                                   {"exp_avg", weights(127)},
-                                                   {"exp_avg", weights(128).view({2, 64})},
-                                                   {"exp_avg", Tensor::zeros(OPTIM_I16, {128})},
-                                                   {"exp_avg", Tensor::zeros(OPTIM_U8, {135})},
-                                                   {"residual", Tensor::zeros(OPTIM_U8, {136})},
-                                                   {"step", Tensor::zeros(OPTIM_F64, {2})}}) {
+  for (const auto& [slot, memory] : std::vector<std::pair<const char*, Tensor>>{
+           {"velocity", weights(128)},
+           {"exp_avg", weights(127)},
+           {"exp_avg", weights(128).view({2, 64})},
+           {"exp_avg", Tensor::zeros(OPTIM_I16, {128})},
+           {"exp_avg", Tensor::zeros(OPTIM_U8, {135})},
+           {"residual", Tensor::zeros(OPTIM_U8, {136})},
+           {"step", Tensor::zeros(cpu(), OPTIM_F64, {2})}}) {
     EXPECT_TRUE(refused(optim_bind_state(adam.c(), 0, slot, memory.c()), {slot}));
     EXPECT_TRUE(refused(optim_move_state(adam.c(), 0, slot, memory.c()), {slot}));
     EXPECT_TRUE(refused(optim_read_state(adam.c(), 0, slot, memory.c()), {slot}));

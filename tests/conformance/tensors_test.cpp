@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <algorithm>
 #include <cstdlib>
+#include <span>
 #include <vector>
 
 #include "tests/conformance/recipes.h"
@@ -63,25 +64,33 @@ TEST(Lengths, ThirtyThousandTensorsOfOneElementStepLikeOne) {
   EXPECT_TRUE(near(weight.values(), whole.params[0].values(), 0));
 }
 
-// Needs 9 GB of memory.
+// Needs 13 GB of memory.
 TEST(Lengths, MoreThanTwoToThe31Elements) {
   if (std::getenv("LIBOPTIM_TEST_HUGE") == nullptr) GTEST_SKIP() << "set LIBOPTIM_TEST_HUGE=1";
   constexpr uint16_t kOne = 0x3F80;
   constexpr uint16_t kHalf = 0x3F00;
   const int64_t size = (int64_t{1} << 31) + 17;
-  std::vector<uint16_t> weight_bits(size, kOne);
-  std::vector<uint16_t> grad_bits(size, kOne);
-  const optim_tensor weight = OPTIM_TENSOR(weight_bits.data(), OPTIM_BF16, 1, &size);
-  const optim_tensor grad = OPTIM_TENSOR(grad_bits.data(), OPTIM_BF16, 1, &size);
+  std::vector<uint16_t> bits(size, kOne);
+  const std::span bytes(reinterpret_cast<uint8_t*>(bits.data()), 2 * size);
+  const Device& device = test_device();
+  optim_tensor weight = OPTIM_TENSOR(nullptr, OPTIM_BF16, 1, &size);
+  optim_tensor grad = weight;
+  for (optim_tensor* tensor : {&weight, &grad}) {
+    device.point(*tensor, device.allocate(2 * size), 0);
+    device.write(tensor->data, 0, bytes);
+  }
   const Optimizer sgd("sgd", {{"lr", 0.5}, {"master_bits", 16}, {"skip_nonfinite", true}});
   OPTIM_INIT(optim_result, result);
   check(optim_add_params(sgd.c(), 0, nullptr, &weight, 1));
   check(optim_step(sgd.c(), &weight, &grad, 1, &result));
   EXPECT_NEAR(result.grad_norm, 46340.95, 0.005);
-  EXPECT_EQ(std::count(weight_bits.begin(), weight_bits.end(), kHalf), size);
+  device.read(weight.data, 0, bytes);
+  EXPECT_EQ(std::count(bits.begin(), bits.end(), kHalf), size);
+  for (void* memory : {weight.data, grad.data}) device.release(memory);
 }
 
 TEST(Addresses, OddOnesGiveTheSameBitsForWeightsGradientsAndState) {
+  SKIP_ON_A_GPU("a GPU refuses them");
   for (const Recipe& recipe : all_recipes()) {
     const Optimizer aligned = recipe.start({{4099}});
     Optimizer odd = recipe.start({{4099}});
@@ -193,6 +202,7 @@ TEST(Strides, ATensorHasFromNoAxesToSixtyFour) {
 
 // Only the pages that are touched take memory.
 TEST(Strides, MayBeLongerThan32Bits) {
+  SKIP_ON_A_GPU("a GPU would need all 32 GiB");
   const int64_t size = 3;
   const int64_t stride = (int64_t{1} << 32) + 1;
   const size_t bytes = (2 * stride + 1) * sizeof(float);

@@ -92,6 +92,7 @@ TEST(Threads, EachHasItsOwnLastError) {
 // ThreadSanitizer does not support starting threads in the child of a threaded process, so this
 // suite has a name of its own.
 TEST(Fork, AChildCanStepEvenIfAnotherThreadWasInMidStep) {
+  SKIP_ON_A_GPU("no driver survives a fork");
   const ThreadCount threads(3);
   const Tensors grads{weights(300'007)};
   const Optimizer inherited("adam", {{"max_grad_norm", 1}}, {grads[0].clone()});

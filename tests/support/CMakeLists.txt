@@ -4,12 +4,12 @@ if(NOT GTest_FOUND)
 endif()
 
 add_library(optim_test_support STATIC
-  buffer.cpp checks.cpp lockstep.cpp numbers.cpp optimizer.cpp options.cpp reference_optimizer.cpp
-  reference_rules.cpp tensor.cpp)
+  buffer.cpp checks.cpp cuda.cpp device.cpp lockstep.cpp numbers.cpp opencl.cpp optimizer.cpp
+  options.cpp reference_optimizer.cpp reference_rules.cpp tensor.cpp)
 target_include_directories(optim_test_support
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/capi/include)
 target_compile_features(optim_test_support PUBLIC cxx_std_20)
 # The loops over elements are here, so this is optimized even in a debug build.
 target_compile_options(optim_test_support PRIVATE -O1)
-target_link_libraries(optim_test_support PUBLIC GTest::gtest)
+target_link_libraries(optim_test_support PUBLIC GTest::gtest ${CMAKE_DL_LIBS})
 compile_in_batches(optim_test_support)

@@ -29,6 +29,10 @@ size_t digest(const Tensor& tensor) {
   return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
+Tensor full_precision_like(const Tensor& weight) {
+  return Tensor::zeros(weight.device(), math_dtype(weight.dtype()), weight.shape());
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const std::string& rule, const Options& options, const Tensors& params) {
@@ -153,23 +157,23 @@ optim_slot_info Optimizer::slot(int64_t param, const std::string& name) const {
 
 Tensor Optimizer::memory_for(int64_t param, const std::string& name) const {
   const optim_slot_info info = slot(param, name);
-  if (info.layout == OPTIM_LAYOUT_SCALAR) return Tensor::zeros(info.dtype, {});
-  if (info.layout == OPTIM_LAYOUT_PACKED) return Tensor::zeros(info.dtype, {info.bytes});
-  return Tensor::zeros(info.dtype, params.at(param).shape());
+  if (info.layout == OPTIM_LAYOUT_SCALAR) return Tensor::zeros(cpu(), info.dtype, {});
+  const Tensor& weight = params.at(param);
+  const Shape shape = info.layout == OPTIM_LAYOUT_PACKED ? Shape{info.bytes} : weight.shape();
+  return Tensor::zeros(weight.device(), info.dtype, shape);
 }
 
 Values Optimizer::state(int64_t param, const std::string& name) const {
   const Tensor& weight = params.at(param);
-  const Tensor out = slot(param, name).layout == OPTIM_LAYOUT_SCALAR
-                         ? memory_for(param, name)
-                         : Tensor::zeros(math_dtype(weight.dtype()), weight.shape());
+  const Tensor out = slot(param, name).layout == OPTIM_LAYOUT_SCALAR ? memory_for(param, name)
+                                                                     : full_precision_like(weight);
   check(optim_read_state(c(), param, name.c_str(), out.c()));
   return out.values();
 }
 
 Values Optimizer::master(int64_t param) const {
   const Tensor& weight = params.at(param);
-  const Tensor out = Tensor::zeros(math_dtype(weight.dtype()), weight.shape());
+  const Tensor out = full_precision_like(weight);
   check(optim_read_master(c(), param, weight.c(), out.c()));
   return out.values();
 }

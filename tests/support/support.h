@@ -6,6 +6,7 @@
 
 #include "liboptim.h"
 #include "tests/support/checks.h"
+#include "tests/support/device.h"
 #include "tests/support/lockstep.h"
 #include "tests/support/numbers.h"
 #include "tests/support/optimizer.h"

@@ -43,13 +43,11 @@ Tensor::Tensor() : view_(std::make_shared<View>()) {}
 Tensor::Tensor(View view) {
   const auto shared = std::make_shared<View>(std::move(view));
   shared->c.dtype = shared->dtype;
-  shared->c.device = Buffer::kDevice;
   shared->c.ndim = static_cast<int32_t>(shared->shape.size());
   shared->c.shape = shared->shape.data();
   shared->c.strides = shared->strides.empty() ? nullptr : shared->strides.data();
-  if (product(shared->shape) > 0) {
-    shared->c.data = shared->buffer->address() + shared->offset * width_of(shared->dtype);
-  }
+  shared->buffer->point(shared->c, shared->offset * width_of(shared->dtype));
+  if (product(shared->shape) == 0) shared->c.data = nullptr, shared->c.byte_offset = 0;
   view_ = shared;
 }
 
@@ -58,11 +56,17 @@ Tensor::Tensor(optim_dtype dtype, const Values& values)
   assign(values);
 }
 
-Tensor Tensor::zeros(optim_dtype dtype, const Shape& shape, int64_t misalignment) {
+Tensor Tensor::zeros(optim_dtype dtype, const Shape& shape, std::optional<int64_t> misalignment) {
+  return zeros(test_device(), dtype, shape, misalignment);
+}
+
+Tensor Tensor::zeros(const Device& device, optim_dtype dtype, const Shape& shape,
+                     std::optional<int64_t> misalignment) {
   int64_t bytes = product(shape) * width_of(dtype);
   if (is_packed(dtype)) check(optim_encoded_size(dtype, product(shape), &bytes));
   const int64_t alignment = is_packed(dtype) || dtype == OPTIM_U8 ? 4 : width_of(dtype);
-  return Tensor(View{dtype, std::make_shared<Buffer>(bytes, misalignment * alignment), shape, {}});
+  const int64_t shift = alignment * misalignment.value_or(device.kind == OPTIM_DEVICE_CPU ? 1 : 0);
+  return Tensor(View{dtype, std::make_shared<Buffer>(device, bytes, shift), shape, {}});
 }
 
 Tensor Tensor::view(const Shape& shape, const Shape& strides, int64_t offset) const {
@@ -71,20 +75,22 @@ Tensor Tensor::view(const Shape& shape, const Shape& strides, int64_t offset) co
 
 Tensor Tensor::slice(int64_t begin, int64_t end) const { return view({end - begin}, {}, begin); }
 
-Tensor Tensor::clone() const {
-  Tensor copy = zeros(dtype(), shape());
+Tensor Tensor::to(const Device& device, std::optional<int64_t> misalignment) const {
+  Tensor copy = zeros(device, dtype(), shape(), misalignment);
   copy.assign_bytes(bytes());
   return copy;
 }
 
 Tensor Tensor::unaligned() const {
   if (is_packed(dtype()) || dtype() == OPTIM_U8) return clone();
-  Tensor copy(View{dtype(), std::make_shared<Buffer>(size() * width_of(dtype()), 1), shape(), {}});
+  const auto buffer = std::make_shared<Buffer>(device(), size() * width_of(dtype()), 1);
+  Tensor copy(View{dtype(), buffer, shape(), {}});
   copy.assign_bytes(bytes());
   return copy;
 }
 
 const optim_tensor* Tensor::c() const { return &view_->c; }
+const Device& Tensor::device() const { return view_->buffer->device(); }
 const Shape& Tensor::shape() const { return view_->shape; }
 int64_t Tensor::size() const { return missing() ? 0 : product(shape()); }
 
@@ -116,7 +122,7 @@ void Tensor::assign_bytes(const Bytes& bytes) const {
 
 Values Tensor::values() const {
   if (is_packed(dtype())) {
-    const Tensor decoded = zeros(OPTIM_F32, shape());
+    const Tensor decoded = zeros(device(), OPTIM_F32, shape());
     check(optim_decode(c(), decoded.c()));
     return decoded.values();
   }
@@ -130,7 +136,9 @@ Values Tensor::values() const {
 void Tensor::assign(const Values& values) const {
   if (std::ssize(values) != size()) throw std::invalid_argument("not one value for each element");
   if (is_packed(dtype())) {
-    check(optim_encode(f32(values).view(shape()).c(), c(), nullptr));
+    const Tensor source = zeros(device(), OPTIM_F32, shape());
+    source.assign(values);
+    check(optim_encode(source.c(), c(), nullptr));
     return;
   }
   const int64_t width = width_of(dtype());
@@ -151,7 +159,8 @@ std::vector<optim_tensor> c_array(const Tensors& tensors) {
 Tensors random_like(const Tensors& like, Random& random, double scale, optim_dtype dtype) {
   Tensors tensors;
   for (const Tensor& model : like) {
-    tensors.push_back(Tensor::zeros(dtype == OPTIM_NONE ? model.dtype() : dtype, model.shape()));
+    const optim_dtype chosen = dtype == OPTIM_NONE ? model.dtype() : dtype;
+    tensors.push_back(Tensor::zeros(model.device(), chosen, model.shape()));
     tensors.back().assign(random.values(model.size(), scale));
   }
   return tensors;
