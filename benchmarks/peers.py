@@ -31,6 +31,20 @@ def plain(module: str, name: str, **options: Any) -> Peer:
 fused_adamw = plain("torch.optim", "AdamW", fused=True)
 
 
+def lion(workload: Workload) -> Action:
+    """torch.optim has none, so this is the paper's algorithm in as few operators as it takes."""
+    moments = [torch.zeros_like(param) for param in workload.params]
+
+    @torch.no_grad()
+    def step() -> None:
+        for param, moment in zip(workload.params, moments, strict=True):
+            assert param.grad is not None
+            param.sub_(moment.lerp(param.grad, 0.1).sign_(), alpha=LR)
+            moment.lerp_(param.grad, 0.01)
+
+    return step
+
+
 def clipped_adamw(workload: Workload) -> Action:
     update = fused_adamw(workload)
 

@@ -13,7 +13,18 @@ from benchmarks.harness import Action, Settings, interleave, slots
 from benchmarks.peers import LOSS_SCALE, LR, MAX_NORM, Peer, plain
 from benchmarks.results import Result, speedup
 from benchmarks.workloads import Workload, gpt2, many_tensors
-from liboptim.torch import SGD, AdamW, RMSprop
+from liboptim.torch import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adamax,
+    AdamW,
+    Lion,
+    NAdam,
+    Optimizer,
+    RAdam,
+    RMSprop,
+)
 
 OURS, BARE = "liboptim", "bare loop"
 
@@ -24,7 +35,7 @@ class Race:
     peers: Mapping[str, Peer]  # The fastest counts.
     target: float | None = None
     bare_target: float | None = None
-    rule: type[SGD | AdamW | RMSprop] = AdamW
+    rule: Callable[..., Optimizer] = AdamW
     options: Mapping[str, Any] = field(default_factory=dict)
     workload: Callable[[bool], Workload] = gpt2
     slow: bool = False  # The peer takes seconds for a step, so it gets one short race.
@@ -84,6 +95,15 @@ def _low_bit_peer(module: str, bits: int) -> Race:
     return Race(f"AdamW, {bits}-bit state", peer, options={"state_bits": bits}, slow=True)
 
 
+def _unfused(rule: type[Optimizer]) -> Race:
+    """Against both of the ways that PyTorch has, for a rule that it does not fuse."""
+    ways = {
+        "PyTorch foreach": plain("torch.optim", rule.__name__, foreach=True),
+        "PyTorch for-loop": plain("torch.optim", rule.__name__, foreach=False),
+    }
+    return Race(rule.__name__, ways, target=2.5, bare_target=0.85, rule=rule)
+
+
 RACES = {
     "adamw": Race("AdamW", _FUSED, target=1.05, bare_target=0.9),
     "sgd": Race(
@@ -94,14 +114,19 @@ RACES = {
         rule=SGD,
         options={"momentum": 0.9},
     ),
-    "rmsprop": Race(
-        "RMSprop",
-        {
-            "PyTorch foreach": plain("torch.optim", "RMSprop", foreach=True),
-            "PyTorch for-loop": plain("torch.optim", "RMSprop", foreach=False),
-        },
-        target=2.5,
-        rule=RMSprop,
+    "rmsprop": _unfused(RMSprop),
+    "adagrad": Race(
+        "Adagrad",
+        {"PyTorch fused": plain("torch.optim", "Adagrad", fused=True)},
+        bare_target=0.85,
+        rule=Adagrad,
+    ),
+    "adadelta": _unfused(Adadelta),
+    "adamax": _unfused(Adamax),
+    "nadam": _unfused(NAdam),
+    "radam": _unfused(RAdam),
+    "lion": Race(
+        "Lion", {"PyTorch operators": peers.lion}, target=2.5, bare_target=0.85, rule=Lion
     ),
     "clip": Race(
         "clip + AdamW", {"PyTorch clip + fused": peers.clipped_adamw}, target=1.5, options=CLIP

@@ -58,7 +58,7 @@ def by_pickle(opt, _):
 
 @pytest.mark.parametrize("resume", [by_state_dict, by_file, by_deepcopy, by_pickle])
 @pytest.mark.parametrize(("state_bits", "master_bits"), [(32, 32), (16, 16), (8, 24), (4, 24)])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", ["SGD", "Adam", "AdamW", "RMSprop", "NAdam"])
 def test_a_run_resumes_to_the_bit_at_any_call(tmp_path, rule, state_bits, master_bits, resume):
     options = {"state_bits": state_bits, "master_bits": master_bits, "seed": 5, "max_grad_norm": 9}
     options |= {"loss_scale": "dynamic", "init_scale": 2, "growth_interval": 2}
@@ -76,6 +76,8 @@ def test_a_run_resumes_to_the_bit_at_any_call(tmp_path, rule, state_bits, master
     assert resumed.stats()["skipped_steps"] == 1
 
 
+# torch warns that it narrows NAdam's product, which we keep in float64.
+@pytest.mark.filterwarnings("ignore:Optimizer.load_state_dict currently casts")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 @pytest.mark.parametrize("rule", RULES)
 def test_state_dicts_load_both_ways_with_torch(rule, dtype):
@@ -104,6 +106,23 @@ def test_loading_torchs_keeps_our_options_and_drops_an_open_window():
     opt.load_state_dict(theirs("Adam", make_params(), lr=0.5, capturable=True).state_dict())
     assert (opt.options()["max_grad_norm"], opt.window().count) == (1, 0)
     assert (opt.options(0)["max_grad_value"], opt.options(0)["lr"]) == (2, 0.5)
+
+
+def test_the_state_of_another_rule_with_the_same_options_is_refused():
+    adam = theirs("Adam", make_params())
+    run(adam, steps=1)
+    with pytest.raises(liboptim.CheckpointError, match="has exp_avg_sq but no exp_inf"):
+        ours("Adamax", make_params()).load_state_dict(adam.state_dict())
+
+
+def test_adagrads_unused_state_loads_both_ways():
+    opt, oracle = pair("Adagrad", initial_accumulator_value=0.5)
+    from_torch, to_torch = fresh(opt), fresh(oracle, initial_accumulator_value=0.5)
+    from_torch.load_state_dict(oracle.state_dict())
+    to_torch.load_state_dict(opt.state_dict())
+    run(from_torch, to_torch, oracle)
+    assert_close(from_torch, oracle)
+    assert_close(to_torch, oracle)
 
 
 def test_adamw_stays_decoupled_after_loading_adam():

@@ -23,6 +23,11 @@ CONFIGURATIONS = [
     *grid("Adam", betas=[(0.8, 0.6)], amsgrad=(False, True), decoupled_weight_decay=(False, True)),
     *grid("AdamW", lr=[0.01], eps=[1e-3], amsgrad=(False, True)),
     *grid("RMSprop", alpha=[0.9], eps=[1e-3], momentum=(0, 0.5), centered=(False, True)),
+    *grid("Adagrad", lr_decay=[0.1], initial_accumulator_value=(0, 0.3)),
+    *grid("Adadelta", lr=[0.5], rho=[0.8]),
+    *grid("Adamax", betas=[(0.8, 0.6)]),
+    *grid("NAdam", momentum_decay=[0.5], decoupled_weight_decay=(False, True)),
+    *grid("RAdam", lr=[0.1], decoupled_weight_decay=(False, True)),
 ]
 
 
@@ -33,11 +38,17 @@ def test_weights_and_state_match(rule, options, dtype):
     if rule != "SGD":  # Else decay can cancel a gradient down to eps, where rounding decides.
         for each in (opt, oracle):
             each.param_groups[0]["eps"] = 1e-3
-    run(opt, oracle, steps=5)
+    torch.set_default_dtype(dtype.to_real())  # torch keeps NAdam's product in it.
+    try:
+        run(opt, oracle, steps=8 if rule == "RAdam" else 5)  # RAdam adapts from step 6.
+    finally:
+        torch.set_default_dtype(torch.float32)
     assert_close(opt, oracle)
     exported = opt.export_state_dict()["state"]
     for number, expected in oracle.state_dict()["state"].items():
-        torch.testing.assert_close({key: exported[number][key] for key in expected}, expected)
+        scalars = {key: expected[key].float() for key in {"step", "mu_product"} & expected.keys()}
+        actual = {key: exported[number][key] for key in expected}
+        torch.testing.assert_close(actual, expected | scalars)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -71,6 +82,19 @@ def test_parameters_that_come_and_go_keep_their_own_counts(rule):
             each.param_groups[0]["params"][step % 3].grad = None
             each.step()
     assert_close(opt, oracle)
+
+
+def test_lion_steps_by_the_sign_of_its_blend_and_resumes():
+    param = nn.Parameter(torch.ones(3))
+    opt = ours("Lion", [param], lr=0.25, betas=(0.5, 0.75), weight_decay=2)
+    param.grad = torch.tensor([4.0, 4.0, 0.0])
+    opt.step()
+    resumed = ours("Lion", [param])
+    resumed.load_state_dict(opt.state_dict())
+    param.grad = torch.tensor([-0.5, -2.0, 0.0])
+    resumed.step()
+    assert param.tolist() == [-0.125, 0.375, 0.25]
+    assert resumed.state[param]["exp_avg"].tolist() == [0.625, 0.25, 0]
 
 
 def test_momentum_that_is_turned_on_later_starts_from_the_gradient():

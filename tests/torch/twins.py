@@ -12,6 +12,11 @@ RULES = {
     "Adam": {"lr": 0.01, "amsgrad": True, "weight_decay": 0.1},
     "AdamW": {"lr": 0.01},
     "RMSprop": {"momentum": 0.5, "centered": True},
+    "Adagrad": {"lr_decay": 0.1, "initial_accumulator_value": 0.5},
+    "Adadelta": {"rho": 0.8},
+    "Adamax": {"betas": (0.8, 0.9)},
+    "NAdam": {"momentum_decay": 0.5},
+    "RAdam": {"lr": 0.01},
 }
 
 

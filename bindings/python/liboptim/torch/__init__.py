@@ -1,7 +1,22 @@
 """Drop-in `torch.optim` optimizers, which take liboptim's options as further keywords."""
 
+from liboptim.torch._adams import Adam, Adamax, AdamW, NAdam, RAdam
 from liboptim.torch._helpers import clip_grad_norm_, param_groups
 from liboptim.torch._optimizer import Optimizer
-from liboptim.torch._rules import SGD, Adam, AdamW, RMSprop
+from liboptim.torch._rules import SGD, Adadelta, Adagrad, Lion, RMSprop
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_", "param_groups"]
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Lion",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "clip_grad_norm_",
+    "param_groups",
+]

@@ -93,8 +93,9 @@ def export(
         window = {slot.name for slot in slots if slot.accumulates}
         entry = state.pop(id_, {}) | read_state(handle, number, params[number])
         entry = {key: value for key, value in entry.items() if key not in {*window, "residual"}}
-        if "step" in entry:
-            entry["step"] = entry["step"].float()
+        for slot in slots:
+            if slot.layout == native.OPTIM_LAYOUT_SCALAR and slot.name in entry:
+                entry[slot.name] = entry[slot.name].float()
         if entry:
             state[id_] = entry
     return {"state": state, "param_groups": state_dict["param_groups"]}
@@ -143,13 +144,26 @@ def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
                 entry[key] = value.to("cpu" if key in scalars else param.device)
     binding = _state.bind(handle, state, params)
     for number, param in enumerate(params):
-        entry = state.get(param, {})
-        for slot in handle.slots(number):
+        entry, slots = state.get(param, {}), handle.slots(number)
+        _check_rule(entry, slots)
+        for slot in slots:
             if _state.is_stale(slot):
                 entry.pop(slot.name, None)
             elif slot.name in entry:
                 _state.move(handle, number, param, slot, entry)
     del binding  # It kept the saved tensors alive while they were read.
+
+
+def _check_rule(entry: Mapping[str, Any], slots: Sequence[Any]) -> None:
+    """A moment may be missing, or a tensor be other code's, but both at once mean another rule."""
+    names = {slot.name for slot in slots}
+    unknown = [
+        key for key, value in entry.items() if isinstance(value, Tensor) and key not in names
+    ]
+    wanted = [s.name for s in slots if s.needed and not s.accumulates and s.name != "residual"]
+    missing = [name for name in wanted if name not in entry]
+    if unknown and missing and "step" in entry:
+        raise ValueError(f"its state has {unknown[0]} but no {missing[0]}")
 
 
 def _check_shapes(shapes: Mapping[int, list[int]], params: Mapping[Any, Tensor]) -> None:
