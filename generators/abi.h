@@ -103,6 +103,13 @@ constexpr Format moment_format(int state_bits, bool non_negative) {
   }
 }
 
+// About the gap between a moment's neighbouring codes, relative to their size.
+constexpr double state_resolution(int state_bits) {
+  if (state_bits == 32) return 0;
+  if (state_bits == 16) return 0x1p-7;
+  return state_bits == 8 ? 0x1p-3 : 0x1p-1;
+}
+
 // A weight stored as `stored`, together with the residual that `master_bits` gives it.
 constexpr Format master_format(Format stored, int master_bits) {
   using enum Format;

@@ -3,16 +3,12 @@
 #include "generators/formats/codec.h"
 
 namespace optim::gen {
-namespace {
 
-// The finaliser of SplitMix64.
 Expr mix(Expr x) {
   x = (x ^ (x >> 30)) * Expr(uint64_t{0xbf58476d1ce4e5b9});
   x = (x ^ (x >> 27)) * Expr(uint64_t{0x94d049bb133111eb});
   return x ^ (x >> 31);
 }
-
-}  // namespace
 
 // Each block hashes once, and its elements take offset + multiple * stride. The top bits of those
 // are uniform and pairwise independent, which gives sums of rounding errors the same variance as a

@@ -25,6 +25,9 @@ struct Draw {
   [[nodiscard]] Rounding at(const Expr& lane) const;
 };
 
+// The finaliser of SplitMix64.
+Expr mix(Expr x);
+
 // `key` is a u64, and `block` a u32 that counts from the start of the tensor.
 Draw draw_for(const Expr& stochastic, const Expr& key, const Expr& block);
 

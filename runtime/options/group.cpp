@@ -3,16 +3,6 @@
 #include "runtime/platform/cpu.h"
 
 namespace optim {
-namespace {
-
-// About the gap between neighbouring codes, relative to their size.
-double resolution_of(int state_bits) {
-  if (state_bits == 32) return 0;
-  if (state_bits == 16) return 0x1p-7;
-  return state_bits == 8 ? 0x1p-3 : 0x1p-1;
-}
-
-}  // namespace
 
 Group::Group(const abi::Rule& rule)
     : rule_(&rule),
@@ -36,7 +26,7 @@ void Group::prepare(const Context& context) {
   std::array<double, abi::kContextSize> inputs{};
   inputs[abi::kStep] = context.step;
   inputs[abi::kFirstUpdate] = context.first_update ? 1 : 0;
-  inputs[abi::kStateResolution] = resolution_of(context.state_bits);
+  inputs[abi::kStateResolution] = abi::state_resolution(context.state_bits);
   inputs[abi::kCarried] = context.carried;
   rule_->prepare(hyperparameters_.data(), inputs.data(), prepared_.data());
   prepared_for_ = context;
