@@ -1,7 +1,7 @@
 //! Times an `AdamW` step against candle's own, both through `candle_nn::Optimizer`.
 //!
 //! The two take turns on the same variables and gradients, and each one's median counts.
-//! `--quick` leaves out most of GPT-2, to check that it runs.
+//! `--quick` leaves out most of the tensors, to check that it runs.
 
 use std::env;
 use std::time::{Duration, Instant};
@@ -68,9 +68,9 @@ fn main() -> Result<()> {
     println!("f32 AdamW, {} kernels, {} threads\n", info.kernels, info.num_threads);
     println!("| Tensors | candle | liboptim | Ratio |\n|---|---|---|---|");
     if env::args().any(|argument| argument == "--quick") {
-        race("The last 6 of GPT-2 small", &gpt2_small()[142..])?;
-    } else {
-        race("GPT-2 small: 148, with 124M elements", &gpt2_small())?;
+        race("The last 3 of GPT-2 small", &gpt2_small()[145..])?;
+        return race("20 of 1,024 elements", &vec![vec![32, 32]; 20]);
     }
+    race("GPT-2 small: 148, with 124M elements", &gpt2_small())?;
     race("2,000 of 1,024 elements", &vec![vec![32, 32]; 2000])
 }
