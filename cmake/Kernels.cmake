@@ -7,7 +7,10 @@
 set(LIBOPTIM_KERNEL_SETS ${sets_${machine}} CACHE STRING "Kernel sets to build in, best first")
 set(LIBOPTIM_KERNEL_DIR "" CACHE PATH "The kernels/ folder of another build, to use as it is")
 
-if(LIBOPTIM_KERNEL_DIR)
+if(LIBOPTIM_PACK)
+  set(kernel_dir "${pack_dir}")
+  set(LIBOPTIM_KERNEL_SETS ${pack_name})
+elseif(LIBOPTIM_KERNEL_DIR)
   set(kernel_dir "${LIBOPTIM_KERNEL_DIR}")
 elseif(CMAKE_CROSSCOMPILING)
   set(kernel_dir "${PROJECT_BINARY_DIR}/host/kernels")
@@ -16,15 +19,17 @@ else()
 endif()
 
 foreach(set IN LISTS LIBOPTIM_KERNEL_SETS)
-  if(NOT set IN_LIST sets_${machine})
+  set(stem "${kernel_dir}/${machine}/${set}")
+  if(LIBOPTIM_PACK)
+    set(stem "${pack_dir}/${set}")
+  elseif(NOT set IN_LIST sets_${machine})
     message(FATAL_ERROR "LIBOPTIM_KERNEL_SETS names ${set}, but ${machine} has: ${sets_${machine}}")
-  endif()
-  if(LIBOPTIM_KERNEL_DIR AND NOT EXISTS "${kernel_dir}/${machine}/${set}.o")
+  elseif(LIBOPTIM_KERNEL_DIR AND NOT EXISTS "${stem}.o")
     message(FATAL_ERROR "LIBOPTIM_KERNEL_DIR lacks ${machine}/${set}.o: build the target "
                         "optim_kernels_${machine} where that folder came from")
   endif()
-  list(APPEND kernel_objects "${kernel_dir}/${machine}/${set}.o")
-  list(APPEND kernel_tables "${kernel_dir}/${machine}/${set}.cpp")
+  list(APPEND kernel_objects "${stem}.o")
+  list(APPEND kernel_tables "${stem}.cpp")
   string(APPEND set_declarations "extern const KernelSet ${set}_kernels;\n")
   string(APPEND set_addresses "&abi::${set}_kernels, ")
 endforeach()
@@ -36,6 +41,7 @@ function(add_kernel_targets for_machine)
     add_custom_command(
       OUTPUT "${folder}/${set}.o" "${folder}/${set}.cpp"
       COMMAND optimc --target ${target_${for_machine}_${set}} --name ${set} --output "${folder}"
+              --no-link --quiet
       DEPENDS optimc
       COMMENT "Generating the ${set} kernels for ${for_machine}"
       VERBATIM)
@@ -61,9 +67,11 @@ function(add_host_build)
     INSTALL_COMMAND "")
 endfunction()
 
-if(NOT LIBOPTIM_KERNEL_DIR AND CMAKE_CROSSCOMPILING)
+if(LIBOPTIM_PACK OR LIBOPTIM_KERNEL_DIR)
+  # There is nothing to generate.
+elseif(CMAKE_CROSSCOMPILING)
   add_host_build()
-elseif(NOT LIBOPTIM_KERNEL_DIR)
+else()
   add_subdirectory(compiler)
   foreach(for_machine IN LISTS machines)
     add_kernel_targets(${for_machine})

@@ -29,8 +29,3 @@ if(architecture STREQUAL "hexagon")
 else()
   string(TOLOWER "${CMAKE_SYSTEM_NAME}-${architecture}" machine)
 endif()
-
-if(NOT machine IN_LIST machines)
-  list(JOIN machines ", " known)
-  message(FATAL_ERROR "liboptim has no kernels for ${machine}, only for ${known}")
-endif()

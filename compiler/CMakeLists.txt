@@ -2,17 +2,50 @@ find_wheel(halide halide_wheel)
 find_package(Halide 21 REQUIRED COMPONENTS Halide HINTS "${halide_wheel}/lib64/cmake"
              "${halide_wheel}/lib/cmake")
 
-file(GLOB_RECURSE generator_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/*.cpp")
-add_executable(optimc main.cpp compile.cpp catalogue.cpp table_writer.cpp target.cpp
-               ${generator_sources})
-target_include_directories(optimc PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(optimc PRIVATE Halide::Halide)
-# The time goes into libHalide, so optimising the driver would only slow the build.
-target_compile_options(optimc PRIVATE -O0 -g0)
-target_precompile_headers(optimc PRIVATE <Halide.h>)
-compile_in_batches(optimc)
-
 # The generated tables need this one header. With it the kernels folder serves a build that has no
 # Halide.
 find_file(HALIDE_RUNTIME_HEADER HalideRuntime.h HINTS "${Halide_DIR}/../../../include" REQUIRED)
 configure_file("${HALIDE_RUNTIME_HEADER}" "${kernel_dir}/HalideRuntime.h" COPYONLY)
+
+# optimc carries the headers that it links a pack with.
+function(embed name path)
+  file(READ "${path}" text)
+  set(embedded "${embedded}{\"${name}\", R\"header(${text})header\"},\n" PARENT_SCOPE)
+endfunction()
+embed(HalideRuntime.h "${HALIDE_RUNTIME_HEADER}")
+foreach(header IN LISTS table_headers)
+  embed(${header} "${PROJECT_SOURCE_DIR}/${header}")
+endforeach()
+configure_file(table_headers.cpp.in table_headers.cpp @ONLY)
+
+# The parts that do without Halide's header, which is slow to read.
+add_library(
+  optimc_driver OBJECT command_line.cpp front_end.cpp main.cpp pack.cpp system.cpp
+  "${CMAKE_CURRENT_BINARY_DIR}/table_headers.cpp" ../runtime/checkpoint/checksum.cpp ../runtime/packs/envelope.cpp
+  ../runtime/platform/linux/file.cpp)
+target_include_directories(optimc_driver PUBLIC "${PROJECT_SOURCE_DIR}")
+target_include_directories(optimc_driver SYSTEM PUBLIC ${header_only_dirs})
+target_compile_definitions(optimc_driver PRIVATE ${pack_definitions})
+# The time goes into libHalide, so optimising the driver would only slow the build.
+target_compile_options(optimc_driver PUBLIC -O0 -g0)
+compile_in_batches(optimc_driver)
+
+file(GLOB_RECURSE generator_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/*.cpp")
+add_executable(optimc compile.cpp catalogue.cpp table_writer.cpp target.cpp user_rule.cpp
+               ${generator_sources})
+target_link_libraries(optimc PRIVATE optimc_driver Halide::Halide)
+target_precompile_headers(optimc PRIVATE <Halide.h>)
+compile_in_batches(optimc)
+
+if(LIBOPTIM_BUILD_MLIR)
+  add_subdirectory(mlir)
+endif()
+
+# An installed optimc has its own copy of Halide's library, and works wherever the tree is moved.
+set(private_dir "${CMAKE_INSTALL_LIBDIR}/optimc")
+file(RELATIVE_PATH to_private "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/optimc")
+set_target_properties(optimc PROPERTIES INSTALL_RPATH "$ORIGIN/${to_private}")
+install(TARGETS optimc COMPONENT optimc)
+install(IMPORTED_RUNTIME_ARTIFACTS Halide::Halide DESTINATION "${private_dir}" COMPONENT optimc)
+install(FILES "${Halide_DIR}/../../../share/doc/Halide/LICENSE.txt" DESTINATION "${private_dir}"
+        RENAME Halide-LICENSE.txt COMPONENT optimc)

@@ -1,10 +1,11 @@
 #include "compiler/compile.h"
 
-#include <fstream>
-
 #include "compiler/catalogue.h"
+#include "compiler/pack.h"
+#include "compiler/progress.h"
 #include "compiler/table_writer.h"
 #include "compiler/target.h"
+#include "compiler/user_rule.h"
 #include "generators/operations.h"
 
 namespace optim::compiler {
@@ -13,19 +14,45 @@ namespace {
 using Halide::Target;
 using Formats = std::vector<abi::Format>;
 
+// The kernels of one CPU, and their table.
 class Compilation {
  public:
-  explicit Compilation(const Request& request)
-      : request_(request), target_(kernel_target(request.target)), table_(request.name) {}
+  Compilation(const Request& request, const Target& target)
+      : request_(request), target_(target), table_(request.name) {}
 
-  void run() {
-    for (const auto& [name, define] : gen::rule_definitions()) add_rule(name, define);
-    const std::vector<std::string> operations{
-        add_map("copy", copy_signatures(), gen::copy_maths),
-        add_map("scale", scale_signatures(), gen::scale_maths),
-        add_map("add", add_signatures(), gen::add_maths),
-        add_map("remainder", remainder_signatures(), gen::remainder_maths), add_sum_squares()};
-    write(table_.finish(cpu_features(target_), operations));
+  void add_rule(const std::string& name, const gen::Rule::Definition& define) {
+    const gen::Rule narrow(name, define, Halide::Float(32));
+    gen::Rule wide(name, define, Halide::Float(64));
+    std::vector<std::string> updates(size_t{1} << wide.moments.size());
+    for (unsigned variant = 0; variant < updates.size(); ++variant) {
+      const auto maths_in = [&](Halide::Type type) {
+        return gen::update_maths(type.bits() == 64 ? wide : narrow, variant);
+      };
+      updates[variant] = add_map(name + std::to_string(variant),
+                                 update_signatures(wide, variant, request_.formats), maths_in);
+    }
+    const std::string prepare =
+        add_function(name + "_prepare", gen::prepare_pipeline(wide),
+                     "const double* hyperparameters, const double* context, double* out");
+    table_.add_rule(wide, prepare, updates);
+  }
+
+  void add_conversions_and_norms() {
+    operations_ = {add_map("copy", copy_signatures(), gen::copy_maths),
+                   add_map("scale", scale_signatures(), gen::scale_maths),
+                   add_map("add", add_signatures(), gen::add_maths),
+                   add_map("remainder", remainder_signatures(), gen::remainder_maths),
+                   add_sum_squares()};
+  }
+
+  void write(const Pack& pack) {
+    std::map<Halide::OutputFileType, std::string> files{
+        {Halide::OutputFileType::object, pack.file(".o")}};
+    if (request_.assembly) files[Halide::OutputFileType::assembly] = pack.file(".s");
+    Halide::Module kernels = Halide::link_modules(request_.name, modules_);
+    kernels.set_any_strict_float(true);
+    kernels.compile(files);
+    write_file(pack.file(".cpp"), table_.finish(cpu_features(target_), operations_));
   }
 
  private:
@@ -43,7 +70,7 @@ class Compilation {
       signature |= abi::signature_entry(operand++, format);
       name.append("_").append(abi::name_of(format));
     }
-    schedule(pipeline, target_);
+    schedule(pipeline, target_, request_.tuning);
     return {signature, add_function(name, pipeline, "const Call& call")};
   }
 
@@ -66,54 +93,48 @@ class Compilation {
     return table_.add_operation("sum_squares", kernels, /*reads=*/1, /*writes=*/0);
   }
 
-  void add_rule(const std::string& name, gen::Rule::Definition define) {
-    const gen::Rule narrow(name, define, Halide::Float(32));
-    gen::Rule wide(name, define, Halide::Float(64));
-    std::vector<std::string> updates(size_t{1} << wide.moments.size());
-    for (unsigned variant = 0; variant < updates.size(); ++variant) {
-      const auto maths_in = [&](Halide::Type type) {
-        return gen::update_maths(type.bits() == 64 ? wide : narrow, variant);
-      };
-      updates[variant] =
-          add_map(name + std::to_string(variant), update_signatures(wide, variant), maths_in);
-    }
-    const std::string prepare =
-        add_function(name + "_prepare", gen::prepare_pipeline(wide),
-                     "const double* hyperparameters, const double* context, double* out");
-    table_.add_rule(wide, prepare, updates);
-  }
-
-  void write(const std::string& table) const {
-    std::filesystem::create_directories(request_.directory);
-    const std::string stem = request_.directory / request_.name;
-    std::map<Halide::OutputFileType, std::string> files{
-        {Halide::OutputFileType::object, stem + ".o"}};
-    if (request_.assembly) files[Halide::OutputFileType::assembly] = stem + ".s";
-    Halide::Module kernels = Halide::link_modules(request_.name, modules_);
-    kernels.set_any_strict_float(true);
-    kernels.compile(files);
-
-    std::ofstream source(stem + ".cpp");
-    if (!(source << table << std::flush)) throw std::runtime_error("cannot write " + stem + ".cpp");
-  }
-
   const Request& request_;
   Target target_;
   TableWriter table_;
+  std::vector<std::string> operations_;
   std::vector<Halide::Module> modules_;
 };
 
+// Such as arm-64-linux.
+std::string architecture_of(const Target& target) {
+  return Target(target.os, target.arch, target.bits).to_string();
+}
+
 }  // namespace
 
-void compile(const Request& request) {
-  // The name goes into symbols, file names and generated source.
-  if (request.name.find_first_of("abcdefghijklmnopqrstuvwxyz") != 0 ||
-      request.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") !=
-          std::string::npos) {
-    throw std::invalid_argument("--name must be a lower-case identifier, not '" + request.name +
-                                "'");
+void compile(const Request& request) try {
+  const Target target = kernel_target(request.target);
+  const UserRules users = read_user_rules(request.sources);
+  const Rules rules = choose_rules(request, users.definitions);
+  const Pack pack(request, {.architecture = architecture_of(target),
+                            .cpu_features = cpu_features(target),
+                            .complete = !request.rules_only,
+                            .user_rules = users.checksums});
+
+  Progress progress(rules.size() + !request.rules_only + 1 + request.link, request.quiet);
+  Compilation compilation(request, target);
+  for (const auto& [name, define] : rules) {
+    progress.start("Lowering " + name);
+    compilation.add_rule(name, define);
   }
-  Compilation(request).run();
+  if (!request.rules_only) {
+    progress.start("Lowering conversions and norms");
+    compilation.add_conversions_and_norms();
+  }
+  progress.start("Generating code for " + request.target);
+  compilation.write(pack);
+  if (request.link) {
+    progress.start("Linking");
+    pack.link();
+  }
+  pack.publish();
+} catch (const Halide::Error& error) {
+  throw std::runtime_error(error.what());
 }
 
 }  // namespace optim::compiler

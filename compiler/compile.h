@@ -1,19 +1,11 @@
-// Turns every rule and format into the kernels of one target.
+// Turns rules and formats into the kernels of one target.
 #pragma once
 
-#include <filesystem>
-#include <string>
+#include "compiler/request.h"
 
 namespace optim::compiler {
 
-struct Request {
-  std::string target;  // A Halide target, such as x86-64-linux-sse41.
-  std::string name;    // Of the kernel set.
-  std::filesystem::path directory;
-  bool assembly = false;
-};
-
-// Writes NAME.o with the kernels, NAME.cpp with their table, and NAME.s if asked.
+// Writes the pack. If it throws, the pack's folder is as it was.
 void compile(const Request& request);
 
 }  // namespace optim::compiler

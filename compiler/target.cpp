@@ -6,10 +6,25 @@ namespace optim::compiler {
 
 using Halide::Target;
 
+namespace {
+
+// This CPU, as far as the shipped kernels go. The library cannot check for anything newer.
+Target host_target() {
+  const Target host = Halide::get_host_target();
+  Target target(host.os, host.arch, host.bits);
+  for (const auto feature : {Target::SSE41, Target::AVX, Target::F16C, Target::FMA, Target::AVX2,
+                             Target::AVX512, Target::AVX512_Skylake, Target::ARMFp16}) {
+    target.set_feature(feature, host.has_feature(feature));
+  }
+  return target;
+}
+
+}  // namespace
+
 // Strict floats keep NaN visible, and give every target the same bits. Without checks the kernels
 // need none of Halide's runtime, and a call costs a few nanoseconds.
 Target kernel_target(const std::string& text) {
-  Target target(text);
+  Target target = text == "host" ? host_target() : Target(text);
   if (target.has_gpu_feature() || target.arch == Target::Hexagon) {
     throw std::invalid_argument("there is no schedule for target " + text);
   }
@@ -18,7 +33,8 @@ Target kernel_target(const std::string& text) {
   return target;
 }
 
-// Each x86 level lets LLVM use the rest of its generation too.
+// Each x86 level lets LLVM use the rest of its generation too. Any other feature goes by Halide's
+// name, so that a library which does not know it refuses the kernels.
 std::vector<std::string> cpu_features(const Target& target) {
   const bool avx512 = target.has_feature(Target::AVX512_Skylake);
   const bool avx2 = avx512 || target.has_feature(Target::AVX2);
@@ -26,16 +42,27 @@ std::vector<std::string> cpu_features(const Target& target) {
   if (avx2 || target.has_feature(Target::SSE41)) features.emplace_back("sse4.1");
   if (avx2) features.emplace_back("x86-64-v3");
   if (avx512) features.emplace_back("x86-64-v4");
-  if (target.has_feature(Target::ARMFp16)) features.emplace_back("arm_fp16");
-  if (target.has_feature(Target::RVV)) features.emplace_back("rvv");
+
+  Target rest = target;
+  rest.set_features({Target::StrictFloat, Target::NoAsserts, Target::NoBoundsQuery,
+                     Target::NoRuntime, Target::SSE41, Target::HVX},
+                    false);
+  if (avx2) rest.set_features({Target::AVX, Target::F16C, Target::FMA, Target::AVX2}, false);
+  if (avx512) rest.set_features({Target::AVX512, Target::AVX512_Skylake}, false);
+  for (int number = 0; number < Target::FeatureEnd; ++number) {
+    const auto feature = static_cast<Target::Feature>(number);
+    if (rest.has_feature(feature)) features.push_back(Target::feature_to_name(feature));
+  }
+  if (target.vector_bits > 0)
+    features.push_back("vector_bits_" + std::to_string(target.vector_bits));
   return features;
 }
 
-void schedule(gen::MapPipeline& pipeline, const Target& target) {
-  gen::schedule_for_cpu(pipeline, target);
+void schedule(gen::MapPipeline& pipeline, const Target& target, const gen::Tuning& tuning) {
+  gen::schedule_for_cpu(pipeline, target, tuning);
 }
 
-void schedule(gen::SumPipeline& pipeline, const Target& target) {
+void schedule(gen::SumPipeline& pipeline, const Target& target, const gen::Tuning&) {
   gen::schedule_for_cpu(pipeline, target);
 }
 

@@ -1,7 +1,9 @@
 #include "runtime/registry.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
+#include <vector>
 
 #include "runtime/error.h"
 #include "runtime/platform/cpu.h"
@@ -24,11 +26,33 @@ const abi::KernelSet& choose_set() {
        "', but the kernel sets that this CPU can run are: ", runnable_sets());
 }
 
+// The kernels after a pack was added. None is freed, since optimizers point into them.
+struct Extension {
+  abi::KernelSet set;
+  std::vector<abi::Rule> rules;
+  const Extension* earlier;
+};
+
+std::atomic<const Extension*> latest;
+
 }  // namespace
 
 const abi::KernelSet& kernels() {
+  if (const Extension* extension = latest.load(std::memory_order_acquire)) return extension->set;
   static const abi::KernelSet& chosen = choose_set();
   return chosen;
+}
+
+void add_kernels(const abi::KernelSet& pack, bool complete) {
+  const abi::KernelSet& before = kernels();
+  std::vector rules(before.rules.begin(), before.rules.end());
+  for (const abi::Rule& rule : pack.rules) {
+    const auto same = std::ranges::find(rules, std::string_view(rule.name), &abi::Rule::name);
+    (same != rules.end() ? *same : rules.emplace_back()) = rule;
+  }
+  auto* extension = new Extension{complete ? pack : before, std::move(rules), latest};
+  extension->set.rules = extension->rules;
+  latest = extension;
 }
 
 const std::string& runnable_sets() {
@@ -42,11 +66,16 @@ const std::string& runnable_sets() {
   return names;
 }
 
+bool has_rule(std::string_view name) {
+  return std::ranges::count(kernels().rules, name, &abi::Rule::name) > 0;
+}
+
 const abi::Rule& find_rule(std::string_view name) {
   const auto rules = kernels().rules;
   const auto found = std::ranges::find(rules, name, &abi::Rule::name);
   if (found != rules.end()) return *found;
-  refuse("unknown rule '", name, "'; the rules are ", list_of(rules, &abi::Rule::name));
+  refuse("unknown rule '", name, "'; the rules are ", list_of(rules, &abi::Rule::name),
+         ", and any other needs its pack loaded first");
 }
 
 }  // namespace optim

@@ -1,4 +1,4 @@
-// Chooses the kernel set, once, and finds things in it.
+// Chooses the kernel set, adds packs to it, and finds things in it.
 #pragma once
 
 #include <span>
@@ -12,12 +12,18 @@ namespace optim {
 // Best first. The build generates this.
 std::span<const abi::KernelSet* const> built_in_sets();
 
-// The best set that this CPU can run, or the one that $LIBOPTIM_KERNELS names.
+// The best built-in set that this CPU can run, or the one that $LIBOPTIM_KERNELS names, with what
+// packs have added. What it returns stays valid and unchanged, whatever is added later.
 const abi::KernelSet& kernels();
 
-// The names of the sets that this CPU can run, comma-separated.
+// Adds a pack's rules, in place of any of the same name. A `complete` pack takes over the other
+// operations too. One thread at a time may call this; any may be stepping.
+void add_kernels(const abi::KernelSet& pack, bool complete);
+
+// The names of the built-in sets that this CPU can run, comma-separated.
 const std::string& runnable_sets();
 
+bool has_rule(std::string_view name);
 const abi::Rule& find_rule(std::string_view name);
 
 inline const abi::Kernel* find_kernel(const abi::Operation& operation, abi::Signature signature) {

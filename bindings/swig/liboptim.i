@@ -59,6 +59,7 @@ struct optim_optimizer {};
 %long_call(optim_discard)
 %long_call(optim_save)
 %long_call(optim_load)
+%long_call(optim_load_pack)
 %long_call(optim_move_state)
 %long_call(optim_read_state)
 %long_call(optim_write_state)

@@ -91,6 +91,15 @@ OPTIM_API optim_status optim_get_info(optim_info* info);
  * number of CPUs that the process may run on. Results do not depend on it. */
 OPTIM_API optim_status optim_set_num_threads(int32_t count);
 
+/* Loads a pack that optimc made: its folder, or the file kernels.pack from there. Its rules become
+ * usable by name, and its kernels take the place of those that it repeats; optimizers that exist go
+ * on with the same results. A pack stays until the process ends, and loading it again does nothing.
+ * Any thread may call this at any time.
+ *
+ * A damaged pack is OPTIM_ERROR_ARGUMENT, and one for another version or CPU is
+ * OPTIM_ERROR_UNSUPPORTED; neither runs. But a pack is native code: load only those you trust. */
+OPTIM_API optim_status optim_load_pack(const char* path);
+
 /* ---- Tensors -------------------------------------------------------------------------------- */
 
 typedef int32_t optim_dtype;

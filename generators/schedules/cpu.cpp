@@ -1,21 +1,20 @@
 #include "generators/schedules/cpu.h"
 
+#include <algorithm>
+
 namespace optim::gen {
 namespace {
 
 using Halide::Func;
 
-// Finding a block's scale is one long chain of dependent steps. Doing it for several blocks in a
-// row lets the chains overlap.
-constexpr int kBlocksPerBatch = 4;
-
 class MapSchedule {
  public:
-  MapSchedule(MapPipeline& pipeline, const Halide::Target& target)
+  MapSchedule(MapPipeline& pipeline, const Halide::Target& target, const Tuning& tuning)
       : pipeline_(pipeline),
         leader_(pipeline.outputs[0]),
-        target_(target),
-        batch_size_(pipeline.scales.empty() ? 1 : kBlocksPerBatch) {}
+        width_(tuning.vector_width > 0 ? tuning.vector_width : target.natural_vector_size<float>()),
+        unroll_(std::min(tuning.unroll, abi::kBlock / width_)),
+        batch_size_(pipeline.scales.empty() ? 1 : tuning.batch) {}
 
   void apply() {
     fuse_outputs();
@@ -28,14 +27,15 @@ class MapSchedule {
       in_rows(for_each_block(first));
     } else {
       // Two short loops over a block keep more in flight than one long chain from load to store.
-      for_each_block(first).vectorize(lane(), target_.natural_vector_size<float>());
+      for_each_block(first).vectorize(lane(), width_);
+      if (unroll_ > 1) first.unroll(lane(), unroll_);
     }
     if (pipeline_.common_case.defined()) first.specialize(pipeline_.common_case);
   }
 
  private:
   void fuse_outputs() {
-    const int width = target_.natural_vector_size(Halide::UInt(pipeline_.narrowest_bits));
+    const int width = std::clamp(width_ * 32 / pipeline_.narrowest_bits, 1, abi::kBlock);
     for (size_t i = 0; Func& output : pipeline_.outputs) {
       const int lanes = pipeline_.output_lanes[i];
       output.split(block(), batch_, block(), batch_size_, Halide::TailStrategy::GuardWithIf)
@@ -79,7 +79,8 @@ class MapSchedule {
 
   MapPipeline& pipeline_;
   Func& leader_;
-  const Halide::Target& target_;
+  int width_;  // In f32 lanes.
+  int unroll_;
   int batch_size_;
   Halide::Var batch_{"batch"};
   Halide::Var row_{"row"};
@@ -88,8 +89,8 @@ class MapSchedule {
 }  // namespace
 
 // Neither schedule prefetches: it slowed the kernels that memory bounds, and barely moved the rest.
-void schedule_for_cpu(MapPipeline& pipeline, const Halide::Target& target) {
-  MapSchedule(pipeline, target).apply();
+void schedule_for_cpu(MapPipeline& pipeline, const Halide::Target& target, const Tuning& tuning) {
+  MapSchedule(pipeline, target, tuning).apply();
 }
 
 void schedule_for_cpu(SumPipeline& pipeline, const Halide::Target&) {

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "runtime/checkpoint/json.h"
+#include "runtime/registry.h"
 
 namespace optim::checkpoint {
 namespace {
@@ -157,7 +158,8 @@ Metadata encode(const Manifest& manifest, const abi::Rule& rule) {
 
 Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule) {
   if (const std::string& saved = text_at(metadata, "rule"); saved != rule.name) {
-    refuse("it was saved by rule '", saved, "', but this optimizer's rule is '", rule.name, "'");
+    refuse("it was saved by rule '", saved, "', but this optimizer's rule is '", rule.name, "'",
+           has_rule(saved) ? "" : concat("; '", saved, "' needs its pack loaded first"));
   }
   const Schema& schema = Schema::of(rule);
   const auto json_at = [&](const char* key) { return parse(text_at(metadata, key), key); };

@@ -1,10 +1,10 @@
 #include "runtime/options/schema.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "runtime/error.h"
-#include "runtime/registry.h"
 
 namespace optim {
 namespace {
@@ -99,13 +99,20 @@ Schema::Schema(const abi::Rule& rule) : rule_name_(rule.name), options_(common_o
 }
 
 const Schema& Schema::of(const abi::Rule& rule) {
-  // Never destroyed: an optimizer may outlive this file's statics.
-  static const auto& schemas = *[] {
-    auto* all = new std::vector<Schema>;
-    for (const abi::Rule& each : kernels().rules) all->push_back(Schema(each));
-    return all;
-  }();
-  return schemas[&rule - kernels().rules.data()];
+  // A list that only grows, so it needs no lock, and an optimizer may outlive this file's statics.
+  // The copies of a rule that the registry makes share its name's address.
+  struct Entry {
+    Schema schema;
+    const Entry* next;
+  };
+  static std::atomic<const Entry*> first;
+  for (const Entry* entry = first; entry != nullptr; entry = entry->next) {
+    if (entry->schema.rule_name_ == rule.name) return entry->schema;
+  }
+  auto* added = new Entry{Schema(rule), first};
+  while (!first.compare_exchange_weak(added->next, added)) {
+  }
+  return added->schema;
 }
 
 size_t Schema::find(std::string_view key) const {

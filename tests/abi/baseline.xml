@@ -31,6 +31,7 @@
     <elf-symbol name='optim_last_error' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_last_result' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_load' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_load_pack' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_measure' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_move_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_norm' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -396,6 +397,10 @@
     </function-decl>
     <function-decl name='optim_set_num_threads' mangled-name='optim_set_num_threads' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_set_num_threads@@LIBOPTIM_0.1'>
       <parameter type-id='3ff5601b'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_load_pack' mangled-name='optim_load_pack' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_load_pack@@LIBOPTIM_0.1'>
+      <parameter type-id='80f4b756'/>
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_create' mangled-name='optim_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_create@@LIBOPTIM_0.1'>

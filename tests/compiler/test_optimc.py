@@ -1,48 +1,115 @@
+"""optimc's command line. tests/packs loads and runs what it writes."""
+
 import os
+import pty
 import re
 import subprocess
 
 import pytest
 
+OPTIMC = os.environ["OPTIMC"]
+SSE = ("--target", "x86-64-linux-sse41")
+SMALL = ("--rules", "sgd", "--formats", "f32", "--rules-only", "--no-link")
+
 
 def optimc(*arguments):
-    return subprocess.run([os.environ["OPTIMC"], *arguments], capture_output=True, text=True)
+    return subprocess.run([OPTIMC, *arguments], capture_output=True, text=True)
 
 
-def test_generates_vector_kernels_and_their_table(tmp_path):
-    done = optimc("--target", "x86-64-linux-sse41", "--name", "old", "-o", tmp_path / "new", "-S")
+def generate(folder, *arguments):
+    """The table and the assembly."""
+    done = optimc(*SSE, *arguments, "-S", "-o", folder)
     assert done.returncode == 0, done.stderr
-    assert sorted(path.name for path in (tmp_path / "new").iterdir()) == [
-        "old.cpp",
-        "old.o",
-        "old.s",
-    ]
-    table = (tmp_path / "new/old.cpp").read_text()
-    assert all(f'"{rule}"' in table for rule in ("sgd", "adam", "adamw", "rmsprop"))
-    assembly = (tmp_path / "new/old.s").read_text()
+    return (folder / "custom.cpp").read_text(), (folder / "custom.s").read_text()
+
+
+def kernels(table):
+    return set(re.findall(r"int liboptim_custom_(\w+)\(", table))
+
+
+def test_generates_vector_kernels_for_the_chosen_rules_alone(tmp_path):
+    table, assembly = generate(tmp_path / "new", "-r", "adamw,sgd", "-f", "f32", "--no-link")
+    assert {"custom.cpp", "custom.o", "custom.s"} <= set(os.listdir(tmp_path / "new"))
+    assert re.findall(r'\{"(\w+)", kArray\d+, kArray', table) == ["adamw", "sgd", "custom"]
+    assert "copy_bf16_f32" in kernels(table), "formats that are not fused need their conversions"
     assert "sqrtps" in assembly
     assert not re.search(r"%[yz]mm|\tv[a-z]+p[sd]\t", assembly), "AVX in SSE4.1 kernels"
     assert not re.search(r"(call|jmp)q?\t+halide_", assembly), "kernels need Halide's runtime"
 
 
 @pytest.mark.parametrize(
-    ("target", "name", "cause"),
+    ("formats", "fused"),
     [
-        ("x86-64-linux-warp9", "a", "x86-64-linux-warp9"),
-        ("x86-64-linux-cuda", "a", "no schedule"),
-        ("x86-64-linux", 'a"; int x', "identifier"),
-        ("x86-64-linux", "../a", "identifier"),
+        ("state8", {"f32_f32_ue5m3"}),
+        ("f16", {"f16_f16_f32", "f16_f16_i16_f32", "f16_f16_i8_f32"}),
     ],
 )
-def test_a_bad_request_names_the_cause_and_writes_nothing(tmp_path, target, name, cause):
-    done = optimc("--target", target, "--name", name, "-o", tmp_path)
-    assert done.returncode == 1
+def test_formats_are_fused_for_a_rule_at_its_defaults(tmp_path, formats, fused):
+    table, _ = generate(tmp_path, "-r", "rmsprop", "-f", formats, "--rules-only", "--no-link")
+    assert {name for name in kernels(table) if "f16" in name or "e5" in name} == {
+        f"rmsprop1_{signature}" for signature in fused
+    }
+
+
+def test_schedule_flags_shape_the_loop(tmp_path):
+    def subtractions(*flags):
+        _, assembly = generate(tmp_path, *SMALL, *flags)
+        kernel = re.search(r"^liboptim_custom_sgd0_f32_f32:.*?func_end", assembly, re.S | re.M)[0]
+        return kernel.count("subps")
+
+    usual = subtractions()
+    assert usual > 0
+    assert subtractions("--unroll", "4") == 4 * usual
+    assert subtractions("--vector-width", "8") == 2 * usual
+    assert subtractions("--vector-width", "1") == 0
+
+
+def test_progress_is_a_list_of_steps_unless_quiet(tmp_path):
+    assert optimc(*SSE, *SMALL, "-o", tmp_path).stderr.splitlines() == [
+        "[1/2] Lowering sgd",
+        "[2/2] Generating code for x86-64-linux-sse41",
+    ]
+    assert optimc(*SSE, *SMALL, "-o", tmp_path, "--quiet").stderr == ""
+
+
+def test_progress_on_a_terminal_stays_in_one_line(tmp_path):
+    screen, terminal = pty.openpty()
+    subprocess.run([OPTIMC, *SMALL, "-o", tmp_path], stderr=terminal, check=True)
+    shown = os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    assert b"\r\033[K[2/2] Generating" in shown and b"\n" not in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["--target", "x86-64-linux-warp9"], 1, "x86-64-linux-warp9"),
+        (["--target", "x86-64-linux-metal"], 1, "no schedule"),
+        (["--name", 'a"; int x'], 2, "identifier"),
+        (["--name", "../a"], 2, "identifier"),
+        (["--rules", "adamw,adamz"], 1, "unknown rule 'adamz'; there are ada"),
+        (["--rules", ""], 1, "unknown rule ''"),
+        (["--formats", "f8"], 1, "unknown format 'f8'; there are f32"),
+        (["--unroll", "3"], 2, "--unroll must be 1, 2, 4 ... 64, not '3'"),
+        (["--vector-width", "128"], 2, "--vector-width must be"),
+        (["--fast"], 2, "--fast"),
+        (["--cxx", "no-such-compiler"], 1, "cannot run no-such-compiler"),
+        (["--target", "arm-64-ios"], 1, "--cxx, or pass --no-link"),
+        (["missing.mlir"], 1, "missing.mlir is not a file"),
+        ([*SMALL[:-1], "--target", "arm-64-linux", "--cxx", "c++"], 1, "could not link"),
+    ],
+)
+def test_a_bad_request_names_the_cause_and_writes_nothing(tmp_path, arguments, status, cause):
+    done = optimc(*arguments, "-o", tmp_path)
+    assert done.returncode == status
     assert cause in done.stderr
     assert not list(tmp_path.iterdir())
 
 
 def test_usage_is_shown_when_asked_for_or_needed():
     assert "--target" in optimc("--help").stdout
+    assert re.fullmatch(r"optimc \d+\.\d+\.\d+\+[0-9a-f]{12}\n", optimc("--version").stdout)
     done = optimc("--name", "a")
     assert done.returncode == 2
-    assert "Usage" in done.stderr
+    assert "with -o" in done.stderr and "Usage" in done.stderr

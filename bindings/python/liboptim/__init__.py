@@ -5,7 +5,7 @@ PyTorch's optimizers are in `liboptim.torch`.
 
 from liboptim._arrays import Encoded, Placeholder
 from liboptim._gradients import clip, decode, encode, encoded_size, norm
-from liboptim._library import VERSION, info, rules, set_num_threads
+from liboptim._library import VERSION, info, load_pack, rules, set_num_threads
 from liboptim._optimizer import Optimizer
 from liboptim._types import (
     CheckpointError,
@@ -35,6 +35,7 @@ __all__ = [
     "encode",
     "encoded_size",
     "info",
+    "load_pack",
     "norm",
     "rules",
     "set_num_threads",

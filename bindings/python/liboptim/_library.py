@@ -1,11 +1,12 @@
 """The library as a whole."""
 
 import operator
+import os
 from functools import cache
 from typing import Any
 
 from liboptim import _native as native
-from liboptim._types import Info, OptionInfo, OptionValue
+from liboptim._types import FilePath, Info, OptionInfo, OptionValue
 
 
 def _dotted(version: int) -> str:
@@ -31,6 +32,14 @@ def info() -> Info:
 def set_num_threads(count: int) -> None:
     """Sets the threads of all later calls. Results do not depend on it."""
     native.optim_set_num_threads(operator.index(count))
+
+
+def load_pack(path: FilePath) -> None:
+    """Adds the rules and kernels of a pack that optimc made: its folder, or its kernels.pack.
+
+    A pack is native code, so load only those that you trust.
+    """
+    native.optim_load_pack(os.fsencode(path))
 
 
 def rules() -> dict[str, dict[str, OptionInfo]]:

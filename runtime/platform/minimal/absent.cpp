@@ -1,5 +1,6 @@
 // What the minimal configuration does without: threads, files and shared libraries.
 #include "runtime/error.h"
+#include "runtime/packs/loader.h"
 #include "runtime/platform/file.h"
 #include "runtime/platform/library.h"
 #include "runtime/platform/threads.h"
@@ -38,3 +39,5 @@ Library::Library(const char*, std::string_view what) {
 void* Library::find(const char*) const { return nullptr; }
 
 }  // namespace optim::platform
+
+void optim::packs::load(const char*) { platform::no_files(); }

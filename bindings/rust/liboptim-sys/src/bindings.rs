@@ -250,6 +250,7 @@ unsafe extern "C" {
     pub fn optim_version() -> i32;
     pub fn optim_get_info(info: *mut optim_info) -> optim_status;
     pub fn optim_set_num_threads(count: i32) -> optim_status;
+    pub fn optim_load_pack(path: *const ::core::ffi::c_char) -> optim_status;
     pub fn optim_create(
         rule: *const ::core::ffi::c_char,
         optimizer: *mut *mut optim_optimizer,

@@ -5,6 +5,7 @@
 //! borrows that outlast the call. A block that needs more than that says so.
 
 use std::ffi::{CStr, CString, c_char};
+use std::path::Path;
 
 use liboptim_sys as sys;
 
@@ -108,6 +109,11 @@ pub(crate) fn size(number: i64) -> usize {
 
 pub(crate) fn c_string(text: &str, what: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::argument(format!("{what} {text:?} contains a NUL")))
+}
+
+pub(crate) fn c_path(path: &Path) -> Result<CString> {
+    CString::new(path.as_os_str().as_encoded_bytes())
+        .map_err(|_| Error::argument(format!("path \"{}\" contains a NUL", path.display())))
 }
 
 /// # Safety

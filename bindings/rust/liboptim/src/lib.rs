@@ -37,7 +37,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use gpu::GpuMemory;
 pub use gradients::{Compressed, clip, decode, encode, norm};
 pub use half::{bf16, f16};
-pub use library::{Info, OptionInfo, info, options, rules, set_num_threads};
+pub use library::{Info, OptionInfo, info, load_pack, options, rules, set_num_threads};
 pub use optimizer::Optimizer;
 pub use optimizer::memory::MemoryPlan;
 pub use optimizer::params::{Param, ParamInfo};

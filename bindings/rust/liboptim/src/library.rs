@@ -1,10 +1,11 @@
 //! What the C library is, and what it offers.
 
+use std::path::Path;
 use std::ptr;
 
 use liboptim_sys as sys;
 
-use crate::ffi::{c_string, call, get, sized, text};
+use crate::ffi::{c_path, c_string, call, get, sized, text};
 use crate::{Result, Value, ValueType};
 
 /// The running library.
@@ -38,6 +39,17 @@ pub fn info() -> Result<Info> {
 /// The default is `$LIBOPTIM_NUM_THREADS`, or else the number of CPUs that the process may run on.
 pub fn set_num_threads(count: u32) -> Result<()> {
     call(|| unsafe { sys::optim_set_num_threads(count.try_into().unwrap_or(i32::MAX)) })
+}
+
+/// Adds the rules and kernels of a pack that optimc made: its folder, or its `kernels.pack`.
+///
+/// # Safety
+///
+/// A pack is native code, which runs in this process. Damage is detected, but forgery is not: it
+/// must come from optimc.
+pub unsafe fn load_pack(path: impl AsRef<Path>) -> Result<()> {
+    let path = c_path(path.as_ref())?;
+    call(|| unsafe { sys::optim_load_pack(path.as_ptr()) })
 }
 
 /// The names of all rules, such as `"adamw"`.

@@ -1,17 +1,11 @@
-use std::ffi::CString;
 use std::path::Path;
 use std::ptr;
 
 use liboptim_sys as sys;
 
 use super::Optimizer;
-use crate::ffi::{c_string, call, get, text};
-use crate::{Error, Result};
-
-fn c_path(path: &Path) -> Result<CString> {
-    CString::new(path.as_os_str().as_encoded_bytes())
-        .map_err(|_| Error::argument(format!("path \"{}\" contains a NUL", path.display())))
-}
+use crate::Result;
+use crate::ffi::{c_path, c_string, call, get, text};
 
 /// # Checkpoints
 impl Optimizer {

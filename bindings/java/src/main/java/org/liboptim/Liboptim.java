@@ -1,5 +1,6 @@
 package org.liboptim;
 
+import java.nio.file.Path;
 import java.util.List;
 
 /** The library as a whole. */
@@ -32,6 +33,16 @@ public final class Liboptim {
   /** Sets the threads for all later calls, from 1 to 1024. Results do not depend on it. */
   public static void setNumThreads(int count) {
     Native.optim_set_num_threads(count);
+  }
+
+  /**
+   * Adds the rules and kernels of a pack that optimc made. A pack is native code, so load only
+   * those that you trust.
+   *
+   * @param pack its folder, or the file kernels.pack from there
+   */
+  public static void loadPack(Path pack) {
+    Native.optim_load_pack(pack.toFile().getPath());
   }
 
   /** Returns the names that {@link Optimizer#builder} takes. */

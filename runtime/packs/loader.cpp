@@ -1,0 +1,111 @@
+#include "runtime/packs/loader.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <mutex>
+#include <set>
+
+#include "generators/pack_abi.h"
+#include "runtime/error.h"
+#include "runtime/options/schema.h"
+#include "runtime/packs/envelope.h"
+#include "runtime/platform/cpu.h"
+#include "runtime/platform/file.h"
+#include "runtime/platform/library.h"
+#include "runtime/registry.h"
+#include "runtime/state/store.h"
+
+namespace optim::packs {
+namespace {
+
+constexpr int64_t kMaxBytes = int64_t{256} << 20;
+
+std::string read_pack(const std::filesystem::path& path) {
+  std::error_code no_folder;
+  const platform::InputFile file(
+      (std::filesystem::is_directory(path, no_folder) ? path / kFileName : path).c_str());
+  const auto first = [&](int64_t count) {
+    std::string bytes(std::min(count, file.size()), '\0');
+    file.read(0, std::as_writable_bytes(std::span(bytes)));
+    return bytes;
+  };
+  if (first(kSignature.size()) != kSignature) refuse("it is not a pack that optimc linked");
+  if (file.size() > kMaxBytes) refuse("it is over ", kMaxBytes >> 20, " MiB long");
+  return first(file.size());
+}
+
+void check_runnable(const Manifest& manifest) {
+  if (manifest.version != this_version()) {
+    fail(Fault::kUnsupported, "it is stale: it was made for liboptim ", manifest.version,
+         ", and this is ", this_version(), "; make it again with this version's optimc");
+  }
+  if (manifest.architecture != this_architecture()) {
+    fail(Fault::kUnsupported, "it is for ", manifest.architecture, ", and this is ",
+         this_architecture());
+  }
+  std::vector<std::string> missing = manifest.cpu_features;
+  std::erase_if(missing, platform::cpu_has);
+  if (!missing.empty()) {
+    fail(Fault::kUnsupported, "it needs ", list_of(missing, std::identity()),
+         ", which liboptim does not find in this CPU");
+  }
+}
+
+template <typename Items, typename Name>
+void check_distinct(const abi::Rule& rule, const Items& items, Name name, const char* what) {
+  std::set<std::string_view> seen;
+  for (const auto& item : items) {
+    if (seen.insert(item.*name).second) continue;
+    refuse("rule '", rule.name, "' declares '", item.*name, "', which is ", what,
+           " that every optimizer already has; rename it or leave it out");
+  }
+}
+
+class Loader {
+ public:
+  void load(const std::filesystem::path& path) {
+    const std::string file = read_pack(path);
+    const auto [checksum, manifest, code] = unseal(file);
+    const std::scoped_lock lock(mutex_);
+    if (loaded_.contains(checksum)) return;
+    check_runnable(manifest);
+    check_names(manifest);
+
+    const auto* pack = static_cast<const abi::Pack*>(
+        platform::Library::from_memory(code, "its code").find("liboptim_pack"));
+    if (pack == nullptr) refuse("it has no kernels");
+    for (const abi::Rule& rule : pack->kernels->rules) {
+      check_distinct(rule, Schema::of(rule).options(), &Option::key, "an option");
+      check_distinct(rule, Store(rule).specs(), &SlotSpec::name, "a slot");
+    }
+    user_rules_.insert(manifest.user_rules.begin(), manifest.user_rules.end());
+    add_kernels(*pack->kernels, manifest.complete);
+    loaded_.emplace(checksum);
+  }
+
+ private:
+  // A name means the same maths for as long as the process lives: optimizers are found by it.
+  void check_names(const Manifest& manifest) const {
+    for (const auto& [name, maths] : manifest.user_rules) {
+      const auto earlier = user_rules_.find(name);
+      if (earlier == user_rules_.end() ? !has_rule(name) : earlier->second == maths) continue;
+      fail(Fault::kState, "this process already has another rule named '", name,
+           "'; rename the new one, or load it in a new process");
+    }
+  }
+
+  std::mutex mutex_;
+  std::set<std::string, std::less<>> loaded_;      // Checksums.
+  std::map<std::string, std::string> user_rules_;  // As in a manifest.
+};
+
+}  // namespace
+
+void load(const char* path) try {
+  static Loader& loader = *new Loader;
+  loader.load(path);
+} catch (const Error& error) {
+  fail(error.fault(), "cannot load the pack '", path, "': ", error.what());
+}
+
+}  // namespace optim::packs
