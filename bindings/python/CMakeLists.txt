@@ -48,8 +48,9 @@ if(SKBUILD)
   install(FILES "${package}/_native.py" DESTINATION liboptim COMPONENT python)
 else()
   # Makes <build>/python importable, with edits to the sources seen at once.
-  file(GLOB sources CONFIGURE_DEPENDS liboptim/*.py liboptim/*.pyi liboptim/py.typed)
-  foreach(source IN LISTS sources ITEMS "${CMAKE_CURRENT_SOURCE_DIR}/liboptim/torch")
+  file(GLOB sources CONFIGURE_DEPENDS liboptim/*.py liboptim/*.pyi liboptim/py.typed
+       liboptim/compiler liboptim/torch)
+  foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
     file(CREATE_LINK "${source}" "${package}/${name}" SYMBOLIC)
   endforeach()

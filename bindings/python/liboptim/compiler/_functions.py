@@ -1,0 +1,69 @@
+"""What a rule can call. Python's operators and abs() work too."""
+
+from liboptim.compiler._syntax import BOOL
+from liboptim.compiler._values import Operand, Value, apply, condition, current, real, traced
+
+
+def where(when: Operand, if_true: Operand, if_false: Operand) -> Value:
+    """Chooses. A slot that only one choice reads exists only under the options that make it."""
+    choices = traced(if_true), traced(if_false)
+    if any(choice.type != BOOL for choice in choices):
+        choices = real(choices[0]), real(choices[1])
+    return apply("arith.select", condition(when), *choices)
+
+
+def require(met: Operand, message: str) -> None:
+    """Refuses, with `message`, hyperparameters and flags for which `met` is false."""
+    current().requirements.append((condition(met), message))
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    """NaN if either is."""
+    return apply("arith.maximumf", real(a), real(b))
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    """NaN if either is."""
+    return apply("arith.minimumf", real(a), real(b))
+
+
+def sign(x: Operand) -> Value:
+    """1 or -1; a zero or a NaN stays what it is."""
+    value = real(x)
+    return where(value > 0, 1, where(value < 0, -1, value))
+
+
+def sqrt(x: Operand) -> Value:
+    return apply("math.sqrt", real(x))
+
+
+def exp(x: Operand) -> Value:
+    return apply("math.exp", real(x))
+
+
+def log(x: Operand) -> Value:
+    return apply("math.log", real(x))
+
+
+def tanh(x: Operand) -> Value:
+    return apply("math.tanh", real(x))
+
+
+def sin(x: Operand) -> Value:
+    return apply("math.sin", real(x))
+
+
+def cos(x: Operand) -> Value:
+    return apply("math.cos", real(x))
+
+
+def atan2(y: Operand, x: Operand) -> Value:
+    return apply("math.atan2", real(y), real(x))
+
+
+def floor(x: Operand) -> Value:
+    return apply("math.floor", real(x))
+
+
+def ceil(x: Operand) -> Value:
+    return apply("math.ceil", real(x))

@@ -1,0 +1,29 @@
+// From a rule as it was written to one that the generators can take, in the order of the pipeline.
+#pragma once
+
+#include "compiler/mlir/dialect.h"
+
+namespace optim::frontend {
+
+// Checks that the function is a whole rule, made of operations that have kernels. Every other pass
+// relies on that.
+LogicalResult verify_rule(Rule rule);
+
+// Removes each slot that cannot affect the parameter.
+LogicalResult drop_unused_state(Rule rule);
+
+// Gives a slot that only some options use an `optim.when`, so that the others neither store nor
+// compute it. The conditions that this decides become `optim.has`, a constant in each kernel.
+LogicalResult fold_flags(Rule rule);
+
+// Moves work from elements to scalars: x / s becomes x * (1 / s), and (x * s) * t becomes
+// x * (s * t). Also multiplies out small powers, and finds L2 decay, which has a fast path.
+LogicalResult simplify(Rule rule);
+
+// Marks what does not depend on the element as `optim.per_step`, and moves it to the front.
+LogicalResult hoist_scalars(Rule rule);
+
+// Prints the rule as one line of JSON, for compiler/user_rule.cpp.
+LogicalResult export_rule(Rule rule);
+
+}  // namespace optim::frontend
