@@ -1,5 +1,6 @@
 include(CMakePackageConfigHelpers)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)  # The other is optimc.
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/liboptim")
 install(TARGETS optim_shared optim_static EXPORT liboptim)
 install(FILES capi/include/liboptim.h TYPE INCLUDE)

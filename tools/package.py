@@ -15,6 +15,7 @@ from tools.shell import PYTHON, ROOT, run
 
 NAME = f"liboptim-{VERSION}"
 C_NAME = f"{NAME}-{platform.system().lower()}-{platform.machine()}"
+OPTIMC_NAME = C_NAME.replace("liboptim", "optimc")
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -23,12 +24,21 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def c_archive(build: Path, work: Path) -> list[Path]:
-    prefix, path = work / C_NAME, work / f"{C_NAME}.tar.gz"
-    run("cmake", "--install", build, "--prefix", prefix, "--strip")
-    with tarfile.open(path, "w:gz") as archive:
-        archive.add(prefix, C_NAME, filter=_anonymous)
+def _archive(build: Path, work: Path, component: str, name: str, level: int = 9) -> list[Path]:
+    prefix, path = work / name, work / f"{name}.tar.gz"
+    run("cmake", "--install", build, "--component", component, "--prefix", prefix, "--strip")
+    with tarfile.open(path, "w:gz", compresslevel=level) as archive:
+        archive.add(prefix, name, filter=_anonymous)
     return [path]
+
+
+def c_archive(build: Path, work: Path) -> list[Path]:
+    return _archive(build, work, "library", C_NAME)
+
+
+def optimc_archive(build: Path, work: Path) -> list[Path]:
+    """It holds Halide's library, which the higher levels take a minute to compress."""
+    return _archive(build, work, "optimc", OPTIMC_NAME, level=1)
 
 
 def sdist_and_wheel(build: Path, work: Path) -> list[Path]:
@@ -52,7 +62,13 @@ def crates(_build: Path, work: Path) -> list[Path]:
     return [work / f"package/{crate}-{VERSION}.crate" for crate in ("liboptim-sys", "liboptim")]
 
 
-LANGUAGES = {"c": c_archive, "java": jar, "rust": crates, "python": sdist_and_wheel}
+LANGUAGES = {
+    "c": c_archive,
+    "java": jar,
+    "rust": crates,
+    "python": sdist_and_wheel,
+    "optimc": optimc_archive,
+}
 
 
 def make(languages: list[str], build: Path, dist: Path) -> None:

@@ -28,8 +28,15 @@ JAVA_PACKAGES = (
 
 ABI_PACKAGES = (SystemPackage("abigail-tools", "the ABI's baseline", "command -v abidiff"),)
 
+MLIR_PACKAGES = (
+    SystemPackage("llvm-19-dev", "rules in MLIR", "test -f /usr/lib/llvm-19/lib/libLLVMSupport.a"),
+    SystemPackage("libmlir-19-dev", "rules in MLIR", "test -f /usr/lib/llvm-19/lib/libMLIRIR.a"),
+)
+
 TEST_PACKAGES = (
     *JAVA_PACKAGES,
+    *MLIR_PACKAGES,
+    SystemPackage("g++-riscv64-linux-gnu", "the porting guide", "command -v riscv64-linux-gnu-g++"),
     *ABI_PACKAGES,
     SystemPackage(
         "libgtest-dev",

@@ -36,7 +36,15 @@ def build(run, consumer):
 
 @pytest.fixture
 def lib(run, tmp_path):
-    run(os.environ["CMAKE"], "--install", os.environ["LIBOPTIM_BUILD_DIR"], "--prefix", tmp_path)
+    run(
+        os.environ["CMAKE"],
+        "--install",
+        os.environ["LIBOPTIM_BUILD_DIR"],
+        "--component",
+        "library",
+        "--prefix",
+        tmp_path,
+    )
     (archive,) = tmp_path.rglob("liboptim.a")
     return archive.parent
 

@@ -8,7 +8,7 @@ const HOW_TO_INSTALL: &str = "\
 To get liboptim, run this in its repository:
 
     ./dev build
-    .venv/bin/cmake --install build/dev --prefix ~/.local
+    .venv/bin/cmake --install build/dev --component library --prefix ~/.local
 
 Then name the folder that holds liboptim.a or liboptim.so, in either of these ways:
 
