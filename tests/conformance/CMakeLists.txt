@@ -9,6 +9,8 @@ target_link_libraries(optim_conformance PRIVATE optim_test_support liboptim::opt
 # Optimizing the assertions would take far longer than running them.
 target_compile_options(optim_conformance PRIVATE -O0)
 compile_in_batches(optim_conformance)
+# Clang's headers must not follow its posix_memalign.
+set_source_files_properties(allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 set(skipped 77)
 list(JOIN LIBOPTIM_KERNEL_SETS "," built_sets)

@@ -30,5 +30,5 @@ set(environment
   JAVA=${Java_JAVA_EXECUTABLE} CLASSPATH=${jar}:${CMAKE_CURRENT_BINARY_DIR}
   CARGO_TARGET_DIR=${PROJECT_BINARY_DIR}/rust LIBOPTIM_LIB_DIR=${PROJECT_BINARY_DIR})
 set_tests_properties(languages languages.rustfmt languages.clippy PROPERTIES
-  ENVIRONMENT "${environment}" RESOURCE_LOCK cargo SKIP_RETURN_CODE 77)
+  ENVIRONMENT "${environment}" RESOURCE_LOCK cargo COST 200 SKIP_RETURN_CODE 77)
 set_tests_properties(languages.rustfmt languages.clippy PROPERTIES LABELS lint)

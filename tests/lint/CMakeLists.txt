@@ -6,6 +6,6 @@ foreach(linter IN ITEMS clang-format clang-tidy ruff mypy)
   set_tests_properties(lint.${linter} PROPERTIES LABELS lint)
 endforeach()
 
-set_tests_properties(lint.clang-tidy PROPERTIES COST 100)
+set_tests_properties(lint.clang-tidy lint.mypy PROPERTIES COST 100)
 
 add_test(NAME lint.batches COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})

@@ -36,8 +36,7 @@ endif()
 if(LIBOPTIM_BUILD_PYTHON)
   add_package_tests(python)
   add_test(NAME package.git COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_git.py)
-  # Each compiles on every core.
-  set_tests_properties(package.make_python package.git PROPERTIES RUN_SERIAL ON TIMEOUT 1200)
+  set_tests_properties(package.make_python package.git PROPERTIES COST 80 TIMEOUT 1200)
 endif()
 
 get_directory_property(tests TESTS)

@@ -1,5 +1,6 @@
 """The one build from scratch: the last commit, as pip builds it with only a compiler to hand.
 
+It is unoptimized and has one kernel set: test_python.py has the wheel with the default settings.
 Set CMAKE_ARGS=-DLIBOPTIM_KERNEL_DIR=<build>/kernels to skip generating the kernels.
 """
 
@@ -7,9 +8,11 @@ import wheels
 
 from tools.shell import ROOT
 
+QUICK = ("-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0", "-Ccmake.define.LIBOPTIM_KERNEL_SETS=sse41")
+
 
 def test_pip_builds_one_abi3_wheel_from_git_that_trains(python, tmp_path):
-    python("-m", "pip", "wheel", "--no-deps", "-w", "built", f"git+{ROOT.as_uri()}")
+    python("-m", "pip", "wheel", "--no-deps", *QUICK, "-w", "built", f"git+{ROOT.as_uri()}")
     (wheel,) = (tmp_path / "built").iterdir()
     wheels.check_contents(wheel)
     wheels.install_and_train(python, wheel)

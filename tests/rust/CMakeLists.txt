@@ -15,7 +15,7 @@ function(add_rust_test name labels needs)
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/bindings/rust)
   set_tests_properties(rust.${name} PROPERTIES
     LABELS "${labels}" ENVIRONMENT "${environment}" RESOURCE_LOCK cargo TIMEOUT 1800
-    SKIP_RETURN_CODE ${skipped})
+    SKIP_RETURN_CODE ${skipped} COST 200)  # The cost of them all, since they take turns.
 endfunction()
 
 # Any other choice of packages or features would compile candle again.
