@@ -1,5 +1,14 @@
-if(LIBOPTIM_BUILD_PYTHON)
-  add_test(NAME torch COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(
-    torch PROPERTIES LABELS torch COST 40 ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+if(NOT LIBOPTIM_BUILD_PYTHON)
+  return()
 endif()
+
+set(pytest "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}")
+set(package "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+
+add_test(NAME torch COMMAND ${pytest})
+set_tests_properties(torch PROPERTIES LABELS torch COST 40 ENVIRONMENT "${package}")
+
+# The same suite with its tensors on a GPU, and test_cuda.py.
+add_test(NAME torch.cuda COMMAND sh -c "nvidia-smi -L || exit 77 && exec \"$@\"" sh ${pytest})
+set_tests_properties(torch.cuda PROPERTIES
+  LABELS "torch;hardware" ENVIRONMENT "${package};LIBOPTIM_TEST_DEVICE=cuda" SKIP_RETURN_CODE 77)

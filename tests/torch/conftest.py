@@ -1,5 +1,15 @@
+"""With LIBOPTIM_TEST_DEVICE set, tensors are made on that device unless a test names another."""
+
+import os
+
 import pytest
 import torch
+from twins import DEVICE
+
+collect_ignore = [] if DEVICE == "cuda" else ["test_cuda.py"]
+
+if "LIBOPTIM_TEST_DEVICE" in os.environ:  # Otherwise it would only slow every operator down.
+    torch.set_default_device(DEVICE)
 
 
 @pytest.fixture(autouse=True)

@@ -48,7 +48,7 @@ def test_weights_and_state_match(rule, options, dtype):
     for number, expected in oracle.state_dict()["state"].items():
         scalars = {key: expected[key].float() for key in {"step", "mu_product"} & expected.keys()}
         actual = {key: exported[number][key] for key in expected}
-        torch.testing.assert_close(actual, expected | scalars)
+        torch.testing.assert_close(actual, expected | scalars, check_device=False)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

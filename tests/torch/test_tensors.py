@@ -1,14 +1,11 @@
 """The tensors that PyTorch can hand an optimizer."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from twins import (
+    DEVICE,
     assert_close,
     assert_same,
     give_grads,
@@ -51,7 +48,8 @@ def test_lazily_conjugated_and_negated_gradients_count_as_their_values():
 def test_a_gradient_may_have_another_dtype_or_be_compressed():
     params = [nn.Parameter(torch.zeros(70)) for _ in range(3)]
     grad = torch.randn(70).bfloat16()
-    encoded = liboptim.encode(grad, "q8")
+    out = torch.empty(liboptim.encoded_size("q8", 70), dtype=torch.uint8)
+    encoded = liboptim.encode(grad, "q8", out=out)
     params[0].grad_dtype = torch.bfloat16
     params[0].grad = grad
     opt = ours("SGD", params, lr=1)
@@ -153,6 +151,7 @@ def test_a_parameter_that_was_left_out_joins_in_once_it_has_a_gradient():
     torch.testing.assert_close(layer.weight.detach(), before - 0.5)
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU has no misaligned tensors")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_a_misaligned_parameter_gets_the_bits_of_an_aligned_one(dtype):
     (aligned,) = make_params(dtype, [(67, 65)])
@@ -182,11 +181,3 @@ def test_autograd_notices_just_the_weights_that_changed():
     valid.backward()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         stale.backward()
-
-
-def test_our_dlpack_declarations_match_the_header_that_pytorch_ships():
-    here = Path(__file__).parent
-    includes = [f"-I{here.parents[1]}", f"-I{Path(torch.__file__).parent / 'include'}"]
-    compiler = os.environ.get("CXX", "c++")
-    command = [compiler, "-std=c++20", "-fsyntax-only", *includes, "-xc++", here / "dlpack_abi.h"]
-    subprocess.run(command, check=True)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from twins import (
+    DEVICE,
     RULES,
     assert_close,
     assert_same,
@@ -32,7 +33,7 @@ def test_scaling_matches_gradscaler_through_overflows(stock_scaler):
     model, twin = two_networks()
     options = {} if stock_scaler else {"loss_scale": "dynamic", "growth_interval": 3}
     opt, oracle = ours("AdamW", model.parameters(), **options), theirs("AdamW", twin.parameters())
-    scaler, reference = (torch.amp.GradScaler("cpu", growth_interval=3) for _ in range(2))
+    scaler, reference = (torch.amp.GradScaler(DEVICE, growth_interval=3) for _ in range(2))
     for step in range(16):
         x = torch.randn(8, 7).double()
         factor = torch.inf if step in (0, 5, 6) else 1

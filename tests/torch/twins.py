@@ -1,10 +1,13 @@
 """Runs two optimizers side by side on equal parameters."""
 
+import os
+
 import torch
 from torch import nn
 
 import liboptim.torch
 
+DEVICE = os.environ.get("LIBOPTIM_TEST_DEVICE", "cpu")
 SHAPES = [(67, 65), (131,), ()]  # The first is large enough for low-bit state.
 
 RULES = {
@@ -21,7 +24,10 @@ RULES = {
 
 
 def make_params(dtype=torch.float32, shapes=SHAPES):
-    return [nn.Parameter(torch.randn(shape, dtype=dtype)) for shape in shapes]
+    """Drawn on the CPU, as gradients are, so that every device is tested with the same numbers."""
+    return [
+        nn.Parameter(torch.randn(shape, dtype=dtype, device="cpu").to(DEVICE)) for shape in shapes
+    ]
 
 
 def copies(params, dtype=None):
@@ -49,9 +55,9 @@ def pair(rule, params=None, extra=None, **options):
 def give_grads(*opts):
     """The same random gradients to each."""
     for same in zip(*map(params_of, opts), strict=True):
-        grad = torch.randn_like(same[0])
+        grad = torch.randn_like(same[0], device="cpu")
         for param in same:
-            param.grad = grad.to(param.dtype, copy=True)
+            param.grad = grad.to(param.device, param.dtype, copy=True)
 
 
 def run(*opts, steps=4):

@@ -67,7 +67,7 @@ def clip_grad_norm_(
         torch.autograd.graph.increment_version(grads)
     elif error_if_nonfinite:
         raise RuntimeError(f"the gradients' norm is non-finite ({norm}), so they cannot be clipped")
-    return torch.tensor(norm, dtype=torch.float64, device="cpu")
+    return torch.tensor(norm, dtype=torch.float64, device=grads[0].device if grads else "cpu")
 
 
 def _owned_by(model: nn.Module, kinds: tuple[type[nn.Module], ...]) -> set[Tensor]:

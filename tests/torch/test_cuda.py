@@ -1,0 +1,134 @@
+"""What only a GPU has: streams, a host that runs ahead, and other devices beside it."""
+
+import pytest
+import torch
+from torch import nn
+from twins import (
+    assert_close,
+    assert_same,
+    copies,
+    give_grads,
+    make_params,
+    ours,
+    pair,
+    params_of,
+    run,
+)
+
+ABOUT_A_SECOND = 2_000_000_000  # In cycles.
+CHECKED = {"max_grad_norm": 1, "loss_scale": "dynamic"}
+
+
+@pytest.mark.parametrize("options", [{}, CHECKED, {**CHECKED, "state_bits": 8}], ids=str)
+def test_a_steady_step_returns_before_the_gpu_has_reached_it(options):
+    opt = ours("AdamW", make_params(), **options)
+    run(opt)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(ABOUT_A_SECOND)
+    reached = torch.cuda.current_stream().record_event()
+    opt.step()
+    opt.zero_grad()
+    assert not reached.query()
+    assert opt.last_step.status == "applied"
+
+
+@pytest.mark.parametrize("options", [{}, CHECKED], ids=str)
+def test_a_step_takes_its_turn_on_the_current_stream(options):
+    params = make_params()
+    opt, unhurried = (ours("AdamW", each, **options) for each in (params, copies(params)))
+    run(opt, unhurried)
+    give_grads(unhurried)
+    unhurried.step()
+    torch.cuda.synchronize()
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(ABOUT_A_SECOND // 4)
+        for param, twin in zip(params, params_of(unhurried), strict=True):
+            param.grad.copy_(twin.grad)
+        opt.step()
+        seen = copies(params)
+    torch.cuda.synchronize()
+    torch.testing.assert_close(seen, params_of(unhurried), rtol=0, atol=0)
+
+
+def test_state_that_is_replaced_on_another_stream_is_not_reused_too_soon():
+    params = make_params()
+    opt, unhurried = ours("AdamW", params), ours("AdamW", copies(params))
+    run(opt, unhurried)
+    for each in (opt, unhurried):
+        each.set_options(state_bits=8)
+    unhurried.step()
+    torch.cuda.synchronize()
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(ABOUT_A_SECOND // 4)
+        opt.step()
+    litter = [torch.full_like(params[0], torch.nan) for _ in range(8)]
+    torch.cuda.synchronize()
+    del litter
+    assert_same(opt, unhurried)
+
+
+def test_one_optimizer_clips_and_skips_across_all_devices():
+    devices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    params = [nn.Parameter(torch.randn(4099, device=device)) for device in devices]
+    opt, oracle = pair("AdamW", params, extra={"max_grad_norm": 1})
+    for culprit in params:
+        give_grads(opt, oracle)
+        nn.utils.clip_grad_norm_(params_of(oracle), 1, foreach=False)
+        opt.step()
+        oracle.step()
+        culprit.grad[-1] = torch.nan
+        opt.step()
+        assert opt.last_step.status == "skipped"
+    assert_close(opt, oracle)
+    for param in params:
+        assert opt.state[param]["exp_avg"].device == param.device
+        assert opt.state[param]["step"].is_cpu
+
+
+def test_state_follows_a_model_from_device_to_device():
+    opt, oracle = pair("AdamW")
+    for device in ("cuda", "cpu", "cuda"):
+        for param in params_of(opt):
+            param.grad, param.data = None, param.data.to(device)
+        run(opt, oracle, steps=2)
+        assert opt.state[param]["exp_avg"].device.type == device
+    assert_close(opt, oracle)
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+@pytest.mark.parametrize(("source", "destination"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_checkpoint_loads_on_another_device(tmp_path, source, destination, by_file):
+    saver, loader = (
+        ours("AdamW", [p.detach().to(device) for p in make_params(torch.bfloat16)], state_bits=8)
+        for device in (source, destination)
+    )
+    run(saver)
+    if by_file:
+        saver.save(tmp_path / "state")
+        loader.load(tmp_path / "state")
+    else:
+        loader.load_state_dict(saver.state_dict())
+    saved, loaded = (each.state_dict()["state"] for each in (saver, loader))
+    torch.testing.assert_close(loaded, saved, rtol=0, atol=0, check_device=False)
+    assert (loaded[0]["exp_avg"].device.type, loaded[0]["step"].is_cpu) == (destination, True)
+
+
+def test_the_counts_that_torchs_fused_step_keeps_on_the_gpu_are_taken_over():
+    fused = torch.optim.AdamW(make_params(), fused=True)
+    run(fused)
+    opt = ours("AdamW", copies(params_of(fused)))
+    opt.load_state_dict(fused.state_dict())
+    run(opt, fused)
+    assert_close(opt, fused)
+
+
+def test_capture_in_a_graph_is_refused():
+    opt = ours("AdamW", make_params())
+    run(opt)
+    assert opt.last_step.status == "applied"
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        torch.ones(1)  # An empty graph is warned of.
+        with pytest.raises(RuntimeError, match="CUDA graph"):
+            opt.step()
