@@ -26,17 +26,25 @@ class Settings:
     results: Path
 
 
+def wall_seconds(action: Action) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
 def interleave(
-    contenders: Mapping[str, Action], rounds: int, before: Action = lambda: None, warm_up: int = 1
+    contenders: Mapping[str, Action],
+    rounds: int,
+    before: Action = lambda: None,
+    warm_up: int = 1,
+    timer: Callable[[Action], float] = wall_seconds,
 ) -> dict[str, float]:
     """Each one's median seconds. They take turns, so that the machine's drift hits all alike."""
     times = defaultdict(list)
     for _ in range(warm_up + rounds):
         for name, action in contenders.items():
             before()
-            start = time.perf_counter()
-            action()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(timer(action))
     return {name: statistics.median(seconds[warm_up:]) for name, seconds in times.items()}
 
 

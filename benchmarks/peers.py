@@ -57,8 +57,9 @@ def clipped_adamw(workload: Workload) -> Action:
 
 def scaled_adamw(workload: Workload) -> Action:
     optimizer = torch.optim.AdamW(workload.params, lr=LR, fused=True)
-    scaler = torch.amp.GradScaler("cpu", init_scale=LOSS_SCALE)
-    scaler.scale(torch.ones(()))  # It makes its scale on first use.
+    device = workload.params[0].device
+    scaler = torch.amp.GradScaler(device.type, init_scale=LOSS_SCALE)
+    scaler.scale(torch.ones((), device=device))  # It makes its scale on first use.
 
     def step() -> None:
         scaler.unscale_(optimizer)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2Config, GPT2LMHeadModel
 
 from benchmarks.harness import settle
 
 BACKWARD_TOKENS = 4  # The step does not depend on it, and a backward pass in bf16 is slow.
+
+Shape = tuple[int, ...]
 
 
 @dataclass
@@ -24,19 +25,22 @@ class Workload:
         # Large enough that clipping to 1 is active. One vector serves all, to save time and memory.
         longest = max(param.numel() for param in self.params)
         noise = torch.randn(longest, generator=torch.Generator().manual_seed(0))
-        self._noise = (noise * 0.01 * self.loss_scale).to(self.params[0].dtype)
+        self._noise = (noise * 0.01 * self.loss_scale).to(self.params[0])
         self.refill()
 
     @property
     def grads(self) -> list[Tensor]:
         return [param.grad for param in self.params if param.grad is not None]
 
-    def refill(self) -> None:
-        """Restores the gradients, which PyTorch clips and unscales in place, then pauses."""
+    def restore(self) -> None:
+        """Restores the gradients, which PyTorch clips and unscales in place."""
         for param in self.params:
             if param.grad is None:
                 param.grad = torch.empty_like(param)
             param.grad.view(-1).copy_(self._noise[: param.numel()])
+
+    def refill(self) -> None:
+        self.restore()
         settle()
 
     def backward(self) -> None:
@@ -48,6 +52,8 @@ class Workload:
 
 @functools.cache
 def _gpt2_model(small: bool) -> nn.Module:
+    from transformers import GPT2Config, GPT2LMHeadModel  # A GPU's machine need not have it.
+
     torch.manual_seed(0)
     sizes = {"n_embd": 64, "n_layer": 1, "n_head": 2, "n_positions": 64, "vocab_size": 512}
     config = GPT2Config.from_dict({**sizes, "bos_token_id": 0, "eos_token_id": 0} if small else {})
@@ -80,3 +86,29 @@ def many_tensors(small: bool, count: int = 2000) -> Workload:
         return hidden.square().mean()
 
     return Workload(layers, loss)
+
+
+def gpt2_shapes(small: bool) -> list[Shape]:
+    """Those of `gpt2`."""
+    words, places, width, layers = (512, 64, 64, 1) if small else (50257, 1024, 768, 12)
+    norm: list[Shape] = [(width,), (width,)]
+
+    def linear(inputs: int, outputs: int) -> list[Shape]:
+        return [(inputs * width, outputs * width), (outputs * width,)]
+
+    layer = [*norm, *linear(1, 3), *linear(1, 1), *norm, *linear(1, 4), *linear(4, 1)]
+    return [(words, width), (places, width), *layer * layers, *norm]
+
+
+def many_shapes(small: bool) -> list[Shape]:
+    """Those of `many_tensors`."""
+    return [(32, 32)] * (20 if small else 2000)
+
+
+def of_shapes(shapes: list[Shape], dtype: torch.dtype, device: str, loss_scale: float) -> Workload:
+    """Random weights with no model around them."""
+    torch.manual_seed(0)
+    params: list[Tensor] = [
+        nn.Parameter(torch.randn(shape, dtype=dtype, device=device) * 0.02) for shape in shapes
+    ]
+    return Workload(params, lambda: torch.stack([p.sum() for p in params]).sum(), loss_scale)

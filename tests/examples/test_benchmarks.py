@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import corpus, memory, results, runs
+from benchmarks import corpus, memory, results, runs, workloads
 from benchmarks.bare_loop import BareLoop
 from benchmarks.speed import ROWS, SLOW
 from benchmarks.tasks import TASKS
@@ -53,6 +53,13 @@ def test_every_row_is_measured_printed_stored_and_drawn(run, tmp_path):
 
     run("benchmarks/plots.py", "--results", tmp_path, "--out", tmp_path)
     assert f"{stored['clip'][0].value:.2f}" in (tmp_path / "speed.svg").read_text()
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_the_gpu_benchmarks_have_the_shapes_of_gpt2(small):
+    with torch.device("meta"):
+        model = workloads._gpt2_model.__wrapped__(small)
+    assert workloads.gpt2_shapes(small) == [param.shape for param in model.parameters()]
 
 
 def test_an_unknown_row_is_refused_by_name(run, capsys):
