@@ -33,16 +33,18 @@ MLIR_PACKAGES = (
     SystemPackage("libmlir-19-dev", "rules in MLIR", "test -f /usr/lib/llvm-19/lib/libMLIRIR.a"),
 )
 
+GTEST_PACKAGE = SystemPackage(
+    "libgtest-dev",
+    "the C++ suites",
+    "echo '#include <gtest/gtest.h>' | ${CXX:-c++} -std=c++20 -E -x c++ -",
+)
+
 TEST_PACKAGES = (
     *JAVA_PACKAGES,
     *MLIR_PACKAGES,
     SystemPackage("g++-riscv64-linux-gnu", "the porting guide", "command -v riscv64-linux-gnu-g++"),
     *ABI_PACKAGES,
-    SystemPackage(
-        "libgtest-dev",
-        "the C++ suites",
-        "echo '#include <gtest/gtest.h>' | ${CXX:-c++} -std=c++20 -E -x c++ -",
-    ),
+    GTEST_PACKAGE,
     SystemPackage("pkg-config", "the tests of the C archive", "command -v pkg-config"),
     SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),
     SystemPackage("pocl-opencl-icd", "the suites on OpenCL", "ls /etc/OpenCL/vendors/pocl*.icd"),

@@ -1,5 +1,9 @@
+import os
+
 import numpy as np
 import pytest
+
+collect_ignore = [] if os.environ.get("LIBOPTIM_TEST_DEVICE") == "cuda" else ["test_cuda.py"]
 
 
 @pytest.fixture

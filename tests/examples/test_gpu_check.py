@@ -1,0 +1,49 @@
+"""The bundle of ./dev gpu-check works by itself. Here it can only be asked to check the CPU."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import liboptim
+from tools import gpu_bundle, gpu_check
+
+BUILD = Path(os.environ["BENCHMARK_PROGRAMS"]).parent
+
+
+def test_the_bundle_runs_away_from_the_repository_and_reports(tmp_path):
+    bundle = gpu_bundle.pack(BUILD, tmp_path)
+    assert bundle.stat().st_size < 50e6
+    command = [sys.executable, bundle.name, "--device=cpu", "--small"]
+    bare = {"PATH": os.defpath}
+    done = subprocess.run(
+        command, cwd=tmp_path, env=bare, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    report = (tmp_path / "report.md").read_text()
+    assert report in done.stdout
+    for part in ("cpu", *liboptim.info()["available_kernels"]):
+        assert f"| Conformance, {part} | passed | [ PASSED ] " in report
+    assert "| PyTorch, cpu | passed | " in report
+    assert " 0 tests" not in report
+    for target in ("1.05", "0.85", "1.5", "1.3"):
+        assert report.count(f"| ≥ {target} |") == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "deadline", "verdict"),
+    [("exit 3", 60, "FAILED with status 3"), ("exec sleep 60", 1, "FAILED: out of time")],
+)
+def test_a_part_that_fails_or_hangs_is_reported_with_its_last_words(
+    tmp_path, script, deadline, verdict
+):
+    job = gpu_check.Job("Part", ["sh", "-c", f"echo last words; {script}"], deadline)
+    outcome = gpu_check.Runner(tmp_path, time.monotonic()).run(job)
+    report = gpu_check.report(outcome, [])
+    assert not outcome.passed
+    assert f"| Part | {verdict} |" in report
+    assert "last words" in report
