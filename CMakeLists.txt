@@ -74,6 +74,7 @@ file(GLOB sources CONFIGURE_DEPENDS runtime/packs/*.cpp runtime/platform/linux/*
 add_library(optim_linux OBJECT ${sources})
 target_include_directories(optim_linux PRIVATE .)
 target_compile_definitions(optim_linux PRIVATE ${pack_definitions})
+compile_in_batches(optim_linux)
 
 add_library(optim_shared SHARED $<TARGET_OBJECTS:optim_linux> ${portable_objects})
 add_library(optim_static STATIC $<TARGET_OBJECTS:optim_linux> ${portable_objects})

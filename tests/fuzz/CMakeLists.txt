@@ -14,7 +14,7 @@ add_test(NAME fuzz.configure
           "-DLIBOPTIM_KERNEL_DIR=${kernel_dir}" -DLIBOPTIM_KERNEL_SETS=${baseline_set})
 add_test(NAME fuzz.build COMMAND ${CMAKE_COMMAND} --build "${folder}" --parallel 2)
 add_test(NAME fuzz.checkpoint
-  COMMAND "${folder}/checkpoint_fuzzer" -seed=1 -max_total_time=15 -max_len=16384 -timeout=10
+  COMMAND "${folder}/checkpoint_fuzzer" -seed=1 -runs=12000 -max_len=16384 -timeout=10
           -print_funcs=0
           "-seed_inputs=${PROJECT_SOURCE_DIR}/tests/checkpoint/version1.safetensors")
 
