@@ -8,7 +8,6 @@ from torch import Tensor
 
 from liboptim import _native as native
 from liboptim._handle import Handle
-from liboptim._library import options_of
 from liboptim._options import ALL_GROUPS
 from liboptim._types import CheckpointError
 from liboptim.torch import _state
@@ -19,6 +18,7 @@ from liboptim.torch._mirror import (
     Mirror,
     all_params,
     group_keys,
+    hyperparameters,
 )
 from liboptim.torch._state import State
 
@@ -121,17 +121,11 @@ def _fit_foreign(state: State) -> None:
 
 def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Group:
     """`complete` says that an option which `saved` lacks was at its default, not unknown."""
-    if missing := ", ".join(sorted(_hyperparameters(rule) - saved.keys())):
+    if missing := ", ".join(sorted(hyperparameters(rule) - saved.keys())):
         raise CheckpointError(f"the state dict lacks {missing}, so it is not of the rule {rule!r}")
     known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
     kept = {key: own[key] for key in (*WIDTH_KEYS, *IMPLEMENTATION_KEYS) if key in own}
     return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
-
-
-def _hyperparameters(rule: str) -> set[str]:
-    """The real-valued options, which every version of torch.optim has written."""
-    reals = {key for key, about in options_of(rule).items() if isinstance(about["default"], float)}
-    return set(group_keys(rule) & (reals | {"betas"}))
 
 
 def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:

@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Placeholder
 from liboptim._handle import Handle
-from liboptim._library import option_keys
+from liboptim._library import option_keys, options_of
 from liboptim._options import plain, set_option
 from liboptim._types import OptionValue
 
@@ -22,17 +22,29 @@ Group: TypeAlias = dict[str, Any]
 IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
 WIDTH_KEYS = ("state_bits", "min_quantized_size", "master_bits")
 
-_BETAS = ("beta1", "beta2")
 _DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
 # Stands in for a tensor that cannot be trained, such as an integer or a lazy one.
 _NOTHING = Placeholder((0,))
 
 
 @cache
+def betas_of(rule: str) -> tuple[str, ...]:
+    """The options that a param group holds together as `betas`: both or none."""
+    pair = ("beta1", "beta2")
+    return pair if options_of(rule).keys() >= {*pair} else ()
+
+
+@cache
 def group_keys(rule: str) -> frozenset[str]:
     """The keys of a param group that are options."""
     keys = option_keys(rule, per_group=True)
-    return frozenset("betas" if key in _BETAS else key for key in keys)
+    return frozenset("betas" if key in betas_of(rule) else key for key in keys)
+
+
+def hyperparameters(rule: str) -> frozenset[str]:
+    """The real-valued keys of a param group, which every version of torch.optim has written."""
+    reals = {key for key, about in options_of(rule).items() if isinstance(about["default"], float)}
+    return group_keys(rule) & (reals | {"betas"})
 
 
 @cache
@@ -42,7 +54,7 @@ def _defaults(rule: str) -> Mapping[str, OptionValue]:
 
 @cache
 def _misplaced_keys(rule: str) -> frozenset[str]:
-    return frozenset((*option_keys(rule, per_group=False), *_BETAS))
+    return frozenset((*option_keys(rule, per_group=False), *betas_of(rule)))
 
 
 def group_options(rule: str, group: Mapping[str, Any]) -> dict[str, OptionValue]:
@@ -52,7 +64,7 @@ def group_options(rule: str, group: Mapping[str, Any]) -> dict[str, OptionValue]
             raise ValueError(f"{key}=True is not supported: the step runs outside PyTorch")
     if misplaced := _misplaced_keys(rule).intersection(group):
         key = min(misplaced)
-        advice = "give betas" if key in _BETAS else "it belongs to the whole optimizer"
+        advice = "give betas" if key in betas_of(rule) else "it belongs to the whole optimizer"
         raise ValueError(f"{key} is not an option of a param group: {advice}")
     keys = group_keys(rule)
     return plain({key: value for key, value in group.items() if key in keys})
@@ -97,7 +109,7 @@ class Mirror:
             self._options.append(self._unexpected(native.optim_add_group(c), {}))
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
             wanted = group_options(self.handle.rule, group)
-            if not lr:
+            if not lr and "lr" in wanted:
                 wanted["lr"] = held.get("lr", _defaults(self.handle.rule)["lr"])
             if wanted == held:
                 continue
@@ -111,16 +123,16 @@ class Mirror:
 
     def pull_options(self, groups: Sequence[Group], widths: Sequence[Mapping[str, int]]) -> None:
         """The reverse, after the C API has loaded a checkpoint, but with these widths."""
-        defaults = _defaults(self.handle.rule)
+        defaults, betas = _defaults(self.handle.rule), betas_of(self.handle.rule)
         filled: dict[Tensor, OptionValue] = {}
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
             actual = self.handle.options(number, per_group=True)
             held.update(self._unexpected(number, held))
             for key, value in {**actual, **widths[number]}.items():
-                if key not in _BETAS and (key in group or value != defaults[key]):
+                if key not in betas and (key in group or value != defaults[key]):
                     group[key] = _refill(group.get(key), value, filled)
-            if _BETAS[0] in actual:
-                pairs = zip(group.get("betas", (None, None)), _BETAS, strict=True)
+            if betas:
+                pairs = zip(group.get("betas", (None, None)), betas, strict=True)
                 group["betas"] = tuple(_refill(old, actual[key], filled) for old, key in pairs)
 
     def without_inherited(self, groups: Sequence[Group]) -> list[Group]:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
     The C API holds just the options of the whole optimizer, the scaler, the window and statistics.
     """
 
-    _rule: ClassVar[str]
+    _rule: str
 
     def __init__(self, params: ParamsT, **options: Any) -> None:
         whole, defaults = self._split(options)
