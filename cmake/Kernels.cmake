@@ -50,6 +50,18 @@ function(add_kernel_targets for_machine)
   endforeach()
 endfunction()
 
+# The same rules and formats as Python, for liboptim.jax.
+set(jax_source "${kernel_dir}/jax_source.py")
+function(add_jax_target)
+  add_custom_command(
+    OUTPUT "${jax_source}"
+    COMMAND optimc --target jax --output "${kernel_dir}"
+    DEPENDS optimc
+    COMMENT "Generating the rules for JAX"
+    VERBATIM)
+  add_custom_target(optim_jax_source ALL DEPENDS "${jax_source}")
+endfunction()
+
 # optimc has to run here, so a cross build gets its kernels from a native one inside it.
 function(add_host_build)
   include(ExternalProject)
@@ -60,8 +72,8 @@ function(add_host_build)
     BINARY_DIR "${PROJECT_BINARY_DIR}/host"
     CMAKE_ARGS "-DPython_EXECUTABLE=${Python_EXECUTABLE}"
                "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
-    BUILD_COMMAND ${CMAKE_COMMAND} --build . --target ${targets}
-    BUILD_BYPRODUCTS ${kernel_objects} ${kernel_tables}
+    BUILD_COMMAND ${CMAKE_COMMAND} --build . --target ${targets} optim_jax_source
+    BUILD_BYPRODUCTS "${jax_source}" ${kernel_objects} ${kernel_tables}
     BUILD_ALWAYS ON
     USES_TERMINAL_BUILD ON
     INSTALL_COMMAND "")
@@ -73,6 +85,7 @@ elseif(CMAKE_CROSSCOMPILING)
   add_host_build()
 else()
   add_subdirectory(compiler)
+  add_jax_target()
   foreach(for_machine IN LISTS machines)
     add_kernel_targets(${for_machine})
   endforeach()

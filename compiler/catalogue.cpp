@@ -100,13 +100,10 @@ Signatures remainder_signatures() { return {{kF32, kF32}, {kF64, kF64}}; }
 Signatures sum_squares_signatures() { return {{kF32}, {kF64}, {kBF16}, {kF16}}; }
 
 Signatures update_signatures(const gen::Rule& rule, unsigned variant, const Names& fused) {
+  if (!rule.has_variant(variant)) return {};
   std::vector<abi::Moment> moments;
   for (size_t i = 0; i < rule.moments.size(); ++i) {
-    if ((variant >> i & 1) != 0) {
-      moments.push_back(rule.moments[i]);
-    } else if (!rule.moment_conditions[i].defined()) {
-      return {};
-    }
+    if ((variant >> i & 1) != 0) moments.push_back(rule.moments[i]);
   }
 
   Signatures signatures{std::vector(2 + moments.size(), kF32),

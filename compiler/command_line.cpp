@@ -21,7 +21,8 @@ with optim_load_pack(DIR), or build it in with cmake -DLIBOPTIM_PACK=DIR.
   optimc adabelief.mlir --rules-only -o pack
 
 What to generate:
-  -t, --target TARGET   a Halide target (default: host)
+  -t, --target TARGET   a Halide target (default: host), or jax for DIR/jax_source.py, which
+                        liboptim.jax.load(DIR) reads
   -r, --rules LIST      shipped rules, such as adamw,sgd (default: all, or none beside RULE.mlir)
   -f, --formats LIST    weights and state that get fused kernels, of f32, bf16, f16, state16, state8
                         and state4 (default: all but f16). The others work too, a little slower.

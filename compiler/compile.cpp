@@ -6,6 +6,7 @@
 #include "compiler/table_writer.h"
 #include "compiler/target.h"
 #include "compiler/user_rule.h"
+#include "generators/jax/module.h"
 #include "generators/operations.h"
 
 namespace optim::compiler {
@@ -105,12 +106,22 @@ std::string architecture_of(const Target& target) {
   return Target(target.os, target.arch, target.bits).to_string();
 }
 
+void write_jax(const Request& request, const Rules& rules) {
+  write_file(request.directory / "jax_source.py",
+             gen::jax::preamble(packs::this_version()) + gen::jax::rules_source(rules) +
+                 (request.rules_only ? "" : gen::jax::formats_source()));
+}
+
 }  // namespace
 
 void compile(const Request& request) try {
-  const Target target = kernel_target(request.target);
   const UserRules users = read_user_rules(request.sources);
   const Rules rules = choose_rules(request, users.definitions);
+  if (request.target == "jax") {
+    write_jax(request, rules);
+    return;
+  }
+  const Target target = kernel_target(request.target);
   const Pack pack(request, {.architecture = architecture_of(target),
                             .cpu_features = cpu_features(target),
                             .complete = !request.rules_only,

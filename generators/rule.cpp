@@ -65,6 +65,13 @@ void Rule::fuse(const std::vector<Moment>& used) {
   fused_variants.push_back(variant);
 }
 
+bool Rule::has_variant(unsigned variant) const {
+  for (size_t i = 0; i < moments.size(); ++i) {
+    if ((variant >> i & 1) == 0 && !moment_conditions[i].defined()) return false;
+  }
+  return true;
+}
+
 std::map<std::string, Rule::Definition>& rule_definitions() noexcept {
   static std::map<std::string, Rule::Definition> definitions;
   return definitions;

@@ -81,6 +81,9 @@ class Rule {
   // Asks for a fused kernel in each popular format, for the variant with just these moments.
   void fuse(const std::vector<Moment>& used);
 
+  // Whether options can select just the moments whose bits are set.
+  [[nodiscard]] bool has_variant(unsigned variant) const;
+
   std::vector<Preset> presets;
   std::vector<abi::Hyperparameter> hyperparameters;
   std::vector<double> defaults;

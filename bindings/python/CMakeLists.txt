@@ -43,15 +43,22 @@ set_target_properties(
   LINK_DEPENDS "${exports}"
   CXX_VISIBILITY_PRESET hidden)
 
+if(TARGET optim_jax_source)
+  add_dependencies(optim_python optim_jax_source)
+endif()
+
+# Ready-made kernels may come without JAX's source. Then only liboptim.jax is missing.
 if(SKBUILD)
+  install(FILES "${jax_source}" DESTINATION liboptim RENAME _jax_source.py COMPONENT python OPTIONAL)
   install(TARGETS optim_python LIBRARY DESTINATION liboptim COMPONENT python)
   install(FILES "${package}/_native.py" DESTINATION liboptim COMPONENT python)
 else()
   # Makes <build>/python importable, with edits to the sources seen at once.
   file(GLOB sources CONFIGURE_DEPENDS liboptim/*.py liboptim/*.pyi liboptim/py.typed
-       liboptim/compiler liboptim/torch)
+       liboptim/compiler liboptim/jax liboptim/torch)
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
     file(CREATE_LINK "${source}" "${package}/${name}" SYMBOLIC)
   endforeach()
+  file(CREATE_LINK "${jax_source}" "${package}/_jax_source.py" SYMBOLIC)
 endif()

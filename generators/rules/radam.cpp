@@ -5,17 +5,17 @@
 namespace optim::gen {
 namespace {
 
-// coth(x / 2) - 2 / x, to the last bit for x under 0.1.
+// coth(x / 2) - 2 / x, to the last bit for x under 1/4.
 Expr coth_series(const Expr& x) {
   const Expr square = x * x;
-  return x / 6 * (1 - square / 60 * (1 - square / 42 * (1 - square / 40)));
+  return x / 6 * (1 - square / 60 * (1 - square / 42 * (1 - square / 40 * (1 - square * 5 / 198))));
 }
 
 // The paper's rho. Early on its formula is a small difference of large numbers, which the f32
 // scalars of JAX cannot take.
 Expr samples_at(const Expr& step, const Expr& beta2, const Expr& limit) {
   const Expr rate = -log(beta2), faded = pow(beta2, step);
-  return select(step * rate < Expr(0.1), step + coth_series(rate) - step * coth_series(step * rate),
+  return select(4 * step * rate < 1, step + coth_series(rate) - step * coth_series(step * rate),
                 limit - 2 * step * faded / (1 - faded));
 }
 

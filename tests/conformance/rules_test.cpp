@@ -116,7 +116,7 @@ TEST(Rules, NadamMultipliesUpTheMomentaThatItReallyUsed) {
 
 TEST(Rules, RadamStartsToAdaptAtItsThreshold) {
   // The first never reaches it, and the third passes from one formula for rho to the other.
-  for (const double beta2 : {0.5, 0.8, 0.99, 0.999}) {
+  for (const double beta2 : {0.5, 0.8, 0.975, 0.999}) {
     for (const optim_dtype dtype : {OPTIM_F32, OPTIM_F64}) {
       Lockstep run(
           "radam",

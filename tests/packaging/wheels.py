@@ -25,6 +25,7 @@ def check_contents(wheel):
     others = {name for name in files if not re.fullmatch(r"liboptim/.*\.pyi?", name)}
     assert others == {"liboptim/_extension.abi3.so", "liboptim/py.typed"}
     assert "liboptim/torch/__init__.py" in files
+    assert {"liboptim/jax/__init__.py", "liboptim/_jax_source.py"} <= set(files)
 
 
 def install_and_train(python, wheel):

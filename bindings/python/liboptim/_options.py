@@ -22,8 +22,8 @@ _GETTERS = {
 }
 
 
-def plain(options: Mapping[str, Any]) -> dict[str, OptionValue]:
-    """The options as C names them, each with a value of a built-in type."""
+def unpack_betas(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as C names them."""
     named = dict(options)
     if "betas" in named:
         if "beta1" in named or "beta2" in named:
@@ -32,6 +32,12 @@ def plain(options: Mapping[str, Any]) -> dict[str, OptionValue]:
             named["beta1"], named["beta2"] = named.pop("betas")
         except (TypeError, ValueError):
             raise ValueError(f"betas must be two numbers, not {options['betas']!r}") from None
+    return named
+
+
+def plain(options: Mapping[str, Any]) -> dict[str, OptionValue]:
+    """The options as C names them, each with a value of a built-in type."""
+    named = unpack_betas(options)
     return {
         key: value if value is None or type(value) in _SETTERS else _scalar(key, value)
         for key, value in named.items()

@@ -1,0 +1,29 @@
+"""liboptim's rules as Optax transformations: `liboptim.jax.adamw(lr=1e-3, state_bits=8)`.
+
+Each rule of `liboptim.rules()` is an attribute of this module.
+"""
+
+from liboptim.jax._factory import Factory, load, rules
+from liboptim.jax._state import State, read_master, read_state
+from liboptim.jax._tpu import Shardings, TpuProfile
+
+__all__ = [
+    "Factory",
+    "Shardings",
+    "State",
+    "TpuProfile",
+    "load",
+    "read_master",
+    "read_state",
+    "rules",
+]
+
+
+def __getattr__(name: str) -> Factory:
+    if name in rules():
+        return rules()[name]
+    raise AttributeError(f"liboptim.jax has no {name!r}; its rules are {', '.join(rules())}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *rules()]

@@ -1,0 +1,46 @@
+"""The measure pass: the gradients' norm, and the factors that the update reads them with."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from liboptim.jax._formats import maths_dtype
+
+_SHRINK = 2.0**-80  # Brings the squares of the largest f32 into range, with room for their sum.
+
+
+class Measurement(NamedTuple):
+    # The gradient is multiplied by both factors, whose product can be too small for an f32.
+    coarse: Any
+    fine: Any
+    limit: float
+    norm: Any = np.nan
+    finite: Array | None = None  # None if no option called for the pass.
+
+
+def measure(grads: Sequence[Array], options: Mapping[str, Any]) -> Measurement:
+    sign = -1.0 if options["maximize"] else 1.0
+    max_norm, max_value = options["max_grad_norm"], options["max_grad_value"]
+    reading = Measurement(1.0, sign, np.inf if max_value is None else max_value)
+    if max_norm is None and max_value is None and not options["skip_nonfinite"]:
+        return reading
+
+    # Both sums come from one pass. The barrier keeps XLA from squaring the factor first.
+    plain, shrunk = _sum_squares(grads, 1.0), _sum_squares(grads, lax.optimization_barrier(_SHRINK))
+    in_range = jnp.isfinite(plain)
+    scale, scaled_norm = (
+        jnp.where(in_range, 1.0, _SHRINK),
+        jnp.sqrt(jnp.where(in_range, plain, shrunk)),
+    )
+    reading = reading._replace(norm=scaled_norm / scale, finite=jnp.isfinite(scaled_norm))
+    if max_norm is None:
+        return reading
+    clip = jnp.minimum(1 / scale, max_norm / (scaled_norm + 1e-6 * scale))
+    return reading._replace(coarse=scale, fine=sign * clip)
+
+
+def _sum_squares(grads: Sequence[Array], factor: Any) -> Any:
+    return sum(jnp.sum(jnp.square(grad.astype(maths_dtype(grad)) * factor)) for grad in grads)

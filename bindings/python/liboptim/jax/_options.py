@@ -1,0 +1,116 @@
+"""A generated rule, and the options that one transformation has for it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from liboptim._handle import Handle
+from liboptim._library import rules as native_rules
+from liboptim._options import ALL_GROUPS, get_option, plain, unpack_betas
+from liboptim.jax._generated import shipped
+from liboptim.jax._scalars import evaluate, is_known
+
+Generated: TypeAlias = Callable[..., list[Any]]
+
+# Those of the native optimizer's options that mean something here.
+_COMMON = (
+    *("maximize", "max_grad_norm", "max_grad_value", "skip_nonfinite"),
+    *("state_bits", "min_quantized_size", "master_bits", "seed"),
+)
+
+
+class Hyperparameter(NamedTuple):
+    default: float | bool
+    low: float
+    high: float
+    includes_low: bool
+    includes_high: bool
+    description: str
+
+    def admit(self, key: str, given: Any) -> np.float64:
+        value = plain({key: given})[key]
+        if isinstance(self.default, bool):
+            if isinstance(value, int) and value in (0, 1):
+                return np.float64(value)
+            raise ValueError(f"{key} must be true or false, not {value!r}")
+        if type(value) in (int, float) and isinstance(value, int | float):
+            above = self.low < value or (self.includes_low and value == self.low)
+            if above and (value < self.high or (self.includes_high and value == self.high)):
+                return np.float64(value)
+        opening, closing = "(["[self.includes_low], ")]"[self.includes_high]
+        interval = f"{opening}{self.low:g}, {self.high:g}{closing}"
+        raise ValueError(f"{key} must be a number in {interval}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An entry of a generated module's RULES."""
+
+    name: str
+    options: Mapping[str, tuple[Any, ...]]  # The fields of a Hyperparameter.
+    moments: Mapping[str, bool]  # Whether each is non-negative.
+    carried: Mapping[str, float]  # Its initial value.
+    requirements: list[str]
+    # Functions of the hyperparameters, with an answer for each moment or requirement.
+    uses: Generated
+    starts: Generated
+    meets: Generated
+    prepare: Generated  # Gives the next carried number, and then the scalars of an update.
+    updates: Mapping[int, Generated]  # By a bit for each moment in use.
+
+
+class Options:
+    def __init__(self, rule: Rule, given: Mapping[str, Any]) -> None:
+        given = unpack_betas(given)
+        if unknown := given.keys() - {*rule.options, *_COMMON}:
+            known = ", ".join((*rule.options, *_COMMON))
+            raise ValueError(f"{rule.name} has no option {min(unknown)!r} in JAX; it has {known}")
+        self.rule = rule
+        self.common = _admit_common({key: given[key] for key in _COMMON if key in given})
+        self._hyperparameters: dict[str, Any] = {}
+        for key, fields in rule.options.items():
+            about = Hyperparameter(*fields)
+            value = given.get(key, about.default)
+            varies = callable(value) or isinstance(value, jax.core.Tracer)
+            self._hyperparameters[key] = value if varies else about.admit(key, value)
+
+        first = self.at(jnp.zeros((), np.int32))
+        for met, requirement in zip(evaluate(rule.meets, first), rule.requirements, strict=True):
+            if is_known(met) and not met:
+                raise ValueError(requirement)
+        uses = dict(zip(rule.moments, evaluate(rule.uses, first), strict=True))
+        for name, used in uses.items():
+            if not is_known(used):
+                raise ValueError(
+                    f"the option that decides whether {rule.name} has {name} must be a constant"
+                )
+        self.moments = [name for name, used in uses.items() if used]
+        self.update = rule.updates[sum(bool(used) << bit for bit, used in enumerate(uses.values()))]
+
+    def at(self, step: Array) -> dict[str, Any]:
+        """The hyperparameters after that many updates."""
+        return {
+            key: jnp.asarray(value(step), float) if callable(value) else value
+            for key, value in self._hyperparameters.items()
+        }
+
+    def state_bits(self, weight: Array) -> int:
+        return (
+            32
+            if weight.size < self.common["min_quantized_size"]
+            else int(self.common["state_bits"])
+        )
+
+
+def _admit_common(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The native library checks them, and knows their defaults. They are the same for each rule."""
+    handle = Handle(next(iter(native_rules())), given)
+    common = {key: get_option(handle.c, ALL_GROUPS, key) for key in _COMMON}
+    if common["state_bits"] not in shipped.MOMENTS:
+        raise ValueError(f"state_bits must be 32, 16 or 8 in JAX, not {common['state_bits']}")
+    return common

@@ -1,0 +1,62 @@
+"""The native kernels' random bits, as docs/formats.md gives them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from liboptim.jax._generated import shipped
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+@dataclass(frozen=True)
+class U64:
+    """As much of an unsigned 64-bit array as the hash needs, in two of 32 bits."""
+
+    high: Any
+    low: Any
+
+    @staticmethod
+    def of(value: "U64 | Array | int") -> "U64":
+        if isinstance(value, int):
+            return U64(np.uint32(value >> 32), np.uint32(value & 0xFFFFFFFF))
+        return value if isinstance(value, U64) else U64(np.uint32(0), value.astype(np.uint32))
+
+    def __add__(self, addend: "U64 | Array | int") -> "U64":
+        other = U64.of(addend)
+        low = jnp.add(self.low, other.low)
+        return U64(jnp.add(self.high, other.high) + (low < self.low), low)
+
+    def __mul__(self, factor: int) -> "U64":
+        other = U64.of(factor)
+        top, bottom = self.low >> 16, self.low & 0xFFFF
+        upper = top * (other.low & 0xFFFF) + (bottom * (other.low & 0xFFFF) >> 16)
+        lower = bottom * (other.low >> 16) + (upper & 0xFFFF)
+        carry = top * (other.low >> 16) + (upper >> 16) + (lower >> 16)
+        crossed = jnp.multiply(self.high, other.low) + self.low * other.high
+        return U64(crossed + carry, self.low * other.low)
+
+    def __xor__(self, other: "U64") -> "U64":
+        return U64(self.high ^ other.high, self.low ^ other.low)
+
+    def __rshift__(self, bits: int) -> "U64":
+        """By 1 to 31 bits."""
+        return U64(self.high >> bits, self.low >> bits | self.high << (32 - bits))
+
+
+def keys(seed: int, parameters: int, step: Array) -> list[U64]:
+    """Each parameter's key for this step."""
+    key = U64.of(0)
+    for part in (seed, jnp.arange(parameters), step):
+        (key,) = shipped.mix(key + part + _GOLDEN)
+    return [U64(key.high[number], key.low[number] | 1) for number in range(parameters)]
+
+
+def noise(key: U64, blocks: tuple[int, ...]) -> Array:
+    """For an array with that shape of blocks, and one more axis for their elements."""
+    numbers = jnp.arange(np.prod(blocks, dtype=int), dtype=np.uint32).reshape(*blocks, 1)
+    bits: Array = shipped.noise(key, U64.of(numbers), np.arange(shipped.BLOCK, dtype=np.uint32))[0]
+    return bits

@@ -1,0 +1,34 @@
+"""What a transformation keeps between updates."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.export
+from jax import Array
+
+from liboptim.jax import _formats
+
+
+class State(NamedTuple):
+    step: Array  # Updates so far; a skipped one does not count.
+    carried: dict[str, Array]  # A rule's own scalar, such as NAdam's "mu_product".
+    moments: dict[str, Any]  # Each is a tree like the parameters', in its stored form.
+    residuals: Any  # Likewise: the low bits of each 16-bit weight, and None for the others.
+    grad_norm: Array  # Of the last gradients, before clipping. NaN unless an option needs it.
+    skipped: Array  # Whether those held an inf or a NaN, and changed nothing.
+
+
+jax.export.register_namedtuple_serialization(State, serialized_name="liboptim.jax.State")
+
+
+def read_state(state: State, params: Any) -> dict[str, Any]:
+    """Each moment as a tree of floats, whatever its width."""
+    return {
+        name: jax.tree.map(lambda _, stored: _formats.decode_moment(stored), params, tree)
+        for name, tree in state.moments.items()
+    }
+
+
+def read_master(state: State, params: Any) -> Any:
+    """The weights at the full precision that is kept for them."""
+    return jax.tree.map(_formats.decode_weight, params, state.residuals)

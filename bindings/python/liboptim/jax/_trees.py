@@ -1,0 +1,38 @@
+"""The caller's trees of arrays, flattened and checked."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from liboptim.jax._formats import is_half
+
+
+def weights_of(params: Any) -> tuple[list[Array], Any]:
+    """The leaves, and the tree's structure."""
+    return jax.tree.flatten(jax.tree.map_with_path(_weight, params))
+
+
+def grads_for(params: Any, grads: Any) -> list[Array]:
+    return jax.tree.leaves(jax.tree.map_with_path(_grad, params, grads))
+
+
+def _weight(path: Any, leaf: Any) -> Array:
+    weight = jnp.asarray(leaf)
+    if weight.dtype not in (np.float32, np.float64) and not is_half(weight):
+        raise TypeError(f"{_name(path)} must have dtype f32, f64, bf16 or f16, not {weight.dtype}")
+    return weight
+
+
+def _grad(path: Any, weight: Any, grad: Any) -> Array:
+    shape = jnp.shape(weight)
+    if grad is None or jnp.shape(grad) != shape:  # Broadcasting would hide it.
+        found = None if grad is None else jnp.shape(grad)
+        raise ValueError(f"{_name(path)} needs a gradient of shape {shape}, not {found}")
+    return jnp.asarray(grad)
+
+
+def _name(path: Any) -> str:
+    return "params" + jax.tree_util.keystr(path)

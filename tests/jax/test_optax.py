@@ -1,0 +1,96 @@
+"""Being an Optax transformation, and refusing what it cannot do."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from side_by_side import arrays, step_of, train_natively
+
+import liboptim.jax
+
+SMALL = {"w": (5,)}
+
+
+def test_it_accumulates_under_multi_steps_at_the_end_of_a_chain():
+    chain = optax.chain(optax.scale(0.5), liboptim.jax.sgd(0.1, momentum=0.9))
+    optimizer = optax.MultiSteps(chain, 2)
+    params, grads = arrays(0, shapes=SMALL), [arrays(seed, shapes=SMALL) for seed in range(1, 5)]
+    native = train_natively("sgd", params, grads, lr=0.05, momentum=0.9, accumulation_steps=2)
+    step, state = jax.jit(step_of(optimizer)), optimizer.init(params)
+    for each in grads:
+        params, state = step(params, state, each)
+    np.testing.assert_allclose(params["w"], native.params["w"], rtol=1e-6)
+
+
+def test_it_leaves_what_a_partition_gives_to_others():
+    rules = {"trained": liboptim.jax.lion(0.5), "frozen": optax.set_to_zero()}
+    optimizer = optax.partition(rules, ["trained", "frozen", "trained"])
+    params = [jnp.ones(2, jnp.bfloat16), jnp.ones(2), jnp.ones((0, 3))]
+    stepped, _ = jax.jit(step_of(optimizer))(params, optimizer.init(params), params)
+    assert [each.tolist() for each in stepped] == [[0.5, 0.5], [1, 1], []]
+
+
+def test_a_traced_hyperparameter_sweeps_under_vmap():
+    def first_step(lr):
+        optimizer = liboptim.jax.adamw(lr, weight_decay=0.5)
+        return step_of(optimizer)(1.0, optimizer.init(1.0), 1.0)[0]
+
+    np.testing.assert_allclose(jax.jit(jax.vmap(first_step))(np.float32([0.5, 0])), [0.25, 1], 1e-6)
+
+
+def test_it_works_without_jit():
+    optimizer = liboptim.jax.adagrad(1.0, initial_accumulator_value=3)
+    assert step_of(optimizer)(1.0, optimizer.init(1.0), 1.0)[0] == 0.5
+
+
+def test_state_takes_the_bytes_that_it_does_natively():
+    params = arrays(0, jnp.bfloat16, {"w": (64, 128), "b": (128,)})
+    for options in (
+        {},
+        {"state_bits": 16, "master_bits": 16},
+        {"state_bits": 8, "master_bits": 24},
+    ):
+        state = jax.eval_shape(liboptim.jax.adam(**options).init, params)
+        leaves = jax.tree.leaves((state.moments, state.residuals))
+        planned = liboptim.Optimizer("adam", params, **options).plan_memory()["state_bytes"]
+        assert sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) == planned - 8 * len(params)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"lr": -1}, r"lr must be a number in \[0, inf\), not -1"),
+        ({"lr": np.nan}, "lr must be a number"),
+        ({"lr": True}, "lr must be a number"),
+        ({"nesterov": 0.5}, "nesterov must be true or false"),
+        ({"nesterov": True}, "nesterov needs a momentum"),
+        ({"loss_scale": 2.0}, "sgd has no option 'loss_scale' in JAX; it has lr, "),
+        ({"state_bits": 4}, "state_bits must be 32, 16 or 8"),
+        ({"max_grad_norm": 0}, "max_grad_norm must be"),
+        ({"momentum": lambda _: 0.9}, "has momentum_buffer must be a constant"),
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_refused_by_name(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        liboptim.jax.sgd(**options)
+
+
+def test_bad_arrays_are_refused_by_name():
+    optimizer, params = liboptim.jax.sgd(), arrays(0, shapes=SMALL)
+    state = optimizer.init(params)
+    with pytest.raises(TypeError, match=r"params\['count'\] must have dtype .*, not int32"):
+        optimizer.init({"count": np.zeros(3, np.int32)})
+    with pytest.raises(ValueError, match=r"params\['w'\] needs a gradient of shape \(5,\)"):
+        optimizer.update({"w": np.ones(1, np.float32)}, state, params)
+    with pytest.raises(ValueError, match="need the parameters"):
+        optimizer.update(params, state)
+    with pytest.raises(AttributeError, match="its rules are adadelta, "):
+        liboptim.jax.adamx  # noqa: B018
+
+
+def test_source_of_another_version_is_refused(tmp_path):
+    (tmp_path / "jax_source.py").write_text('VERSION = "0.0.7"')
+    with pytest.raises(ValueError, match=r"is for liboptim 0\.0\.7"):
+        liboptim.jax.load(tmp_path)
