@@ -1,0 +1,19 @@
+// The GPU schedule of every element-wise operation.
+#pragma once
+
+#include "generators/pipeline.h"
+#include "generators/schedules/gpu/thread.h"
+
+namespace optim::gen::gpu {
+
+struct MapKernel {
+  Maths maths;
+  Type element_type;
+  // What each operand may be. With any choice the kernel is a general one, and branches on it.
+  std::vector<std::vector<abi::Format>> formats;
+  bool measures;  // Whether it also gives the norm of its last operand, chunk by chunk.
+};
+
+Program map_program(const MapKernel& kernel);
+
+}  // namespace optim::gen::gpu

@@ -1,0 +1,92 @@
+#include "generators/schedules/gpu/source.h"
+
+#include <bit>
+
+namespace optim::gen::gpu {
+namespace {
+
+namespace ir = Halide::Internal;
+
+// The PTX generator fuses a multiply with an add, and approximates roots, whatever it is told.
+// Instructions that name their rounding are left alone, by it and by the driver.
+class NameRoundings : public ir::IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const ir::Call* call) override {
+    const Expr mutated = IRMutator::visit(call);
+    const auto rounded = [&](const std::string& operation) {
+      const std::string name =
+          "llvm.nvvm." + operation + (call->type.bits() == 64 ? ".rn.d" : ".rn.f");
+      return ir::Call::make(call->type, name, mutated.as<ir::Call>()->args, ir::Call::PureExtern);
+    };
+    if (call->is_intrinsic(ir::Call::strict_mul)) return rounded("mul");
+    if (call->is_intrinsic(ir::Call::strict_div)) return rounded("div");
+    if (call->name == "sqrt_f32" || call->name == "sqrt_f64") return rounded("sqrt");
+    return mutated;
+  }
+};
+
+// OpenCL C need not have f16. And the generator would print an f64 constant as an f32, and knows no
+// name for counting zeros.
+class FitToOpenCl : public ir::IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const ir::FloatImm* constant) override {
+    if (constant->type.bits() != 64) return constant;
+    return ir::Reinterpret::make(constant->type, Expr(std::bit_cast<uint64_t>(constant->value)));
+  }
+
+  Expr visit(const ir::Call* call) override {
+    if (!call->is_intrinsic(ir::Call::count_leading_zeros)) return IRMutator::visit(call);
+    return ir::Call::make(call->type, "clz", {mutate(call->args[0])}, ir::Call::PureExtern);
+  }
+
+  Expr visit(const ir::Cast* cast) override {
+    if (cast->type != Halide::Float(16) && cast->value.type() != Halide::Float(16)) {
+      return IRMutator::visit(cast);
+    }
+    return mutate(ir::substitute_in_all_lets(ir::lower_float16_cast(cast)));
+  }
+
+  Expr visit(const ir::Reinterpret* outer) override {
+    const Expr value = mutate(outer->value);
+    const auto* inner = value.as<ir::Reinterpret>();
+    return ir::Reinterpret::make(outer->type, inner != nullptr ? inner->value : value);
+  }
+};
+
+// They would be a third of the library's size.
+std::string without_indents_and_comments(const std::string& source) {
+  std::string kept;
+  for (const std::string& line : ir::split_string(source, "\n")) {
+    const std::string code = line.substr(0, line.find("//"));
+    const size_t first = code.find_first_not_of(" \t");
+    if (first == std::string::npos) continue;
+    kept.append(code, first, code.find_last_not_of(" \t") + 1 - first).push_back('\n');
+  }
+  return kept;
+}
+
+std::string generate(ir::CodeGen_GPU_Dev& generator, const ir::Stmt& body,
+                     const std::string& name) {
+  generator.init_module();
+  generator.add_kernel(body, name, kernel_arguments());
+  return without_indents_and_comments(generator.compile_to_src().data());
+}
+
+}  // namespace
+
+std::string source_of(const Program& program, const std::string& name, abi::GpuApi api, bool wide) {
+  // Only the pointer size of the host matters. Drivers compile sm_70's PTX for every later GPU.
+  if (api == abi::GpuApi::kCuda) {
+    const Halide::Target target("x86-64-linux-cuda-cuda_capability_70");
+    return generate(*ir::new_CodeGen_PTX_Dev(target), NameRoundings().mutate(program.body), name);
+  }
+  Halide::Target target("x86-64-linux-opencl");
+  target.set_feature(Halide::Target::CLDoubles, wide);
+  return ir::replace_all(
+      generate(*ir::new_CodeGen_OpenCL_Dev(target), FitToOpenCl().mutate(program.body), name),
+      "FP_CONTRACT ON", "FP_CONTRACT OFF");
+}
+
+}  // namespace optim::gen::gpu

@@ -1,0 +1,187 @@
+#include "generators/schedules/gpu/thread.h"
+
+namespace optim::gen::gpu {
+namespace {
+
+namespace ir = Halide::Internal;
+using Halide::cast;
+
+constexpr int kWordsPerAccess = abi::kGpuAlignment / kWordBytes;
+constexpr const char* kShared = "shared";
+
+Expr integer(const std::string& name) { return ir::Variable::make(Halide::Int(32), name); }
+std::string group_name() { return "run" + ir::gpu_block_name(0); }
+std::string thread_name() { return "run" + ir::gpu_thread_name(0); }
+
+Expr strict(const Expr& value) {
+  return ir::simplify(ir::strictify_float(ir::common_subexpression_elimination(value)));
+}
+
+// The index of a scalar or a whole vector, in scalars.
+Expr index_of(const Pointer& at, Type type) {
+  const Expr base = at.offset / (type.bytes() * type.lanes()) * type.lanes();
+  return type.is_scalar() ? base : ir::Ramp::make(base, ir::make_one(base.type()), type.lanes());
+}
+
+Expr load_from(Type type, const Pointer& at) {
+  return ir::Load::make(type, at.buffer, index_of(at, type), {}, {}, ir::const_true(type.lanes()),
+                        {type.lanes(), 0});
+}
+
+ir::Stmt allocation(const std::string& name, Type type, Halide::MemoryType memory, int count,
+                    const ir::Stmt& body) {
+  return ir::Allocate::make(name, type, memory, {count}, ir::const_true(),
+                            ir::Block::make(body, ir::Free::make(name)));
+}
+
+ir::Stmt loop(const std::string& name, const Expr& count, ir::ForType type, const ir::Stmt& body) {
+  return ir::For::make(name, 0, count, type, Halide::Partition::Never, Halide::DeviceAPI::None,
+                       body);
+}
+
+}  // namespace
+
+Pointer in_table(const Expr& offset) { return {"table", offset}; }
+Pointer in_results(const Expr& offset) { return {"results", offset}; }
+Pointer in_plane(int plane, const Expr& offset) {
+  return {"plane" + std::to_string(plane), offset};
+}
+Expr record_count() { return integer("record_count"); }
+
+Pointer record(const Expr& index, size_t record_bytes) {
+  return in_table(integer("first_record") + index * static_cast<int>(record_bytes));
+}
+
+std::vector<ir::DeviceArgument> kernel_arguments() {
+  std::vector<ir::DeviceArgument> arguments;
+  const auto add = [&](const std::string& name, bool is_buffer) {
+    arguments.emplace_back(name, is_buffer, Halide::MemoryType::Auto,
+                           is_buffer ? Halide::UInt(8) : Halide::Int(32), 0);
+  };
+  add(in_table(0).buffer, true);
+  add(in_results(0).buffer, true);
+  for (int plane = 0; plane < abi::kGpuPlanes; ++plane) add(in_plane(plane, 0).buffer, true);
+  add("first_record", false);
+  add("record_count", false);
+  return arguments;
+}
+
+Expr group_index() { return integer(group_name()); }
+Expr thread_index() { return integer(thread_name()); }
+
+void Thread::add(const Stmt& statement) {
+  steps_.emplace_back([statement](const Stmt& rest) { return ir::Block::make(statement, rest); });
+}
+
+void Thread::define(const std::string& name, const Expr& value) {
+  steps_.emplace_back([name, value = strict(value)](const Stmt& rest) {
+    return ir::LetStmt::make(name, value, rest);
+  });
+}
+
+Expr Thread::let(const Expr& value) {
+  const std::string name = new_name();
+  define(name, value);
+  return ir::Variable::make(value.type(), name);
+}
+
+Thread::Local Thread::local(const Expr& initial) {
+  Local local{new_name(), initial.type()};
+  steps_.emplace_back([local](const Stmt& rest) {
+    return allocation(local.name, local.type, Halide::MemoryType::Register, 1, rest);
+  });
+  set(local, initial);
+  return local;
+}
+
+Expr Thread::get(const Local& local) { return load(local.type, {local.name, 0}); }
+
+void Thread::set(const Local& local, const Expr& value) {
+  store({local.name, 0}, cast(local.type, value));
+}
+
+Expr Thread::load(Type type, const Pointer& at) { return let(load_from(type, at)); }
+
+void Thread::store(const Pointer& at, const Expr& value) {
+  const Type type = value.type();
+  add(ir::Store::make(at.buffer, strict(value), strict(index_of(at, type)), {},
+                      ir::const_true(type.lanes()), {type.lanes(), 0}));
+}
+
+// Vectors are of u32 whatever they hold, since those are what both code generators keep whole.
+std::vector<Expr> Thread::load(Type type, const Pointer& at, int count) {
+  if (count == 1) return {load(type, at)};
+  std::vector<Expr> values;
+  const int words = count * type.bytes() / kWordBytes;
+  const int lanes = std::min(words, kWordsPerAccess);
+  for (int first = 0; first < words; first += lanes) {
+    const Expr vector = load(Halide::UInt(32, lanes), at + Expr(first * kWordBytes));
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Expr word = lanes == 1 ? vector : let(ir::Shuffle::make_extract_element(vector, lane));
+      for (int shift = 0; shift < 32; shift += type.bits()) {
+        values.push_back(let(reinterpret(type, cast(Halide::UInt(type.bits()), word >> shift))));
+      }
+    }
+  }
+  return values;
+}
+
+void Thread::store(const Pointer& at, const std::vector<Expr>& values) {
+  if (values.size() == 1) return store(at, values[0]);
+  std::vector<Expr> words;
+  for (int bit = 0; const Expr& value : values) {
+    const int bits = value.type().bits();
+    const Expr part = cast<uint32_t>(reinterpret(Halide::UInt(bits), value)) << bit % 32;
+    bit % 32 == 0 ? words.push_back(part) : void(words.back() = words.back() | part);
+    bit += bits;
+  }
+  const int lanes = std::min<int>(static_cast<int>(words.size()), kWordsPerAccess);
+  for (int first = 0; first < std::ssize(words); first += lanes) {
+    std::vector<Expr> vector;
+    vector.reserve(lanes);
+    for (int lane = 0; lane < lanes; ++lane) vector.push_back(let(words[first + lane]));
+    store(at + Expr(first * kWordBytes), ir::Shuffle::make_concat(vector));
+  }
+}
+
+ir::Stmt Thread::close_scope(size_t first_step) {
+  Stmt statement = ir::Evaluate::make(0);
+  for (; steps_.size() > first_step; steps_.pop_back()) statement = steps_.back()(statement);
+  return statement;
+}
+
+ir::Stmt Thread::scope(const std::function<void()>& body) {
+  const size_t first_step = steps_.size();
+  body();
+  return close_scope(first_step);
+}
+
+void Thread::when(const Expr& condition, const std::function<void()>& body) {
+  add(ir::IfThenElse::make(strict(condition), scope(body)));
+}
+
+void Thread::repeat(const Expr& count, const std::function<void(const Expr&)>& body) {
+  const std::string name = new_name();
+  add(loop(name, count, ir::ForType::Serial, scope([&] { body(integer(name)); })));
+}
+
+Pointer Thread::shared(int bytes) {
+  return {kShared, std::exchange(shared_bytes_, shared_bytes_ + bytes)};
+}
+
+// The fence covers device memory too: a block's unit is read before a barrier, and written after.
+void Thread::barrier() {
+  constexpr int kFences = ir::CodeGen_GPU_Dev::Device | ir::CodeGen_GPU_Dev::Shared;
+  add(ir::Evaluate::make(ir::Call::make(Halide::Int(32), ir::Call::gpu_thread_barrier, {kFences},
+                                        ir::Call::Intrinsic)));
+}
+
+Program Thread::finish() {
+  // OpenCL takes no empty shared memory.
+  const int shared_bytes = std::max(shared_bytes_, abi::kGpuAlignment);
+  Stmt body = loop(thread_name(), abi::kGpuThreads, ir::ForType::GPUThread, close_scope(0));
+  body = allocation(kShared, Halide::UInt(8), Halide::MemoryType::GPUShared, shared_bytes, body);
+  return {loop(group_name(), record_count(), ir::ForType::GPUBlock, body), shared_bytes};
+}
+
+}  // namespace optim::gen::gpu

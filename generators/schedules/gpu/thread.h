@@ -1,0 +1,93 @@
+// Writes the Halide statements that each thread of a GPU kernel runs.
+//
+// Funcs cannot say what these kernels do: follow addresses from a table, branch on formats, and
+// update in place around a barrier. So the schedule is spelt out, around the same expressions for
+// rules and formats that the CPU's pipelines use.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "generators/gpu_abi.h"
+
+namespace optim::gen::gpu {
+
+using Halide::Expr;
+using Halide::Type;
+
+inline constexpr int kWordBytes = 4;
+
+// An address: the name of a buffer, and an offset in bytes.
+struct Pointer {
+  std::string buffer;
+  Expr offset;
+
+  Pointer operator+(const Expr& bytes) const { return {buffer, offset + bytes}; }
+  Pointer operator+(size_t bytes) const { return *this + Expr(static_cast<int>(bytes)); }
+};
+
+// The kernel's arguments, in the order of gpu_abi.h.
+Pointer in_table(const Expr& offset);
+Pointer in_results(const Expr& offset);
+Pointer in_plane(int plane, const Expr& offset);
+Expr record_count();
+Pointer record(const Expr& index, size_t record_bytes);
+std::vector<Halide::Internal::DeviceArgument> kernel_arguments();
+
+Expr group_index();
+Expr thread_index();
+
+struct Program {
+  Halide::Internal::Stmt body;
+  int shared_bytes;
+};
+
+class Thread {
+ public:
+  // A value that can be assigned to.
+  struct Local {
+    std::string name;
+    Type type;
+  };
+
+  // Evaluates here and now. What these return is valid until the end of the present branch or loop.
+  Expr let(const Expr& value);
+  void define(const std::string& name, const Expr& value);
+  Local local(const Expr& initial);
+  Expr get(const Local& local);
+  void set(const Local& local, const Expr& value);
+
+  Expr load(Type type, const Pointer& at);
+  void store(const Pointer& at, const Expr& value);
+  // Neighbours, in accesses of up to 128 bits. `at` is aligned for those.
+  std::vector<Expr> load(Type type, const Pointer& at, int count);
+  void store(const Pointer& at, const std::vector<Expr>& values);
+
+  void when(const Expr& condition, const std::function<void()>& body);
+  void repeat(const Expr& count, const std::function<void(const Expr& index)>& body);
+
+  // Memory that the group shares. All its threads must reach each barrier.
+  Pointer shared(int bytes);
+  void barrier();
+
+  Program finish();
+
+ private:
+  using Stmt = Halide::Internal::Stmt;
+  // Takes all that follows a step in its scope, and returns that with the step before it.
+  using Step = std::function<Stmt(const Stmt& rest)>;
+
+  void add(const Stmt& statement);
+  Stmt scope(const std::function<void()>& body);
+  Stmt close_scope(size_t first_step);
+  std::string new_name() { return "v" + std::to_string(names_++); }
+
+  std::vector<Step> steps_;
+  int names_ = 0;
+  int shared_bytes_ = 0;
+};
+
+}  // namespace optim::gen::gpu
