@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "capi/tensors.h"
 #include "liboptim.h"
 #include "runtime/error.h"
 #include "runtime/optimizer/optimizer.h"
@@ -13,10 +14,9 @@
 struct optim_optimizer {
   explicit optim_optimizer(const char* rule) : core(rule) {}
 
-  optim::Optimizer core;
+  mutable optim::Optimizer core;  // Even a call that only reads first lets it settle.
   // Reused, so that a steady step allocates nothing.
   std::vector<optim::Tensor> params, grads;
-  std::optional<optim::StepResult> last_result;
   std::string progress;  // What optim_get_progress() last gave out.
 };
 
@@ -41,9 +41,11 @@ T* required(T* pointer, const char* name) {
   return pointer;
 }
 
-template <typename Handle>
-auto& core(Handle* optimizer) {
-  return required(optimizer, "optimizer")->core;
+// Once for each call, and before its tensors are read.
+inline Optimizer& core(const optim_optimizer* optimizer) {
+  Optimizer& settled = required(optimizer, "optimizer")->core;
+  settled.settle();
+  return settled;
 }
 
 template <typename T>
@@ -74,19 +76,5 @@ class Output {
 
   Struct* target_;
 };
-
-Format format_of(optim_dtype dtype);
-optim_dtype dtype_of(Format format);
-
-enum class Data : uint8_t { kRequired, kOptional };
-
-// A null pointer gives an absent tensor.
-Tensor optional_tensor(const optim_tensor* tensor, const char* name);
-Tensor tensor(const optim_tensor* tensor, const char* name);
-
-// Converts into `views`. With an optimizer, errors name the parameter.
-Tensors tensors(const optim_tensor* first, int64_t count, const char* name,
-                std::vector<Tensor>& views, const Optimizer* optimizer = nullptr,
-                Data data = Data::kRequired);
 
 }  // namespace optim::capi

@@ -62,7 +62,8 @@ optim_status optim_describe_option(const char* rule, int64_t index, optim_option
 optim_status optim_norm(const optim_tensor* list, int64_t count, double* norm) {
   return guarded([&] {
     std::vector<Tensor> views;
-    *required(norm, "norm") = norm_of(tensors(list, count, "tensors", views));
+    *required(norm, "norm") =
+        norm_of(tensors(list, count, "tensors", spaces_of_this_call(), views));
   });
 }
 
@@ -70,7 +71,8 @@ optim_status optim_clip(const optim_tensor* list, int64_t count, double max_norm
                         double* norm) {
   return guarded([&] {
     std::vector<Tensor> views;
-    const double before = clip(tensors(list, count, "tensors", views), max_norm, max_value);
+    const double before =
+        clip(tensors(list, count, "tensors", spaces_of_this_call(), views), max_norm, max_value);
     if (norm != nullptr) *norm = before;
   });
 }
@@ -79,7 +81,7 @@ optim_status optim_encoded_size(optim_dtype dtype, int64_t elements, int64_t* by
   return guarded([&] {
     const Format format = format_of(dtype);
     if (!is_gradient_format(format)) refuse("dtype must be a float or q2 to q8, not ", dtype);
-    const Tensor checked = make_tensor(nullptr, format, {&elements, 1}, nullptr);
+    const Tensor checked = make_tensor({}, format, {&elements, 1}, nullptr);
     *required(bytes, "bytes") = storage_bytes(format, checked.elements);
   });
 }
@@ -87,10 +89,15 @@ optim_status optim_encoded_size(optim_dtype dtype, int64_t elements, int64_t* by
 optim_status optim_encode(const optim_tensor* values, const optim_tensor* encoded,
                           const optim_tensor* error) {
   return guarded([&] {
-    encode(tensor(values, "values"), tensor(encoded, "encoded"), optional_tensor(error, "error"));
+    Spaces& spaces = spaces_of_this_call();
+    encode(tensor(values, "values", spaces), tensor(encoded, "encoded", spaces),
+           optional_tensor(error, "error", spaces));
   });
 }
 
 optim_status optim_decode(const optim_tensor* encoded, const optim_tensor* values) {
-  return guarded([&] { decode(tensor(encoded, "encoded"), tensor(values, "values")); });
+  return guarded([&] {
+    Spaces& spaces = spaces_of_this_call();
+    decode(tensor(encoded, "encoded", spaces), tensor(values, "values", spaces));
+  });
 }

@@ -49,8 +49,8 @@ optim_status optim_add_params(optim_optimizer* optimizer, int64_t group, const c
                               const optim_tensor* params, int64_t count) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    const Tensors views =
-        tensors(params, count, "params", optimizer->params, nullptr, Data::kOptional);
+    const Tensors views = tensors(params, count, "params", target.spaces(), optimizer->params,
+                                  nullptr, Data::kOptional);
     target.add_params(group, array(names, names == nullptr ? 0 : count, "names"), views);
   });
 }

@@ -35,48 +35,59 @@ optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int
 optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const char* slot,
                               const optim_tensor* memory) {
   return guarded([&] {
-    core(optimizer).bind_state(param, required(slot, "slot"), optional_tensor(memory, "memory"));
+    Optimizer& target = core(optimizer);
+    target.bind_state(param, required(slot, "slot"),
+                      optional_tensor(memory, "memory", target.spaces()));
   });
 }
 
 optim_status optim_move_state(optim_optimizer* optimizer, int64_t param, const char* slot,
                               const optim_tensor* memory) {
   return guarded([&] {
-    core(optimizer).move_state(param, required(slot, "slot"), optional_tensor(memory, "memory"));
+    Optimizer& target = core(optimizer);
+    target.move_state(param, required(slot, "slot"),
+                      optional_tensor(memory, "memory", target.spaces()));
   });
 }
 
 optim_status optim_read_state(const optim_optimizer* optimizer, int64_t param, const char* slot,
                               const optim_tensor* out) {
-  return guarded(
-      [&] { core(optimizer).read_state(param, required(slot, "slot"), tensor(out, "out")); });
+  return guarded([&] {
+    Optimizer& target = core(optimizer);
+    target.read_state(param, required(slot, "slot"), tensor(out, "out", target.spaces()));
+  });
 }
 
 optim_status optim_write_state(optim_optimizer* optimizer, int64_t param, const char* slot,
                                const optim_tensor* values) {
   return guarded([&] {
-    core(optimizer).write_state(param, required(slot, "slot"), tensor(values, "values"));
+    Optimizer& target = core(optimizer);
+    target.write_state(param, required(slot, "slot"), tensor(values, "values", target.spaces()));
   });
 }
 
 optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
                                const optim_tensor* weight, const optim_tensor* master) {
   return guarded([&] {
-    core(optimizer).read_master(param, tensor(weight, "weight"), tensor(master, "master"));
+    Optimizer& target = core(optimizer);
+    target.read_master(param, tensor(weight, "weight", target.spaces()),
+                       tensor(master, "master", target.spaces()));
   });
 }
 
 optim_status optim_write_master(optim_optimizer* optimizer, int64_t param,
                                 const optim_tensor* weight, const optim_tensor* master) {
   return guarded([&] {
-    core(optimizer).write_master(param, tensor(weight, "weight"), tensor(master, "master"));
+    Optimizer& target = core(optimizer);
+    target.write_master(param, tensor(weight, "weight", target.spaces()),
+                        tensor(master, "master", target.spaces()));
   });
 }
 
 optim_status optim_plan_memory(const optim_optimizer* optimizer, optim_memory_plan* out) {
   return guarded([&] {
     const MemoryPlan plan = core(optimizer).plan_memory();
-    Output(out, "plan").set({0, plan.weights, plan.grads, plan.state, plan.total()});
+    Output(out, "plan").set({0, plan.weights, plan.grads, plan.state, plan.resident, plan.total()});
   });
 }
 

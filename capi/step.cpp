@@ -10,11 +10,13 @@ static_assert(static_cast<int>(Outcome::kSkipped) == OPTIM_SKIPPED &&
               static_cast<int>(Reason::kEmpty) == OPTIM_REASON_EMPTY);
 
 Tensors params_of(optim_optimizer* optimizer, const optim_tensor* params, int64_t count) {
-  return tensors(params, count, "params", optimizer->params, &optimizer->core);
+  return tensors(params, count, "params", optimizer->core.spaces(), optimizer->params,
+                 &optimizer->core);
 }
 
 Tensors grads_of(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count) {
-  return tensors(grads, count, "grads", optimizer->grads, &optimizer->core);
+  return tensors(grads, count, "grads", optimizer->core.spaces(), optimizer->grads,
+                 &optimizer->core);
 }
 
 std::optional<Tensors> optional_grads(optim_optimizer* optimizer, const optim_tensor* grads,
@@ -38,11 +40,10 @@ optim_result result_of(const StepResult& done) {
 template <typename Step>
 optim_status stepping(optim_optimizer* optimizer, optim_result* result, const Step& step) {
   return guarded([&] {
-    OPTIM_INIT(optim_result, unwanted);
-    const Output output(result != nullptr ? result : &unwanted, "result");
-    const StepResult done = step(core(optimizer));
-    optimizer->last_result = done;
-    output.set(result_of(done));
+    std::optional<Output<optim_result>> output;
+    if (result != nullptr) output.emplace(result, "result");
+    step(core(optimizer));
+    if (output) output->set(result_of(core(optimizer).last_result()));
   });
 }
 
@@ -54,11 +55,7 @@ optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
 }
 
 optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* result) {
-  return guarded([&] {
-    const auto& last = required(optimizer, "optimizer")->last_result;
-    if (!last) fail(Fault::kState, "there has been no step yet");
-    Output(result, "result").set(result_of(*last));
-  });
+  return guarded([&] { Output(result, "result").set(result_of(core(optimizer).last_result())); });
 }
 
 optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor* params,
@@ -66,7 +63,7 @@ optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor*
                                  optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
     const Tensors weights = params_of(optimizer, params, count);
-    return target.step(weights, grads_of(optimizer, grads, count), weight);
+    target.step(weights, grads_of(optimizer, grads, count), weight);
   });
 }
 
@@ -83,23 +80,45 @@ optim_status optim_apply(optim_optimizer* optimizer, const optim_tensor* params,
                          int64_t group_count, optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
     const Tensors weights = params_of(optimizer, params, count);
-    return target.apply(weights, optional_grads(optimizer, grads, count),
-                        array(group_norms, group_count, "group_norms"));
+    target.apply(weights, optional_grads(optimizer, grads, count),
+                 array(group_norms, group_count, "group_norms"));
   });
+}
+
+optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* params,
+                              const optim_tensor* grads, int64_t count, double weight,
+                              const int64_t* groups, int64_t group_count, optim_pace pace) {
+  return guarded([&] {
+    if (pace != OPTIM_BACKGROUND && pace != OPTIM_SLICED) refuse("pace ", pace, " is unknown");
+    Optimizer& target = core(optimizer);
+    const Tensors weights = params_of(optimizer, params, count);
+    target.begin_step(weights, grads_of(optimizer, grads, count), weight,
+                      array(groups, group_count, "groups"), pace == OPTIM_SLICED);
+  });
+}
+
+optim_status optim_advance(optim_optimizer* optimizer, double milliseconds, int32_t* done) {
+  return guarded([&] {
+    required(done, "done");
+    *done = required(optimizer, "optimizer")->core.advance(milliseconds);
+  });
+}
+
+optim_status optim_wait(optim_optimizer* optimizer, int64_t group) {
+  return guarded([&] { required(optimizer, "optimizer")->core.wait_for(group); });
 }
 
 optim_status optim_accumulate(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count,
                               double weight, optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
-    return target.accumulate(grads_of(optimizer, grads, count), weight);
+    target.accumulate(grads_of(optimizer, grads, count), weight);
   });
 }
 
 optim_status optim_flush(optim_optimizer* optimizer, const optim_tensor* params, int64_t count,
                          optim_result* result) {
-  return stepping(optimizer, result, [&](Optimizer& target) {
-    return target.flush(params_of(optimizer, params, count));
-  });
+  return stepping(optimizer, result,
+                  [&](Optimizer& target) { target.flush(params_of(optimizer, params, count)); });
 }
 
 optim_status optim_discard(optim_optimizer* optimizer) {
@@ -123,7 +142,7 @@ optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scal
 }
 
 optim_status optim_share_scaler(optim_optimizer* optimizer, const optim_optimizer* source) {
-  return guarded([&] { core(optimizer).scaler().join(required(source, "source")->core.scaler()); });
+  return guarded([&] { core(optimizer).scaler().join(core(required(source, "source")).scaler()); });
 }
 
 optim_status optim_update_scale(optim_optimizer* optimizer) {
@@ -136,8 +155,9 @@ optim_status optim_reset_scaler(optim_optimizer* optimizer) {
 
 optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stats) {
   return guarded([&] {
-    const Statistics& counts = core(optimizer).statistics();
-    const Scaler scaler = core(optimizer).scaler().snapshot();
+    const Optimizer& source = core(optimizer);
+    const Statistics& counts = source.statistics();
+    const Scaler scaler = source.scaler().snapshot();
     Output(stats, "stats")
         .set({.struct_size = 0,
               .stable = counts.stable(),
@@ -151,8 +171,8 @@ optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stat
               .total_seconds = counts.seconds,
               .mean_seconds = counts.per_step(counts.seconds),
               .steps_per_second = counts.steps_per_second(),
-              .state_bytes = core(optimizer).store().bytes(),
-              .peak_bytes = core(optimizer).store().peak_bytes(),
+              .state_bytes = source.store().bytes(),
+              .peak_bytes = source.store().peak_bytes(),
               .loss_scale = scaler.scale(),
               .clean_steps = scaler.state().clean_steps,
               .growth_interval = scaler.growth_interval(),

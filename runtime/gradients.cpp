@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/engine/convert.h"
+#include "runtime/engine/norms.h"
 #include "runtime/engine/plan.h"
 #include "runtime/error.h"
 #include "runtime/platform/cpu.h"
@@ -23,25 +25,19 @@ void check_pair(const Tensor& values, const Tensor& encoded) {
 
 }  // namespace
 
-double clip_coefficient(double norm, double max_norm) {
-  return std::min(1.0, max_norm / (norm + 1e-6));
-}
-
 double norm_of(std::span<const Tensor> tensors) {
   const platform::FloatMode mode;
   Plan plan;
-  size_t jobs = 0;
   for (const Tensor& tensor : tensors) {
     if (!tensor.present()) continue;
     if (!is_gradient_format(tensor.format)) {
       refuse("tensor ", &tensor - tensors.data(), " must have a float or a q2 to q8 dtype");
     }
     plan.add(kernels().sum_squares, tensor);
-    ++jobs;
   }
-  plan.run_and_measure();
+  plan.run_once(/*groups=*/1);
   double norm = 0;
-  for (size_t job = 0; job < jobs; ++job) norm = join_norms(norm, plan.norm(job));
+  for (size_t job = 0; job < plan.size(); ++job) norm = join_norms(norm, plan.norm(job));
   return norm;
 }
 
@@ -68,7 +64,7 @@ double clip(std::span<const Tensor> tensors, double max_norm, double max_value) 
   for (const Tensor& tensor : tensors) {
     if (tensor.present()) plan.add(kernels().scale, tensor).with(tensor).reading(factor, max_value);
   }
-  plan.run();
+  plan.run_once();
   return norm;
 }
 
@@ -85,7 +81,7 @@ void encode(const Tensor& values, const Tensor& encoded, const Tensor& error) {
   const auto run = [](const abi::Operation& operation, const Tensor& from, const Tensor& to) {
     Plan plan;
     plan.add(operation, from).with(to);
-    plan.run();
+    plan.run_once();
   };
   run(kernels().add, values, error);
   run(kernels().copy, error, encoded);

@@ -5,9 +5,6 @@
 
 namespace optim {
 
-// PyTorch's: the factor that brings `norm` down to `max_norm`.
-double clip_coefficient(double norm, double max_norm);
-
 double norm_of(std::span<const Tensor> tensors);
 
 // Returns the norm before clipping.

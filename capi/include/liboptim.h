@@ -226,7 +226,8 @@ OPTIM_API optim_status optim_get_param(const optim_optimizer* optimizer, int64_t
  *   init_scale 65536, growth_factor 2, backoff_factor 0.5, growth_interval 2000, min_scale 2^-24,
  *   max_scale 2^127, adaptive_interval false: how a dynamic scale moves.
  *
- * Any option can change between steps. An unknown key or a bad value is an error. */
+ * So do those under "Offload" below. Any option can change between steps. An unknown key or a bad
+ * value is an error. */
 
 /* As a setter's group: every group, present and future. As a getter's: what a new group gets. */
 enum { OPTIM_ALL_GROUPS = -1 };
@@ -384,6 +385,35 @@ typedef struct optim_window {
 
 OPTIM_API optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* window);
 
+/* ---- Steps that go on after their call ------------------------------------------------------ */
+
+typedef int32_t optim_pace;
+enum {
+  OPTIM_BACKGROUND = 0, /* It runs on other threads. */
+  OPTIM_SLICED = 1      /* It runs only during optim_advance(), until it is waited for. */
+};
+
+/* Checks its arguments as optim_step_weighted() does, starts that step, and returns. The result is
+ * the same. With a `group_count` over 0, parameters outside `groups` count as having no gradient.
+ *
+ * The tensors' memory is borrowed until the step is over. Any later call for this optimizer but the
+ * two below first waits for that, and fails if the step did; optim_last_result() gives its result.
+ */
+OPTIM_API optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* params,
+                                        const optim_tensor* grads, int64_t count, double weight,
+                                        const int64_t* groups, int64_t group_count,
+                                        optim_pace pace);
+
+/* Lets the step run for about `milliseconds` at most, and says whether it is over. A sliced step
+ * always gets somewhere. With no step under way, `done` is 1. */
+OPTIM_API optim_status optim_advance(optim_optimizer* optimizer, double milliseconds,
+                                     int32_t* done);
+
+/* Waits until a group's weights are updated, or with OPTIM_ALL_GROUPS until the step is over.
+ * Groups are updated in order, and the later ones go on in the background. On a GPU, "updated"
+ * means that the work is in the stream. */
+OPTIM_API optim_status optim_wait(optim_optimizer* optimizer, int64_t group);
+
 /* ---- Loss scaling --------------------------------------------------------------------------- */
 
 /* What to multiply the next loss by; 1 without scaling. A dynamic scale moves when a window closes.
@@ -523,14 +553,79 @@ OPTIM_API optim_status optim_read_master(const optim_optimizer* optimizer, int64
 OPTIM_API optim_status optim_write_master(optim_optimizer* optimizer, int64_t param,
                                           const optim_tensor* weight, const optim_tensor* master);
 
+/* ---- Offload -------------------------------------------------------------------------------- */
+
+/* The library's slots can live a tier away from their parameters, and stream past the kernels a
+ * window at a time. These options describe the machine, and so no checkpoint holds them:
+ *
+ *   offload            none      "cpu": a GPU's state lives on the host. "disk": all in a file.
+ *   offload_dir        none      That file's folder; by default $TMPDIR, or else /var/tmp.
+ *   memory_budget      none      Bytes that slots and windows may take in their parameters' memory,
+ *                                on each device. As much as fits stays there; with none, no more
+ *                                than the small slots do.
+ *   min_offload_bytes  1 MiB     Slots under this size are small, and the last to leave.
+ *   offload_state, offload_grads, offload_master
+ *                      true      Whether moments, "grad_sum" and "residual" may leave.
+ *   offload_overlap    true      Transfer while kernels run.
+ *   pin_memory         true      Page-lock a GPU's state on the host.
+ *   offload_compute    "device"  Or "host": a GPU's weights and gradients come down to the CPU.
+ *
+ * Slots move at the next step. A budget that cannot be kept, a full disk and a failed allocation
+ * are found before that step writes anything. After a fault of a disk or a GPU in mid-step, the
+ * optimizer refuses to step or save until optim_load() or optim_set_progress().
+ *
+ * The gradient of a parameter on a GPU may be on the CPU, if it is contiguous. */
+
+/* Starts to bring these parameters' slots back, as far as the budget allows, and keeps them before
+ * all others. The next call for this optimizer waits for that. */
+OPTIM_API optim_status optim_prefetch(optim_optimizer* optimizer, const int64_t* params,
+                                      int64_t count);
+
+/* Sends them away, until they are prefetched. */
+OPTIM_API optim_status optim_evict(optim_optimizer* optimizer, const int64_t* params,
+                                   int64_t count);
+
+/* Copies a weight to the disk, or from a GPU to the host, so that the caller can free its memory. A
+ * parked parameter cannot be updated, and no checkpoint holds its weight. */
+OPTIM_API optim_status optim_park(optim_optimizer* optimizer, int64_t param,
+                                  const optim_tensor* weight);
+
+/* Copies it back, and forgets the copy. */
+OPTIM_API optim_status optim_fetch(optim_optimizer* optimizer, int64_t param,
+                                   const optim_tensor* weight);
+
+typedef struct optim_offload_stats {
+  uint32_t struct_size;
+
+  /* Slots, but for scalars, and parked weights. */
+  int64_t resident_bytes; /* In their parameters' own memory. */
+  int64_t host_bytes;     /* On the host, for a GPU. */
+  int64_t disk_bytes;
+  int64_t window_bytes; /* What streaming them takes. */
+  int64_t saved_bytes;  /* host_bytes + disk_bytes - window_bytes, or 0 if nothing is away. */
+  double saved_percent; /* Of the first three together. */
+
+  /* To and from the kernels, since optim_reset_stats(). */
+  int64_t transfers_in, transfers_out;
+  int64_t bytes_in, bytes_out;
+  double transfer_seconds; /* Both ways; they may overlap each other and the kernels. */
+  double stall_seconds;    /* For which the kernels waited. */
+  int64_t prefetch_hits;   /* Windows that had arrived when the kernels wanted them. */
+  int64_t prefetch_misses;
+} optim_offload_stats;
+
+OPTIM_API optim_status optim_get_offload_stats(const optim_optimizer* optimizer,
+                                               optim_offload_stats* stats);
+
 /* ---- Planning memory ------------------------------------------------------------------------ */
 
 typedef struct optim_memory_plan {
   uint32_t struct_size;
   int64_t weight_bytes;
-  int64_t grad_bytes;  /* For gradients in their parameters' dtypes. */
-  int64_t state_bytes; /* What optim_stats will report once every parameter has been updated. */
-  int64_t total_bytes;
+  int64_t grad_bytes;     /* For gradients in their parameters' dtypes. */
+  int64_t state_bytes;    /* What optim_stats will report once every parameter has been updated. */
+  int64_t resident_bytes; /* That, less what is offloaded, and with its windows. */
+  int64_t total_bytes;    /* Weights, gradients and resident_bytes. */
 } optim_memory_plan;
 
 /* What training will need with the present options. Allocates nothing, and the parameters may have

@@ -72,7 +72,7 @@ Entry decode_entry(const std::string& key, const Field& field) {
 }  // namespace
 
 Tensor Entry::tensor() const {
-  Tensor view = make_tensor(nullptr, format, shape, nullptr);
+  Tensor view = make_tensor({}, format, shape, nullptr);
   view.untyped = untyped;
   return view;
 }

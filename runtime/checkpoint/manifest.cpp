@@ -69,15 +69,15 @@ Value decode_value(const Field& field) {
 
 enum class Holder : uint8_t { kOptimizer, kGroup };
 
-bool holds(Holder holder, const Option& option) {
-  return holder == Holder::kOptimizer || option.scope == Scope::kGroup;
+bool holds(Holder holder, size_t key, const Option& option) {
+  return holder == Holder::kOptimizer ? !is_local(key) : option.scope == Scope::kGroup;
 }
 
 Json encode_options(const Options& values, const Schema& schema, Holder holder) {
   Json json;
   for (size_t key = 0; key < values.size(); ++key) {
     const Option& option = schema.options()[key];
-    if (holds(holder, option)) json[option.key] = encode_value(values[key]);
+    if (holds(holder, key, option)) json[option.key] = encode_value(values[key]);
   }
   return json;
 }
@@ -87,7 +87,10 @@ Options decode_options(const Field& fields, Options values, const Schema& schema
   for (const auto& [name, value] : fields.members()) {
     const size_t key = schema.find(name);
     const Option& option = schema.options()[key];
-    if (!holds(holder, option)) fields[name].must_be("an option of a group");
+    if (!holds(holder, key, option)) {
+      fields[name].must_be(holder == Holder::kGroup ? "an option of a group"
+                                                    : "an option of a run");
+    }
     values[key] = option.admit(decode_value(fields[name]));
   }
   return values;

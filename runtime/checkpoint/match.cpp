@@ -42,6 +42,7 @@ std::vector<const SavedParam*> match_params(const Manifest& manifest,
 
 Group with_options(Group group, const Options& saved) {
   for (size_t key = 0; key < saved.size(); ++key) {
+    if (is_local(key)) continue;
     if (!is_width(key)) {
       group.set(key, saved[key]);
     } else if (!keeps_own(group, key)) {

@@ -1,11 +1,11 @@
 #include "runtime/checkpoint/reader.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
-#include "runtime/engine/plan.h"
+#include "runtime/engine/convert.h"
 #include "runtime/error.h"
+#include "runtime/state/slot.h"
 #include "runtime/tensor/strided.h"
 
 namespace optim::checkpoint {
@@ -18,25 +18,24 @@ constexpr int64_t kChunkElements = kChunkBytes / sizeof(double);
 // move(offset in the tensor, offset in a tensor of that stretch alone, bytes) for each place.
 template <typename Move>
 void for_each_plane(Format format, int64_t elements, int64_t begin, int64_t count, Move move) {
-  if (!abi::is_packed(format)) {
-    move(storage_bytes(format, begin), 0, storage_bytes(format, count));
-    return;
+  int64_t in_tensor = 0;
+  int64_t in_stretch = 0;
+  for (int plane = 0; plane < (abi::is_packed(format) ? 2 : 1); ++plane) {
+    const auto [from, to] = plane_range(format, plane, begin, begin + count);
+    move(in_tensor + from, in_stretch, to - from);
+    in_tensor += plane_range(format, plane, 0, elements).end;
+    in_stretch += to - from;
   }
-  const auto [codes, scale] = abi::block_bytes(format);
-  const int64_t first = begin / abi::kBlock;
-  const int64_t blocks = block_count(count);
-  move(first * codes, 0, blocks * codes);
-  move(block_count(elements) * codes + first * scale, blocks * codes, blocks * scale);
 }
 
-void put_chunk(const std::byte* chunk, int64_t begin, int64_t count, const Tensor& out) {
+void put_chunk(std::byte* chunk, int64_t begin, int64_t count, const Tensor& out) {
   if (out.strides != nullptr) {
     scatter({out.data, out.shape, out.strides, element_bytes(out.format), begin, count}, chunk);
     return;
   }
   for_each_plane(out.format, out.elements, begin, count,
                  [&](int64_t whole, int64_t part, int64_t bytes) {
-                   std::memcpy(out.data + whole, chunk + part, bytes);
+                   transfer({chunk + part}, out.address() + whole, bytes);
                  });
 }
 
@@ -96,12 +95,14 @@ void Reader::read_bytes(const Entry& entry, int64_t offset, int64_t bytes, std::
   file_.read(data_start_ + entry.offset + offset, std::span(out, bytes));
 }
 
-void Reader::verify(const Entry& entry, std::byte* keep) {
+void Reader::verify(const Entry& entry, const Tensor& keep) {
+  const bool in_place = keep.present() && keep.place.space == nullptr;
   for (int64_t done = 0; done < entry.bytes; done += kChunkBytes) {
     const int64_t bytes = std::min(kChunkBytes, entry.bytes - done);
-    std::byte* const chunk = keep != nullptr ? keep + done : stored_.get();
+    std::byte* const chunk = in_place ? keep.data + done : stored_.get();
     read_bytes(entry, done, bytes, chunk);
     checksum_.add(std::span(chunk, bytes));
+    if (keep.present() && !in_place) transfer({chunk}, keep.address() + done, bytes);
   }
   if (checksum_.finish() != digests_[&entry - header_.entries.data()]) {
     refuse("tensor '", entry.key, "' is damaged: its checksum is wrong");
@@ -109,7 +110,13 @@ void Reader::verify(const Entry& entry, std::byte* keep) {
 }
 
 void Reader::read(const Entry& entry, Format format, const Tensor& out) {
-  if (format == out.format && out.strides == nullptr) {
+  if (out.strides != nullptr && out.place.space != nullptr) {
+    const Slot dense(pool_of(out.queue()), out.format, out.shape, out.elements);
+    read(entry, format, dense.tensor());
+    copy(dense.tensor(), out);
+    return;
+  }
+  if (format == out.format && out.strides == nullptr && out.place.space == nullptr) {
     read_bytes(entry, 0, entry.bytes, out.data);
     return;
   }

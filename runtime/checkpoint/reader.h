@@ -16,8 +16,8 @@ class Reader {
   [[nodiscard]] const Metadata& metadata() const { return header_.metadata; }
   [[nodiscard]] std::span<const Entry> entries() const { return header_.entries; }
 
-  // Checks one of entries() against its checksum. Its bytes go to `keep`, unless that is null.
-  void verify(const Entry& entry, std::byte* keep);
+  // Checks one of entries() against its checksum. Its bytes go to `keep`, if that is present.
+  void verify(const Entry& entry, const Tensor& keep);
 
   // Converts an entry whose bytes are in `format` to the format and strides of `out`.
   void read(const Entry& entry, Format format, const Tensor& out);

@@ -65,9 +65,12 @@ int64_t header_allowance(const Store& store, size_t groups) {
   return static_cast<int64_t>(bytes);
 }
 
-SlotLoader::SlotLoader(Reader& reader, Store& store, std::span<const SavedParam* const> saved,
-                       const Window::Contents& window)
-    : reader_(reader), store_(store), transfers_(store.params().size() * store.specs().size()) {
+SlotLoader::SlotLoader(Reader& reader, Store& store, Placement& placement,
+                       std::span<const SavedParam* const> saved, const Window::Contents& window)
+    : reader_(reader),
+      store_(store),
+      placement_(placement),
+      transfers_(store.params().size() * store.specs().size()) {
   find_entries();
   for (size_t i = 0; i < saved.size(); ++i) {
     const Param& param = store.params()[i];
@@ -112,12 +115,12 @@ void SlotLoader::find_entries() {
 void SlotLoader::verify(const Param& param, size_t slot, Transfer& transfer) {
   if (transfer.entry == nullptr) return;
   const Slot& held = param.slots[slot];
-  if (store_.specs()[slot].is_scalar()) {
-    transfer.kept = Slot(transfer.format, {}, 1);
-  } else if (held.owner() != Owner::kCaller && held.tensor().format != transfer.format) {
-    transfer.kept = Slot(transfer.format, param.shape, param.elements);
+  if (store_.specs()[slot].is_scalar() ||
+      (held.owner() != Owner::kCaller && held.tensor().format != transfer.format)) {
+    transfer.kept =
+        store_.allocate(param, slot, placement_.spare_pool(param, slot), transfer.format);
   }
-  reader_.verify(*transfer.entry, transfer.kept.tensor().data);
+  reader_.verify(*transfer.entry, transfer.kept.tensor());
 }
 
 void SlotLoader::commit(std::span<const Group> groups) {

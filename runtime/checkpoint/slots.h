@@ -4,7 +4,7 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"
-#include "runtime/state/store.h"
+#include "runtime/state/placement.h"
 
 namespace optim::checkpoint {
 
@@ -17,8 +17,8 @@ int64_t header_allowance(const Store& store, size_t groups);
 class SlotLoader {
  public:
   // The first pass verifies every tensor, and keeps those that have no memory to go to.
-  SlotLoader(Reader& reader, Store& store, std::span<const SavedParam* const> saved,
-             const Window::Contents& window);
+  SlotLoader(Reader& reader, Store& store, Placement& placement,
+             std::span<const SavedParam* const> saved, const Window::Contents& window);
 
   // The second overwrites the rest where they are. It fails only if the file does.
   void commit(std::span<const Group> groups);
@@ -38,6 +38,7 @@ class SlotLoader {
 
   Reader& reader_;
   Store& store_;
+  Placement& placement_;
   std::vector<Transfer> transfers_;
 };
 

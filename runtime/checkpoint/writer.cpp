@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "runtime/checkpoint/checksum.h"
+#include "runtime/engine/convert.h"
 #include "runtime/error.h"
 #include "runtime/platform/file.h"
+#include "runtime/state/slot.h"
 #include "runtime/tensor/strided.h"
 
 namespace optim::checkpoint {
@@ -26,17 +28,26 @@ class Stream {
   }
 
   void put(const Tensor& tensor) {
-    const int64_t total = storage_bytes(tensor.format, tensor.elements);
+    if (tensor.strides != nullptr && tensor.place.space != nullptr) {
+      const Slot dense(pool_of(tensor.queue()), tensor.format, tensor.shape, tensor.elements);
+      copy(tensor, dense.tensor());
+      return put(dense.tensor());
+    }
+    const int64_t total = tensor.bytes();
     for (int64_t done = 0; done < total; done += kChunkBytes) {
       const int64_t bytes = std::min(kChunkBytes, total - done);
-      if (tensor.strides == nullptr) {
+      if (tensor.strides == nullptr && tensor.place.space == nullptr) {
         put(std::span(tensor.data + done, bytes));
         continue;
       }
-      const int size = element_bytes(tensor.format);
       gathered_.resize(bytes);
-      gather({tensor.data, tensor.shape, tensor.strides, size, done / size, bytes / size},
-             gathered_.data());
+      if (tensor.strides == nullptr) {
+        transfer(tensor.address() + done, {gathered_.data()}, bytes);
+      } else {
+        const int size = element_bytes(tensor.format);
+        gather({tensor.data, tensor.shape, tensor.strides, size, done / size, bytes / size},
+               gathered_.data());
+      }
       put(gathered_);
     }
   }

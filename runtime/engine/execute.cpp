@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "generators/norm_ranges.h"
 #include "runtime/engine/job.h"
 #include "runtime/registry.h"
 #include "runtime/tensor/strided.h"
@@ -19,7 +20,8 @@ constexpr int64_t kTile = 512;
 Planes planes_at(const Operand& operand, int64_t begin) {
   const auto bytes = abi::block_bytes(operand.format);
   const int64_t block = begin / abi::kBlock;
-  return {operand.planes[0].data + block * bytes[0], operand.planes[1].data + block * bytes[1]};
+  return {(operand.planes[0].address + block * bytes[0]).data,
+          (operand.planes[1].address + block * bytes[1]).data};
 }
 
 double launch(const abi::Kernel& kernel, abi::Call& call) {
@@ -73,10 +75,10 @@ class Job::Tile {
     if (abi::is_packed(operand_->format)) return;
     std::byte* stage = staged_.data();
     for (int plane = 0; plane < 2; ++plane) {
-      const auto [data, strides] = operand_->planes[plane];
+      const auto [address, strides] = operand_->planes[plane];
       const int bytes = element_bytes(operand_->format, plane);
       if (bytes == 0 || (strides == nullptr && count_ % abi::kBlock == 0)) continue;
-      visit(plane, StridedRange{data, job_->shape_, strides, bytes, begin_, count_}, stage);
+      visit(plane, StridedRange{address.data, job_->shape_, strides, bytes, begin_, count_}, stage);
       stage += kTile * bytes;
     }
   }
@@ -153,10 +155,10 @@ double Job::norm(int64_t begin, int64_t end) {
     scalars_[abi::kFineFactor] = factor;
     return std::sqrt(run(begin, end)) / factor;
   };
-  const bool wide = operands_[0].format == Format::kF64;
+  const abi::SquareScales scales = abi::square_scales(wide_);
   const double norm = norm_with(1);
-  if (std::isinf(norm)) return norm_with(wide ? 0x1p-600 : 0x1p-70);
-  if (norm < (wide ? 0x1p-450 : 0x1p-40)) return norm_with(wide ? 0x1p600 : 0x1p100);
+  if (std::isinf(norm)) return norm_with(scales.for_huge);
+  if (norm < scales.tiny) return norm_with(scales.for_tiny);
   return norm;
 }
 

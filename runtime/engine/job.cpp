@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "generators/norm_ranges.h"
+#include "runtime/device/queue.h"
+#include "runtime/error.h"
 #include "runtime/registry.h"
 
 namespace optim {
@@ -17,22 +20,22 @@ bool is_dithered(Format format) {
 }  // namespace
 
 Operand::Operand(const Tensor& tensor) : format(tensor.format) {
-  planes[0] = {tensor.data, tensor.strides};
+  planes[0] = {tensor.address(), tensor.strides};
   if (abi::is_packed(format)) {
-    planes[1].data = tensor.data + block_count(tensor.elements) * abi::block_bytes(format)[0];
+    planes[1].address = tensor.address() + plane_range(format, 0, 0, tensor.elements).end;
   }
 }
 
 Operand::Operand(const Tensor& weight, const Tensor& residual) : Operand(weight) {
   if (!residual.present() || !is_half(format)) return;
   format = abi::master_format(format, 16 + 8 * element_bytes(residual.format));
-  planes[1] = {residual.data, residual.strides};
+  planes[1] = {residual.address(), residual.strides};
 }
 
 Job::Job(const abi::Operation& operation, const Tensor& first) : Job(operation, first, first) {}
 
 Job::Job(const abi::Operation& operation, const Tensor& like, const Operand& first)
-    : operation_(&operation), shape_(like.shape), elements_(like.elements) {
+    : operation_(&operation), shape_(like.shape), elements_(like.elements), end_(like.elements) {
   operands_[0] = first;
   reading(1, std::numeric_limits<double>::infinity());
 }
@@ -49,7 +52,7 @@ Job& Job::with(const Operand& operand) {
 }
 
 Job& Job::reading(double factor, double limit) {
-  const bool ordinary = factor == 0 || (std::abs(factor) > 0x1p-100 && std::abs(factor) < 0x1p100);
+  const bool ordinary = factor == 0 || std::abs(std::logb(factor)) < abi::kOrdinaryExponent;
   const double coarse = ordinary ? 1 : std::ldexp(1.0, std::ilogb(factor) / 2);
   scalars_[abi::kCoarseFactor] = coarse;
   scalars_[abi::kFineFactor] = factor / coarse;
@@ -59,11 +62,27 @@ Job& Job::reading(double factor, double limit) {
 
 Job& Job::with_scalars(std::span<const double> rule_scalars) {
   std::ranges::copy(rule_scalars, scalars_.begin() + abi::kGradScalars);
+  scalar_count_ = abi::kGradScalars + rule_scalars.size();
   return *this;
 }
 
 Job& Job::dithered(uint64_t random_key) {
   random_key_ = random_key | 1;
+  return *this;
+}
+
+Job& Job::on(Queue* site) {
+  site_ = site;
+  return *this;
+}
+
+Job& Job::in_group(size_t group) {
+  group_ = group;
+  return *this;
+}
+
+Job& Job::gated() {
+  gated_ = true;
   return *this;
 }
 
@@ -73,8 +92,8 @@ bool Job::may_walk_in_memory_order() const {
   const int64_t* strides = operands_[0].planes[0].strides;
   for (unsigned written = operation_->writes; const Operand& operand : operands()) {
     if (random_key_ != 0 && (written & 1) != 0 && is_dithered(operand.format)) return false;
-    for (const Operand::Plane& plane : operand.planes) {
-      if (plane.data != nullptr && !same_strides(shape_, strides, plane.strides)) return false;
+    for (const Operand::Plane& plane : operand.used_planes()) {
+      if (!same_strides(shape_, strides, plane.strides)) return false;
     }
     written >>= 1;
   }
@@ -85,23 +104,59 @@ void Job::seal() {
   if (operands_[0].planes[0].strides != nullptr && may_walk_in_memory_order()) {
     for (Operand& operand : operands_) operand.planes[0].strides = operand.planes[1].strides = {};
   }
+  choose_site();
   choose_kernels();
 }
 
+bool Job::lies_at_site(const Operand::Plane& plane) const {
+  return plane.address.place.space == *site_;
+}
+
+void Job::choose_site() {
+  Queue* some_gpu = nullptr;
+  for (const Operand& operand : operands()) {
+    for (const auto& [address, strides] : operand.used_planes()) {
+      if (Queue* queue = queue_of(address.place)) some_gpu = queue;
+      if (strides != nullptr && !site_) site_ = queue_of(address.place);
+    }
+  }
+  if (!site_) site_ = some_gpu;
+  for (const Operand& operand : operands()) {
+    for (const Operand::Plane& plane : operand.used_planes()) {
+      if (lies_at_site(plane) || elements_ == 0) continue;
+      if (plane.strides != nullptr)
+        refuse("a tensor on another device than the rest must be contiguous");
+      far_space_ = *site_ != nullptr ? *site_ : plane.address.place.space;
+    }
+  }
+}
+
+Job Job::staged(int64_t begin, int64_t end, const Address& stage) const {
+  Job slice = *this;
+  slice.begin_ = begin;
+  slice.end_ = end;
+  slice.far_space_ = nullptr;
+  // Planes are addressed from element 0, which now lies before the stage.
+  for_each_far_plane(begin, end, [&](const FarPlane& far) {
+    Operand& operand = slice.operands_[far.operand];
+    const int64_t skipped = plane_range(operand.format, far.plane, begin, end).begin;
+    operand.planes[far.plane].address = stage + (far.staged_at - skipped);
+  });
+  return slice;
+}
+
 void Job::choose_kernels() {
-  bool wide = false;
   contiguous_ = true;
   for (const Operand& operand : operands()) {
-    wide |= operand.format == Format::kF64;
+    wide_ |= operand.format == Format::kF64;
     contiguous_ &= operand.planes[0].strides == nullptr && operand.planes[1].strides == nullptr;
   }
-  abi::Signature exact = 0;
   abi::Signature plain = 0;
   for (int i = 0; const Operand& operand : operands()) {
-    exact |= abi::signature_entry(i, operand.format);
-    plain |= abi::signature_entry(i++, wide ? Format::kF64 : Format::kF32);
+    signature_ |= abi::signature_entry(i, operand.format);
+    plain |= abi::signature_entry(i++, wide_ ? Format::kF64 : Format::kF32);
   }
-  fused_ = find_kernel(*operation_, exact);
+  fused_ = find_kernel(*operation_, signature_);
   plain_ = find_kernel(*operation_, plain);
 }
 

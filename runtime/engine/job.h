@@ -1,7 +1,9 @@
-// One operation over one set of equally shaped tensors, in any formats and with any strides.
+// One operation over one set of equally shaped tensors, in any formats, with any strides, and
+// wherever they lie.
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "runtime/tensor/tensor.h"
 
@@ -9,7 +11,7 @@ namespace optim {
 
 struct Operand {
   struct Plane {
-    std::byte* data = nullptr;
+    Address address;
     const int64_t* strides = nullptr;
   };
 
@@ -18,12 +20,20 @@ struct Operand {
   // A 16-bit weight joined with its residual, if that is present.
   Operand(const Tensor& weight, const Tensor& residual);
 
+  [[nodiscard]] int plane_count() const { return abi::block_bytes(format)[1] > 0 ? 2 : 1; }
+  [[nodiscard]] std::span<const Plane> used_planes() const {
+    return std::span(planes).first(plane_count());
+  }
+
   std::array<Plane, 2> planes;
   Format format = Format::kNone;
 };
 
 class Job {
  public:
+  // Work is cut only between chunks. One is small enough to stay in the L2 cache for a second look.
+  static constexpr int64_t kChunk = 16384;
+
   // `first` is operand 0, and gives the shape.
   Job(const abi::Operation& operation, const Tensor& first);
   Job(const abi::Operation& operation, const Tensor& like, const Operand& first);
@@ -33,41 +43,117 @@ class Job {
   Job& reading(double factor, double limit);
   Job& with_scalars(std::span<const double> rule_scalars);
   Job& dithered(uint64_t random_key);
+  // Where to compute; null for the host. By default it is where a strided plane lies, or else a GPU
+  // that has a plane, or else the host. Planes that lie elsewhere are far, and must be contiguous.
+  Job& on(Queue* site);
+  // Which group of parameters its norm counts towards, or whose verdict it obeys.
+  Job& in_group(size_t group);
+  // The factor, and whether to run at all, come from Plan::decide().
+  Job& gated();
 
-  // Chooses the kernel and the order of elements. Call it once, after the above.
+  // Chooses the site, the kernel and the order of elements. Call it once, after the above.
   void seal();
+
+  // ---- On the host; see execute.cpp.
 
   // `begin` is a multiple of abi::kBlock. Returns the sum that the kernel gives, if it gives one.
   double run(int64_t begin, int64_t end) const;  // NOLINT(modernize-use-nodiscard)
-
   // A sealed job for the sum of squares of the last operand, walked in the same order.
   [[nodiscard]] Job measurer() const;
-
   // For a sum of squares: the L2 norm of the range, without overflow or underflow.
   [[nodiscard]] double norm(int64_t begin, int64_t end);
 
+  // ---- Staging a range of the far planes at the site, one after another.
+
+  struct FarPlane {
+    int operand, plane;
+    Address address;  // Of the range.
+    int64_t bytes;
+    int64_t staged_at;
+    bool read, written;
+  };
+  // Returns the bytes that they take together.
+  template <typename Visit>
+  int64_t for_each_far_plane(int64_t begin, int64_t end, const Visit& visit) const;
+  [[nodiscard]] int64_t staged_bytes(int64_t begin, int64_t end) const {
+    return for_each_far_plane(begin, end, [](const FarPlane&) {});
+  }
+  // A job for just that range, with nothing far.
+  [[nodiscard]] Job staged(int64_t begin, int64_t end, const Address& stage) const;
+
+  [[nodiscard]] const abi::Operation& operation() const { return *operation_; }
+  [[nodiscard]] std::span<const Operand> operands() const { return {operands_.data(), count_}; }
+  [[nodiscard]] std::span<const double> scalars() const { return {scalars_.data(), scalar_count_}; }
+  [[nodiscard]] Shape shape() const { return shape_; }
   [[nodiscard]] int64_t elements() const { return elements_; }
+  [[nodiscard]] int64_t begin() const { return begin_; }
+  [[nodiscard]] int64_t end() const { return end_; }
+  [[nodiscard]] uint64_t random_key() const { return random_key_; }
+  [[nodiscard]] size_t group() const { return group_; }
+  [[nodiscard]] bool is_gated() const { return gated_; }
   [[nodiscard]] bool only_measures() const { return operation_->writes == 0; }
+
+  // Once sealed.
+  [[nodiscard]] Queue* site() const { return *site_; }
+  [[nodiscard]] bool is_far() const { return far_space_ != nullptr; }
+  // One that a far job has to do with.
+  [[nodiscard]] Space& some_space() const { return *far_space_; }
+  [[nodiscard]] bool runs_as_it_lies_on(const Queue* site) const {
+    return !is_far() && *site_ == site;
+  }
+  [[nodiscard]] bool is_contiguous() const { return contiguous_; }
+  [[nodiscard]] bool is_wide() const { return wide_; }
+  [[nodiscard]] abi::Signature signature() const { return signature_; }
+
+  // Where the engine that runs it keeps its chunks' norms, and its own.
+  int64_t first_norm = 0;
+  int64_t norm_index = 0;
 
  private:
   class Tile;
 
+  void choose_site();
   void choose_kernels();
+  [[nodiscard]] bool lies_at_site(const Operand::Plane& plane) const;
   [[nodiscard]] bool may_walk_in_memory_order() const;
-  [[nodiscard]] std::span<const Operand> operands() const { return {operands_.data(), count_}; }
   [[nodiscard]] abi::Call call_for(int64_t begin, int64_t count) const;
   double run_tile(int64_t begin, int64_t count) const;  // NOLINT(modernize-use-nodiscard)
 
   const abi::Operation* operation_;
   const abi::Kernel* fused_ = nullptr;  // For just these formats, if there is one.
   const abi::Kernel* plain_ = nullptr;  // All f32, or all f64.
+  abi::Signature signature_ = 0;
   Shape shape_;
   int64_t elements_;
+  int64_t begin_ = 0, end_;
   uint64_t random_key_ = 0;
+  std::optional<Queue*> site_;
+  Space* far_space_ = nullptr;
+  size_t group_ = 0;
   size_t count_ = 1;
+  size_t scalar_count_ = abi::kGradScalars;
   bool contiguous_ = false;
+  bool wide_ = false;
+  bool gated_ = false;
   std::array<double, abi::kMaxScalars> scalars_;
   std::array<Operand, abi::kMaxOperands> operands_;
 };
+
+template <typename Visit>
+int64_t Job::for_each_far_plane(int64_t begin, int64_t end, const Visit& visit) const {
+  constexpr int64_t kAlignment = 256;
+  int64_t staged = 0;
+  for (int i = 0; const Operand& operand : operands()) {
+    for (int plane = 0; plane < operand.plane_count(); ++plane) {
+      if (lies_at_site(operand.planes[plane])) continue;
+      const auto [from, to] = plane_range(operand.format, plane, begin, end);
+      visit(FarPlane{i, plane, operand.planes[plane].address + from, to - from, staged,
+                     (operation_->reads >> i & 1) != 0, (operation_->writes >> i & 1) != 0});
+      staged += divide_up(to - from, kAlignment) * kAlignment;
+    }
+    ++i;
+  }
+  return staged;
+}
 
 }  // namespace optim

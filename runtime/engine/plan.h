@@ -1,54 +1,53 @@
-// Cuts jobs into chunks, and runs them all in one parallel region. The cuts depend on the tensors
-// alone, and sums are taken in chunk order, so the thread count changes no bit.
+// A list of jobs, each handed to the engine for its site: the host's threads, or a GPU. Those with
+// far planes reach their engine through the streamer.
 #pragma once
 
 #include <vector>
 
-#include "runtime/engine/job.h"
+#include "runtime/engine/cpu_run.h"
+#include "runtime/engine/gpu_run.h"
 
 namespace optim {
 
-// The norm of two vectors end to end. A NaN wins over an inf.
-double join_norms(double a, double b);
+class Streamer;
 
 class Plan {
  public:
   // Keeps the memory, so that a steady step allocates nothing.
   void clear() { jobs_.clear(); }
-  // After this, a plan of so many jobs and elements in all cannot fail.
-  void reserve(size_t jobs, int64_t elements);
+  void reserve(size_t jobs) { jobs_.reserve(jobs); }
 
   // The job stays where it is until the next add().
   template <typename... Arguments>
   Job& add(const Arguments&... arguments) {
     return jobs_.emplace_back(arguments...);
   }
+  [[nodiscard]] size_t size() const { return jobs_.size(); }
 
+  // Compiles and allocates, and writes to no tensor. After it, only a device or a disk can fail.
+  // With any `groups`, running also takes the norm of each job's last operand.
+  void prepare(size_t groups = 0);
+  // It may return while a GPU is still at work.
   void run();
-
-  // Also takes the norm of each job's last operand, chunk by chunk while it is in the cache.
-  void run_and_measure();
+  // Both, for a plan that will not come again: it leaves no frames behind that were not there.
+  void run_once(size_t groups = 0);
+  // Waits, if it has to.
   [[nodiscard]] double norm(size_t job) const;
 
- private:
-  struct Position {
-    int64_t work;  // Where the job starts, on a line with all jobs end to end.
-    int64_t chunk;
-  };
+  // The GPU that measured every job, if there is one and it can decide.
+  [[nodiscard]] Queue* decider() const;
+  // Has it give a verdict for each group, which the gated jobs of a later plan obey.
+  void decide(std::span<const abi::Clipping> groups);
 
-  void lay_out();
-  template <typename Visit>
-  void for_each_chunk(const Visit& visit) const;
+ private:
+  GpuRun& gpu_run(Queue& queue);
 
   std::vector<Job> jobs_;
-  std::vector<Position> starts_;  // One more than there are jobs.
-  std::vector<double> chunk_norms_;
+  bool measures_ = false;
+  CpuRun cpu_;
+  std::vector<GpuRun> gpus_;
+  Streamer* streamer_ = nullptr;  // If any job is far.
+  bool had_frames_ = false;
 };
-
-// Converts `from` into `to`, rounding to nearest. `like` gives the shape.
-void convert(const Tensor& like, const Operand& from, const Operand& to);
-
-// The same, but values that already have the right format keep their very bits.
-void copy(const Tensor& from, const Tensor& to);
 
 }  // namespace optim

@@ -14,18 +14,19 @@ class Optimizer::Busy {
   explicit Busy(Optimizer& optimizer) : seconds_(optimizer.statistics_.seconds) {}
   ~Busy() {
     if (std::uncaught_exceptions() > exceptions_) return;
-    seconds_ += std::chrono::duration<double>(Clock::now() - start_).count();
+    seconds_ += std::chrono::duration<double>(now() - start_).count();
   }
   Busy(const Busy&) = delete;
   Busy& operator=(const Busy&) = delete;
 
  private:
-  using Clock = std::chrono::steady_clock;
+  // On a clock that stands still between the slices of a step.
+  static Pace::Clock::time_point now() { return Pace::Clock::now() - Pace::time_parked(); }
 
   platform::FloatMode mode_;
   double& seconds_;
   int exceptions_ = std::uncaught_exceptions();
-  Clock::time_point start_ = Clock::now();
+  Pace::Clock::time_point start_ = now();
 };
 
 }  // namespace optim

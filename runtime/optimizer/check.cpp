@@ -6,6 +6,27 @@
 #include "runtime/optimizer/optimizer.h"
 
 namespace optim {
+namespace {
+
+std::string name_of(const Queue* queue) {
+  return queue == nullptr ? "the CPU" : queue->device().name();
+}
+
+// A call that brings no weight leaves this to be told from the rest.
+Queue* home_of(const Param& param, const Tensor& weight, const Tensor& grad) {
+  if (weight.present()) return weight.queue();
+  if (grad.queue() != nullptr) return grad.queue();
+  const Slot& sum = param.slots[param.grad_sum()];
+  if (sum.owner() == Owner::kCaller) return sum.tensor().queue();
+  return grad.strides != nullptr ? nullptr : param.home;
+}
+
+const Tensor& item_or_none(const std::optional<Tensors>& tensors, size_t index) {
+  static constexpr Tensor kNone;
+  return tensors ? (*tensors)[index] : kNone;
+}
+
+}  // namespace
 
 void Optimizer::check_weight(double weight) {
   // Weighted sums are f32, and must leave the gradients most of its range.
@@ -44,7 +65,21 @@ void Optimizer::check_matches(const Param& param, const Tensor& weight) {
   check_shape(param, weight, "tensor");
 }
 
-void Optimizer::check_slots(const Param& param, bool updates, bool accumulates) const {
+void Optimizer::check_gradient(const Param& param, const Queue* home, const Tensor& grad) {
+  const auto reject = [&](const auto&... cause) {
+    refuse("the gradient of parameter '", param.name, "' ", cause...);
+  };
+  if (!is_gradient_format(grad.format)) reject("must have a float or a q2 to q8 dtype");
+  check_shape(param, grad, "gradient");
+  if (grad.queue() == home || grad.elements == 0) return;
+  if (grad.queue() != nullptr) {
+    reject("is on ", name_of(grad.queue()), ", but the parameter is on ", name_of(home));
+  }
+  if (grad.strides != nullptr) reject("is on the CPU, away from it, and so must be contiguous");
+}
+
+void Optimizer::check_slots(const Param& param, const Queue* home, bool updates,
+                            bool accumulates) const {
   const Group& options = options_of(param);
   for (size_t index = 0; index < param.slots.size(); ++index) {
     const Slot& slot = param.slots[index];
@@ -59,6 +94,10 @@ void Optimizer::check_slots(const Param& param, bool updates, bool accumulates) 
       fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is ",
            to_string(slot.tensor().format), ", but the options call for ", to_string(wanted),
            "; move the slot into memory of that form");
+    }
+    if (!spec.is_scalar() && slot.tensor().queue() != home && param.elements > 0) {
+      fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is on ",
+           name_of(slot.tensor().queue()), ", but the parameter is on ", name_of(home));
     }
     if (spec.is_count()) check_counter(param, spec.name, slot.count());
   }
@@ -100,6 +139,7 @@ void Optimizer::check_overlap(Tensors params, Tensors grads) {
 void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
                            Effect effect) {
   check_whole();
+  spaces_.check_disks();
   check_count(params ? std::ssize(*params) : std::ssize(store_.params()));
   if (grads) check_count(std::ssize(*grads));
   check_options();
@@ -110,30 +150,34 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
   }
 
   check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
-  int64_t elements = 0;
   for (size_t i = 0; const Param& param : store_.params()) {
-    const bool has_grad = grads && (*grads)[i].present();
-    if (has_grad) {
-      const Tensor& grad = (*grads)[i];
-      if (!is_gradient_format(grad.format)) {
-        refuse("the gradient of parameter '", param.name,
-               "' must have a float or a q2 to q8 dtype");
-      }
-      check_shape(param, grad, "gradient");
-    }
+    const Tensor& weight = item_or_none(params, i);
+    const Tensor& grad = item_or_none(grads, i++);
+    const Queue* home = home_of(param, weight, grad);
+    if (grad.present()) check_gradient(param, home, grad);
     const bool held = phase != Phase::kDirect && param.in_window();
     if (held && !param.slots[param.grad_sum()].exists()) {
       fail(Fault::kState, "parameter '", param.name, "' has a grad_count but no grad_sum");
     }
-    if (has_grad || held) elements += param.elements;
-    const bool updates = params && closes && (has_grad || held);
-    if (updates || (params && (*params)[i].present())) check_matches(param, (*params)[i]);
-    const bool adds = has_grad && effect == Effect::kAdds && phase != Phase::kDirect;
-    check_slots(param, updates && effect != Effect::kSkips, held || adds);
-    ++i;
+    const bool updates = params && closes && (grad.present() || held);
+    if (updates && param.parked.exists()) {
+      fail(Fault::kState, "parameter '", param.name, "' is parked: fetch it before it is updated");
+    }
+    if (updates || weight.present()) check_matches(param, weight);
+    const bool adds = grad.present() && effect == Effect::kAdds && phase != Phase::kDirect;
+    check_slots(param, home, updates && effect != Effect::kSkips, held || adds);
   }
-  plan_.reserve(store_.params().size(), elements);
+
+  const size_t count = store_.params().size();
+  first_pass_.reserve(count);
+  second_pass_.reserve(count);
+  measurement_.params.reserve(count);
+  measurement_.group_factors.reserve(groups_.size());
   measurement_.group_norms.resize(groups_.size());
+  for (size_t i = 0; i < count; ++i) {
+    Param& param = store_.params()[i];
+    param.home = home_of(param, item_or_none(params, i), item_or_none(grads, i));
+  }
 }
 
 }  // namespace optim

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/engine/norms.h"
 #include "runtime/optimizer/busy.h"
 #include "runtime/registry.h"
 
@@ -29,97 +30,117 @@ Tensor Optimizer::window_gradient(size_t index, Tensors grads, Phase phase) cons
 }
 
 void Optimizer::begin_measurement() {
-  measurement_.taken = measurement_.given_out = false;
+  first_pass_.clear();
+  measurement_.params.clear();
+  measurement_.stage = Measurement::Stage::kNone;
+  measurement_.given_out = false;
   std::ranges::fill(measurement_.group_norms, 0);
   measurement_.culprit = -1;
   measurement_.reason = Reason::kNone;
   measurement_.loss_scale = scaler_.snapshot().scale();
 }
 
+// Unless the host is to compute, a norm is taken on the parameter's device wherever its gradient
+// lies, so that offload changes no bit.
+Job& Optimizer::add_measuring_job(size_t index, const abi::Operation& operation,
+                                  const Tensor& first) {
+  const Param& param = store_.params()[index];
+  measurement_.params.push_back(index);
+  Job& job = first_pass_.add(operation, first).in_group(param.group);
+  return placement_.computes_on_host() ? job : job.on(param.home);
+}
+
 // Accumulators are unscaled as they are filled, so the scale may move in the middle of a window.
 // With norms, the plan has a job for each parameter in the window, whose last operand is its sum.
 void Optimizer::plan_addition(Tensors grads, double weight, bool with_norms) {
   for (size_t i = 0; Param& param : store_.params()) {
-    if (!grads[i++].present()) continue;
-    for (const size_t slot : {param.grad_sum(), param.grad_count()}) {
-      if (param.slots[slot].owner() == Owner::kCaller) continue;
-      store_.move_to_library(param, slot, options_of(param));
-    }
+    param.needed = grads[i++].present() ? 1U << param.grad_sum() | 1U << param.grad_count() : 0;
   }
-  plan_.clear();
-  for (size_t i = 0; Param& param : store_.params()) {
-    const Tensor& grad = grads[i++];
+  placement_.arrange(groups_);
+  for (size_t i = 0; i < grads.size(); ++i) {
+    const Param& param = store_.params()[i];
     const Tensor& sum = param.slots[param.grad_sum()].tensor();
-    if (grad.present()) {
-      plan_.add(param.in_window() ? kernels().add : kernels().scale, grad)
+    if (grads[i].present()) {
+      add_measuring_job(i, param.in_window() ? kernels().add : kernels().scale, grads[i])
           .with(sum)
           .reading(weight * unscale(options_of(param)), INFINITY);
-      Slot& count = param.slots[param.grad_count()];
-      count.set_count(count.count() + 1);
     } else if (with_norms && param.in_window()) {
-      plan_.add(kernels().sum_squares, sum);
+      add_measuring_job(i, kernels().sum_squares, sum);
     }
   }
 }
 
-void Optimizer::measure_gradients(Tensors grads) {
-  plan_.clear();
+void Optimizer::plan_norms(Tensors grads, Phase phase) {
   for (size_t i = 0; i < store_.params().size(); ++i) {
-    const Tensor grad = window_gradient(i, grads, window_.phase());
-    if (grad.present()) plan_.add(kernels().sum_squares, grad);
+    const Tensor grad = window_gradient(i, grads, phase);
+    if (grad.present()) add_measuring_job(i, kernels().sum_squares, grad);
   }
-  plan_.run_and_measure();
-  collect_norms(grads);
 }
 
-void Optimizer::collect_norms(Tensors grads) {
-  const Phase phase = window_.phase();
-  for (size_t i = 0, job = 0; i < store_.params().size(); ++i) {
-    if (!window_gradient(i, grads, phase).present()) continue;
-    const double norm = plan_.norm(job++);
+void Optimizer::run_first_pass(bool with_norms) {
+  run_or_break(first_pass_);
+  if (!with_norms) return;
+  measurement_.stage = Measurement::Stage::kStarted;
+  measurement_.group_factors.clear();
+  for (const Group& group : groups_) measurement_.group_factors.push_back(window_factor(group));
+}
+
+void Optimizer::collect_norms() {
+  if (measurement_.stage != Measurement::Stage::kStarted) return;
+  for (size_t job = 0; const size_t index : measurement_.params) {
+    const double norm = first_pass_.norm(job++);
     if (!std::isfinite(norm) && measurement_.culprit < 0) {
-      measurement_.culprit = static_cast<int64_t>(i);
+      measurement_.culprit = static_cast<int64_t>(index);
       measurement_.reason = std::isnan(norm) ? Reason::kNan : Reason::kInf;
     }
-    double& total = measurement_.group_norms[store_.params()[i].group];
+    double& total = measurement_.group_norms[store_.params()[index].group];
     total = join_norms(total, norm);
   }
   for (size_t group = 0; group < groups_.size(); ++group) {
-    measurement_.group_norms[group] *= window_factor(groups_[group]);
+    measurement_.group_norms[group] *= measurement_.group_factors[group];
   }
-  measurement_.taken = true;
+  measurement_.stage = Measurement::Stage::kTaken;
 }
 
 void Optimizer::take_in(Tensors grads, double weight, Phase phase, bool with_norms) {
   begin_measurement();
-  with_norms = with_norms && phase != Phase::kOpen;
   const bool adds = phase != Phase::kDirect && weight > 0;
-  if (adds) plan_addition(grads, weight, with_norms);
-  window_.add(weight, phase);
-  ++statistics_.micro_batches;
-
-  if (adds && with_norms) {
-    plan_.run_and_measure();
-    collect_norms(grads);
-  } else if (adds) {
-    plan_.run();
-  } else if (with_norms && !window_.weightless()) {
-    measure_gradients(grads);
+  Window after = window_;
+  after.add(weight, phase);
+  with_norms = with_norms && phase != Phase::kOpen && !after.weightless();
+  if (adds) {
+    plan_addition(grads, weight, with_norms);
+  } else if (with_norms) {
+    plan_norms(grads, phase);
   }
+  first_pass_.prepare(with_norms ? groups_.size() : 0);
+
+  window_ = after;
+  ++statistics_.micro_batches;
+  for (size_t i = 0; adds && i < grads.size(); ++i) {
+    Slot& count = store_.params()[i].slots[store_.params()[i].grad_count()];
+    if (grads[i].present()) count.set_count(count.count() + 1);
+  }
+  if (adds || with_norms) run_first_pass(with_norms);
 }
 
 void Optimizer::close_window(bool with_norms) {
   begin_measurement();
+  with_norms = with_norms && window_.contents().weight > 0;
+  if (with_norms) {
+    plan_norms({}, Phase::kClosing);
+    first_pass_.prepare(groups_.size());
+  }
   window_.close();
-  if (with_norms && !window_.weightless()) measure_gradients({});
+  if (with_norms) run_first_pass(with_norms);
 }
 
-StepResult Optimizer::accumulate(Tensors grads, double weight) {
+void Optimizer::accumulate(Tensors grads, double weight) {
   const Busy busy(*this);
   check_weight(weight);
   check_call(std::nullopt, grads, Phase::kOpen, Effect::kAdds);
   take_in(grads, weight, Phase::kOpen, /*with_norms=*/false);
-  return conclude({}, grads);
+  conclude({}, grads);
 }
 
 void Optimizer::measure(std::optional<Tensors> grads, double weight,
@@ -131,6 +152,7 @@ void Optimizer::measure(std::optional<Tensors> grads, double weight,
   check_call(std::nullopt, grads, phase, Effect::kAdds);
   const bool with_norms = !group_norms.empty() || needs_norms();
   grads ? take_in(*grads, weight, phase, with_norms) : close_window(with_norms);
+  collect_norms();
   measurement_.given_out = !group_norms.empty();
   std::copy_n(measurement_.group_norms.begin(), group_norms.size(), group_norms.begin());
 }

@@ -101,6 +101,7 @@ void Optimizer::check_options() const {
 void Optimizer::reset_statistics() {
   statistics_ = {};
   store_.reset_peak();
+  spaces_.streamer().traffic = {};
   scaler_.reset_counters();
 }
 

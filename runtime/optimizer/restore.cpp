@@ -50,8 +50,8 @@ checkpoint::Manifest manifest_of(const Optimizer& optimizer) {
 }  // namespace
 
 void Optimizer::check_whole() const {
-  if (half_loaded_) {
-    fail(Fault::kState, "a load failed while it was writing the state; load a checkpoint again");
+  if (damage_ != nullptr) {
+    fail(Fault::kState, damage_, " failed while it was writing the state; load a checkpoint again");
   }
 }
 
@@ -65,17 +65,17 @@ void Optimizer::save(const char* path) const {
 
 void Optimizer::load(const char* path) {
   check_overlap({}, {});
+  spaces_.check_disks();
   explain_failure(Fault::kCheckpoint, concat("cannot load '", path, "'"), [&] {
     checkpoint::Reader reader(path, checkpoint::header_allowance(store_, groups_.size()));
     const checkpoint::Manifest manifest = checkpoint::decode_manifest(reader.metadata(), *rule_);
     const auto saved = match_params(manifest, store_.params());
     Group defaults = checkpoint::with_options(defaults_, manifest.options);
     std::vector<Group> groups = match_groups(manifest, store_.params(), saved, groups_, schema());
-    checkpoint::SlotLoader slots(reader, store_, saved, manifest.progress.window);
+    checkpoint::SlotLoader slots(reader, store_, placement_, saved, manifest.progress.window);
 
-    half_loaded_ = true;
+    damage_ = "a load";
     explain_failure(Fault::kIo, "the state is partly overwritten", [&] { slots.commit(groups); });
-    half_loaded_ = false;
 
     defaults_ = std::move(defaults);
     groups_ = std::move(groups);
@@ -84,7 +84,8 @@ void Optimizer::load(const char* path) {
     window_.restore(manifest.progress.window);
     for (size_t key = 0; key < manifest.options.size(); ++key) {
       const Option& option = schema().options()[key];
-      if (option.scope != Scope::kGroup) set(kAllGroups, option.key, manifest.options[key]);
+      if (option.scope != Scope::kGroup && !is_local(key))
+        set(kAllGroups, option.key, manifest.options[key]);
     }
     restore(manifest.progress);
     precision_.request();
@@ -102,6 +103,7 @@ void Optimizer::restore(const checkpoint::Progress& progress) {
   scaler_.restore(progress.scaler, progress.waiting);
   window_.restore(progress.window);
   statistics_ = progress.statistics;
+  damage_ = nullptr;
 }
 
 }  // namespace optim

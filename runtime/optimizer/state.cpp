@@ -1,3 +1,4 @@
+#include "runtime/engine/convert.h"
 #include "runtime/error.h"
 #include "runtime/optimizer/optimizer.h"
 
@@ -11,6 +12,15 @@ void check_holdable(const SlotSpec& spec, const Tensor& memory) {
 }
 
 }  // namespace
+
+// In the format that the options call for.
+void Optimizer::move_to_library(Param& param, size_t slot) {
+  const Format format = store_.wanted_format(param, slot, options_of(param));
+  if (param.slots[slot].owner() == Owner::kLibrary && param.slots[slot].tensor().format == format)
+    return;
+  store_.move_to_library(param, slot, options_of(param), placement_.spare_pool(param, slot),
+                         format);
+}
 
 void Optimizer::bind_state(int64_t index, std::string_view name, const Tensor& memory) {
   Param& target = mutable_param(index);
@@ -27,7 +37,8 @@ void Optimizer::move_state(int64_t index, std::string_view name, const Tensor& m
   Param& target = mutable_param(index);
   const size_t slot = store_.find_slot(name);
   if (!memory.present()) {
-    store_.move_to_library(target, slot, options_of(target));
+    if (Queue* queue = target.slots[slot].tensor().queue()) target.home = queue;
+    move_to_library(target, slot);
     return;
   }
   check_holdable(store_.specs()[slot], memory);
@@ -56,7 +67,7 @@ void Optimizer::write_state(int64_t index, std::string_view name, const Tensor& 
     return;
   }
   const Format wanted = store_.wanted_format(target, slot, options_of(target));
-  Slot written(wanted, source.tensor().shape, source.tensor().elements);
+  Slot written = store_.allocate(target, slot, placement_.spare_pool(target, slot), wanted);
   copy(source.tensor(), written.tensor());
   store_.replace(target, slot, std::move(written));
 }
@@ -88,9 +99,8 @@ void Optimizer::write_master(int64_t index, const Tensor& weight, const Tensor& 
   const Slot& residual = target.slots[slot];
   require_disjoint({weight, residual.tensor()}, {master}, "the weight and its master");
   const bool kept = next_step_uses(target, slot);
-  if (kept && residual.owner() != Owner::kCaller) {
-    store_.move_to_library(target, slot, options_of(target));
-  }
+  target.home = weight.queue();
+  if (kept && residual.owner() != Owner::kCaller) move_to_library(target, slot);
   convert(weight, master, {weight, kept ? residual.tensor() : Tensor{}});
 }
 
@@ -103,7 +113,7 @@ void Optimizer::settle_precision() {
       if (slot == param.residual() && !next_step_uses(param, slot)) {
         store_.forget(param, slot);
       } else {
-        store_.move_to_library(param, slot, options_of(param));
+        move_to_library(param, slot);
       }
     }
   }
@@ -118,36 +128,6 @@ void Optimizer::release_idle_accumulators() {
       if (param.slots[slot].owner() == Owner::kLibrary) store_.forget(param, slot);
     }
   }
-}
-
-MemoryPlan Optimizer::plan_memory() const {
-  MemoryPlan plan;
-  for (const Param& param : store_.params()) {
-    plan.weights += storage_bytes(param.format, param.elements);
-    for (size_t slot = 0; slot < param.slots.size(); ++slot) {
-      // A moment that has been turned off is kept, in case it is turned on again.
-      const Slot& held = param.slots[slot];
-      const bool kept = store_.specs()[slot].kind == SlotKind::kMoment && held.exists();
-      if (next_step_uses(param, slot) || (kept && held.owner() == Owner::kLibrary)) {
-        plan.state += store_.wanted_bytes(param, slot, options_of(param));
-      } else if (kept) {
-        plan.state += held.bytes();
-      }
-    }
-    plan.grads = plan.weights;
-    if (plan.total() > int64_t{1} << 62) refuse("the parameters need over 2^62 bytes");
-  }
-  return plan;
-}
-
-int64_t Optimizer::plan_headroom(int64_t budget, int64_t item_bytes) const {
-  if (item_bytes < 1) refuse("item_bytes must be positive, not ", item_bytes);
-  const int64_t needed = plan_memory().total();
-  if (budget < needed) {
-    refuse("a budget of ", budget, " bytes is too small: weights, gradients and state need ",
-           needed);
-  }
-  return (budget - needed) / item_bytes;
 }
 
 }  // namespace optim

@@ -30,6 +30,10 @@ class Group {
 
   [[nodiscard]] bool flag(Key key) const { return std::get<bool>(values_[key]); }
   [[nodiscard]] int64_t integer(Key key) const { return std::get<int64_t>(values_[key]); }
+  // Empty for none.
+  [[nodiscard]] std::string_view word(Key key) const {
+    return has(key) ? std::get<std::string_view>(values_[key]) : std::string_view();
+  }
   [[nodiscard]] bool has(Key key) const { return type_of(values_[key]) != Type::kNone; }
   [[nodiscard]] double limit(Key key) const {
     return number_of(values_[key], std::numeric_limits<double>::infinity());

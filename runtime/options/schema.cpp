@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <mutex>
+#include <set>
 
 #include "runtime/error.h"
 
@@ -15,6 +17,8 @@ constexpr abi::Range kFlag{.max = 1, .includes_max = true};
 constexpr abi::Range kPositive{.includes_min = false};
 constexpr abi::Range kCount{.min = 1, .max = 1e12, .includes_max = true};
 constexpr abi::Range kScale{.min = 0x1p-126, .max = 0x1p127, .includes_max = true};
+
+constexpr size_t kMaxPathBytes = 4095;
 
 // In the order of Key.
 std::vector<Option> common_options() {
@@ -43,6 +47,16 @@ std::vector<Option> common_options() {
       {"min_scale", "The floor of a dynamic scale.", kScaler, kFloat, 0x1p-24, kScale},
       {"max_scale", "The ceiling of a dynamic scale.", kScaler, kFloat, 0x1p127, kScale},
       {"adaptive_interval", "Fit growth_interval to the recent overflow rate.", kScaler, kBool, false, kFlag},
+      {"offload", "Where state lives between steps.", kOptimizer, kWord, none, {0, 0}, {}, {"cpu", "disk"}},
+      {"offload_dir", "The folder for state on disk.", kOptimizer, kWord, none, {0, 0}},
+      {"memory_budget", "Bytes that the optimizer may hold in its parameters' own memory.", kOptimizer, kInt, none},
+      {"min_offload_bytes", "Smaller slots are the last to be offloaded.", kOptimizer, kInt, int64_t{1} << 20},
+      {"offload_state", "Whether moments may be offloaded.", kOptimizer, kBool, true, kFlag},
+      {"offload_grads", "Whether accumulated gradients may be offloaded.", kOptimizer, kBool, true, kFlag},
+      {"offload_master", "Whether the low bits of 16-bit weights may be offloaded.", kOptimizer, kBool, true, kFlag},
+      {"offload_overlap", "Transfer while kernels run.", kOptimizer, kBool, true, kFlag},
+      {"pin_memory", "Page-lock a GPU's state on the host.", kOptimizer, kBool, true, kFlag},
+      {"offload_compute", "Who updates a GPU's parameters whose state is offloaded.", kOptimizer, kWord, "device"sv, {0, 0}, {}, {"device", "host"}},
   };
   // clang-format on
 }
@@ -58,12 +72,20 @@ std::string describe_accepted(const Option& option) {
   }
   for (const int64_t choice : option.choices) parts.push_back(concat(choice));
   for (const std::string_view word : option.words) parts.push_back(to_string(word));
+  if (option.takes_path()) parts.push_back(concat("a path of 1 to ", kMaxPathBytes, " bytes"));
   if (type_of(option.default_value) == Type::kNone) parts.emplace_back("none");
 
   std::string text = parts[0];
   for (size_t i = 1; i < parts.size(); ++i)
     text += (i + 1 < parts.size() ? ", " : " or ") + parts[i];
   return text;
+}
+
+std::string_view kept_forever(std::string_view text) {
+  static std::mutex mutex;
+  static auto& texts = *new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  return *texts.emplace(text).first;
 }
 
 bool in_range(const abi::Range& range, double number) {
@@ -77,7 +99,9 @@ Value Option::admit(const Value& value) const {
   const Type given = type_of(value);
   if (given == Type::kNone && type_of(default_value) == Type::kNone) return value;
   if (given == Type::kWord) {
-    const auto word = std::ranges::find(words, std::get<std::string_view>(value));
+    const auto text = std::get<std::string_view>(value);
+    if (takes_path() && !text.empty() && text.size() <= kMaxPathBytes) return kept_forever(text);
+    const auto word = std::ranges::find(words, text);
     if (word != words.end()) return *word;
   }
   const double number = number_of(value, NAN);

@@ -10,7 +10,7 @@
 
 namespace optim {
 
-// The alternatives are in the order of optim_type. A stored word points into the schema.
+// The alternatives are in the order of optim_type. A stored word lives as long as the process.
 using Value = std::variant<std::monostate, bool, int64_t, double, std::string_view>;
 
 enum class Type : uint8_t { kNone, kBool, kInt, kFloat, kWord };
@@ -40,10 +40,22 @@ enum Key : uint8_t {
   kMinScale,
   kMaxScale,
   kAdaptiveInterval,
+  kOffload,
+  kOffloadDir,
+  kMemoryBudget,
+  kMinOffloadBytes,
+  kOffloadState,
+  kOffloadGrads,
+  kOffloadMaster,
+  kOffloadOverlap,
+  kPinMemory,
+  kOffloadCompute,
   kFirstHyperparameter,
 };
 
 constexpr bool is_width(size_t key) { return key >= kStateBits && key <= kMasterBits; }
+// These describe the machine and not the run, so no checkpoint holds them.
+constexpr bool is_local(size_t key) { return key >= kOffload && key < kFirstHyperparameter; }
 
 struct Option {
   const char* key;
@@ -56,6 +68,7 @@ struct Option {
   std::vector<std::string_view> words = {};
   std::string accepts = {};
 
+  [[nodiscard]] bool takes_path() const { return type == Type::kWord && words.empty(); }
   // The value in this option's own type, or an error.
   [[nodiscard]] Value admit(const Value& value) const;
 };

@@ -44,7 +44,7 @@ void SharedScaler::report(bool overflowed) {
     shared_->scaler.report(overflowed);
     reported_round_ = shared_->round;
   }
-  if (shared_.use_count() == 1) close_round();
+  if (!is_shared()) close_round();
 }
 
 void SharedScaler::close_round() {
@@ -54,7 +54,7 @@ void SharedScaler::close_round() {
 }
 
 bool SharedScaler::waiting() const {
-  if (shared_.use_count() == 1) return false;
+  if (!is_shared()) return false;
   const std::lock_guard lock(shared_->mutex);
   return reported_round_ == shared_->round && shared_->scaler.state().round != Scaler::Round::kIdle;
 }

@@ -21,6 +21,7 @@ class SharedScaler {
   // A scaler with one user moves at once; a shared one waits for close_round().
   void report(bool overflowed);
   void close_round();
+  [[nodiscard]] bool is_shared() const { return shared_.use_count() > 1; }
   // Whether this optimizer has reported in a round that is still open.
   [[nodiscard]] bool waiting() const;
 

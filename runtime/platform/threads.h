@@ -1,6 +1,7 @@
 // Threads, on systems that have them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -21,6 +22,9 @@ class Thread {
 [[nodiscard]] std::unique_ptr<Thread> start_thread(std::function<void()> body) noexcept;
 
 void yield();  // Lets another thread have this CPU.
+
+// It tells a forked child from its parent.
+int64_t process_id();
 
 // A forked child has only the thread that forked. Returns whether `handler` was registered.
 bool call_in_forked_child(void (*handler)());

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "runtime/platform/memory.h"
+#include "runtime/memory/pool.h"
 #include "runtime/tensor/tensor.h"
 
 namespace optim {
@@ -17,15 +17,15 @@ class Slot {
   Slot() = default;
 
   // Uninitialised and row-major. `shape` must outlive the slot, here and in borrow().
-  Slot(Format format, Shape shape, int64_t elements)
-      : memory_(platform::allocate(storage_bytes(format, elements))),
-        tensor_{memory_.get(), shape, nullptr, elements, format} {}
+  Slot(Pool& pool, Format format, Shape shape, int64_t elements)
+      : memory_(pool, storage_bytes(format, elements)),
+        tensor_(row_major(memory_.address(), format, shape, elements)) {}
 
   void borrow(const Tensor& tensor) {
     if (tensor.strides != nullptr) {
       strides_.assign(tensor.strides, tensor.strides + tensor.shape.size());
     }
-    memory_.reset();
+    if (pool() != nullptr) memory_ = {};
     tensor_ = tensor;
     if (tensor.strides != nullptr) tensor_.strides = strides_.data();
   }
@@ -36,13 +36,13 @@ class Slot {
   [[nodiscard]] bool holds(Format format) const {
     return exists() && (tensor_.format == format || tensor_.elements == 0);
   }
+  // Null unless the library owns it.
+  [[nodiscard]] Pool* pool() const { return memory_.pool(); }
   [[nodiscard]] Owner owner() const {
     if (!exists()) return Owner::kNone;
-    return memory_ ? Owner::kLibrary : Owner::kCaller;
+    return pool() != nullptr ? Owner::kLibrary : Owner::kCaller;
   }
-  [[nodiscard]] int64_t bytes() const {
-    return exists() ? storage_bytes(tensor_.format, tensor_.elements) : 0;
-  }
+  [[nodiscard]] int64_t bytes() const { return tensor_.bytes(); }
 
   // Of a slot that holds one f64, perhaps unaligned.
   [[nodiscard]] double count() const {
@@ -56,7 +56,7 @@ class Slot {
   bool fresh = false;  // Created, and not yet updated.
 
  private:
-  platform::Memory memory_;
+  Allocation memory_;
   Tensor tensor_;
   std::vector<int64_t> strides_;
 };

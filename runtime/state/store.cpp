@@ -2,26 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "runtime/checkpoint/header.h"
-#include "runtime/engine/plan.h"
+#include "runtime/engine/convert.h"
 #include "runtime/error.h"
+#include "runtime/platform/memory.h"
 #include "runtime/tensor/overlap.h"
 
 namespace optim {
 namespace {
 
 constexpr size_t kMaxNameBytes = 4096;
-
-void fill(const Tensor& tensor, double value) {
-  if (value == 0 && is_dense(tensor.shape, tensor.strides)) {
-    std::memset(tensor.data, 0, storage_bytes(tensor.format, tensor.elements));
-    return;
-  }
-  static constexpr std::array<int64_t, kMaxRank> kBroadcast{};
-  convert(tensor, make_tensor(&value, Format::kF64, tensor.shape, kBroadcast.data()), tensor);
-}
 
 }  // namespace
 
@@ -61,7 +52,8 @@ void Store::add(size_t group, std::span<const char* const> names, std::span<cons
       }
       overlap.add_written(tensor, static_cast<int64_t>(params_.size()));
       params_.push_back({name, std::vector(tensor.shape.begin(), tensor.shape.end()),
-                         tensor.elements, tensor.format, group, std::vector<Slot>(specs_.size())});
+                         tensor.elements, tensor.format, group, std::vector<Slot>(specs_.size()),
+                         tensor.queue()});
       names_.insert(name);
     }
     if (const auto clash = overlap.check_written()) {
@@ -119,6 +111,14 @@ bool Store::used_by_update(const Param& param, size_t slot, const Group& options
   }
 }
 
+unsigned Store::slots_of_update(const Param& param, const Group& options) const {
+  unsigned slots = 0;
+  for (size_t slot = 0; slot <= param.residual(); ++slot) {
+    if (used_by_update(param, slot, options)) slots |= 1U << slot;
+  }
+  return slots;
+}
+
 Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) const {
   const SlotSpec& spec = specs_[slot];
   const auto reject = [&](const auto&... cause) {
@@ -126,13 +126,14 @@ Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) c
   };
   if (spec.is_scalar()) {
     if (memory.format != Format::kF64 || memory.elements != 1) reject("must be one f64");
+    if (memory.place.space != nullptr) reject("must be on the CPU");
     return {memory.data, {}, nullptr, 1, Format::kF64};
   }
   if (memory.untyped && spec.kind == SlotKind::kMoment) {
     for (const int bits : {8, 4}) {
       const Format format = abi::moment_format(bits, spec.non_negative);
       if (memory.strides == nullptr && memory.elements == storage_bytes(format, param.elements)) {
-        return make_tensor(memory.data, format, param.shape, nullptr);
+        return make_tensor(memory.address(), format, param.shape, nullptr);
       }
     }
     reject("is ", memory.elements, " bytes, which is not its contiguous size at 8 or 4 bits");
@@ -146,7 +147,9 @@ Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) c
   if (!std::ranges::equal(memory.shape, param.shape)) {
     reject("must have shape ", to_string(param.shape), ", not ", to_string(memory.shape));
   }
-  return {memory.data, param.shape, memory.strides, param.elements, memory.format};
+  Tensor view = memory;
+  view.shape = param.shape;
+  return view;
 }
 
 double Store::initial_value(size_t slot, const Group& options) const {
@@ -175,7 +178,7 @@ void Store::read(const Param& param, size_t slot, const Tensor& out, const Group
 
 void Store::bind(Param& param, size_t slot, const Tensor& memory) {
   Slot& target = param.slots[slot];
-  const bool same_memory = target.tensor().data == memory.data;
+  const bool same_memory = target.tensor().address() == memory.address();
   const int64_t before = target.bytes();
   target.borrow(memory);
   target.fresh = target.fresh && same_memory;
@@ -186,27 +189,34 @@ void Store::bind(Param& param, size_t slot, const Tensor& memory) {
 void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory, const Group& options) {
   Slot& target = param.slots[slot];
   const Tensor& held = target.tensor();
-  if (held.data == memory.data && held.format == memory.format &&
+  if (held.address() == memory.address() && held.format == memory.format &&
       same_strides(memory.shape, held.strides, memory.strides)) {
     return;
   }
   const bool fresh = !target.exists() || target.fresh;
-  const int64_t bytes = storage_bytes(memory.format, memory.elements);
-  if (is_dense(memory.shape, memory.strides)) platform::prefer_huge_pages(memory.data, bytes);
+  const int64_t bytes = memory.bytes();
+  if (memory.place.space == nullptr && is_dense(memory.shape, memory.strides)) {
+    platform::prefer_huge_pages(memory.data, bytes);
+  }
   read(param, slot, memory, options);
   note_peak(bytes);
   bind(param, slot, memory);
   target.fresh = fresh;
 }
 
-void Store::move_to_library(Param& param, size_t slot, const Group& options) {
-  const Format format = wanted_format(param, slot, options);
+Slot Store::allocate(const Param& param, size_t slot, Pool& pool, Format format) const {
+  if (specs_[slot].is_scalar()) return {pool, format, {}, 1};
+  return {pool, format, param.shape, param.elements};
+}
+
+void Store::move_to_library(Param& param, size_t slot, const Group& options, Pool& pool,
+                            Format format) {
   const Slot& held = param.slots[slot];
-  if (held.owner() == Owner::kLibrary && held.tensor().format == format) return;
-  Slot moved =
-      specs_[slot].is_scalar() ? Slot(format, {}, 1) : Slot(format, param.shape, param.elements);
+  Slot moved = allocate(param, slot, pool, format);
   moved.fresh = !held.exists() || held.fresh;
-  read(param, slot, moved.tensor(), options);
+  if (held.exists() || initial_value(slot, options) != 0 || !pool.gives_zeros()) {
+    read(param, slot, moved.tensor(), options);
+  }
   replace(param, slot, std::move(moved));
 }
 

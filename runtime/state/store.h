@@ -35,12 +35,20 @@ struct Param {
   // The step count, the rule's moments, its carried number if it has one, and the three below.
   std::vector<Slot> slots;
 
+  Queue* home = nullptr;  // Where its weight was last seen; null for the host.
+  Slot parked = {};       // Its weight, while the caller has none.
+  int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
+  // A bit for each slot: those that the present call uses, and those that are offloaded.
+  unsigned needed = 0, away = 0;
+
   static constexpr size_t kStep = 0;
   static constexpr size_t kFirstMoment = 1;
   [[nodiscard]] size_t residual() const { return slots.size() - 3; }
   [[nodiscard]] size_t grad_sum() const { return slots.size() - 2; }
   [[nodiscard]] size_t grad_count() const { return slots.size() - 1; }
 
+  [[nodiscard]] bool needs(size_t slot) const { return (needed >> slot & 1) != 0; }
+  [[nodiscard]] bool is_away(size_t slot) const { return (away >> slot & 1) != 0; }
   [[nodiscard]] bool in_window() const { return slots[grad_count()].count() > 0; }
   [[nodiscard]] int state_bits(const Group& options) const {
     return elements < options.integer(kMinQuantizedSize)
@@ -53,6 +61,8 @@ struct Param {
 struct Clock {
   double step;
   double carried;  // 0 for a rule without one.
+
+  bool operator==(const Clock&) const = default;
 };
 
 // For the value of "step" or "grad_count".
@@ -75,6 +85,8 @@ class Store {
   [[nodiscard]] Format wanted_format(const Param& param, size_t slot, const Group& options) const;
   [[nodiscard]] int64_t wanted_bytes(const Param& param, size_t slot, const Group& options) const;
   [[nodiscard]] bool used_by_update(const Param& param, size_t slot, const Group& options) const;
+  // A bit for each of those.
+  [[nodiscard]] unsigned slots_of_update(const Param& param, const Group& options) const;
 
   // The caller's tensor as a view of that slot, in whichever of the slot's formats it has.
   [[nodiscard]] Tensor interpret(const Param& param, size_t slot, const Tensor& memory) const;
@@ -88,8 +100,9 @@ class Store {
   void bind(Param& param, size_t slot, const Tensor& memory);
   void move_to_caller(Param& param, size_t slot, const Tensor& memory, const Group& options);
 
-  // In the format that the options call for.
-  void move_to_library(Param& param, size_t slot, const Group& options);
+  // Uninitialised.
+  [[nodiscard]] Slot allocate(const Param& param, size_t slot, Pool& pool, Format format) const;
+  void move_to_library(Param& param, size_t slot, const Group& options, Pool& pool, Format format);
   void replace(Param& param, size_t slot, Slot replacement);
   void forget(Param& param, size_t slot) {
     if (param.slots[slot].exists()) replace(param, slot, {});

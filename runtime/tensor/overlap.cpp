@@ -8,24 +8,25 @@
 namespace optim {
 
 OverlapCheck::Region OverlapCheck::region_of(const Tensor& tensor, int64_t label) {
-  const auto address = reinterpret_cast<uintptr_t>(tensor.data);
+  const uintptr_t address = tensor.address().offset();
   const int size = element_bytes(tensor.format);
-  Footprint footprint{address, address + storage_bytes(tensor.format, tensor.elements), 0};
+  const auto [begin, end] = reach_of(tensor);
+  uint64_t layout = 0;
   if (tensor.strides != nullptr && !is_dense(tensor.shape, tensor.strides)) {
-    footprint = {address, address + size, static_cast<uint64_t>(size)};
+    layout = size;
     for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
-      const int64_t reach = tensor.strides[dim] * (tensor.shape[dim] - 1) * size;
-      (reach < 0 ? footprint.begin : footprint.end) += reach;
       for (const int64_t part : {tensor.strides[dim], tensor.shape[dim]}) {
-        footprint.layout = (footprint.layout * 0x9e3779b97f4a7c15 + part * 2) | 1;
+        layout = (layout * 0x9e3779b97f4a7c15 + part * 2) | 1;
       }
     }
   }
+  const Footprint footprint{tensor.place, static_cast<uintptr_t>(address + begin),
+                            static_cast<uintptr_t>(address + end), layout};
   return {footprint, tensor.shape, tensor.strides, size, label};
 }
 
 void OverlapCheck::add_written(const Tensor& tensor, int64_t label) {
-  if (tensor.elements == 0 || tensor.data == nullptr) return;
+  if (tensor.elements == 0 || tensor.address() == Address()) return;
   const Region region = region_of(tensor, label);
   if (count_ == written_.size()) written_.emplace_back();
   verified_ = verified_ && written_[count_].footprint == region.footprint;
@@ -37,13 +38,15 @@ OverlapCheck::Clash OverlapCheck::check_written() {
   verified_ = false;
   sorted_.clear();
   for (size_t i = 0; i < count_; ++i) {
-    sorted_.push_back({written_[i].footprint.begin, written_[i].footprint.end, i});
+    const Footprint& footprint = written_[i].footprint;
+    sorted_.push_back({footprint.place, footprint.begin, footprint.end, i});
   }
-  std::ranges::sort(sorted_, {}, &Sorted::begin);
+  std::ranges::sort(sorted_, {}, &Sorted::start);
 
   // Only regions whose spans chain together need a closer look.
   for (size_t first = 0, last = 0; first < count_; first = last) {
-    for (last = first + 1; last < count_ && sorted_[last].begin < sorted_[last - 1].reach; ++last) {
+    for (last = first + 1; last < count_ && sorted_[last - 1].reaches(sorted_[last].start());
+         ++last) {
       sorted_[last].reach = std::max(sorted_[last].reach, sorted_[last - 1].reach);
     }
     for (size_t i = first; i < last; ++i) {
@@ -59,8 +62,10 @@ OverlapCheck::Clash OverlapCheck::check_written() {
 OverlapCheck::Clash OverlapCheck::check_read(const Tensor& tensor, int64_t label) {
   if (tensor.elements == 0) return {};
   const Region reader = region_of(tensor, label);
-  auto near = std::ranges::lower_bound(sorted_, reader.footprint.end, {}, &Sorted::begin);
-  for (; near != sorted_.begin() && (near - 1)->reach > reader.footprint.begin; --near) {
+  auto near = std::ranges::lower_bound(sorted_, Spot{tensor.place, reader.footprint.end}, {},
+                                       &Sorted::start);
+  for (; near != sorted_.begin() && (near - 1)->reaches({tensor.place, reader.footprint.begin});
+       --near) {
     add_cursors(written_[(near - 1)->region], true);
   }
   if (cursors_.empty()) return {};
@@ -70,7 +75,7 @@ OverlapCheck::Clash OverlapCheck::check_read(const Tensor& tensor, int64_t label
 
 // Returns false if a written region is seen at once to overlap itself.
 bool OverlapCheck::add_cursors(const Region& region, bool written) {
-  const auto [begin, end, layout] = region.footprint;
+  const auto [place, begin, end, layout] = region.footprint;
   const auto span = static_cast<int64_t>(end - begin);
   if (layout == 0) {
     cursors_.push_back({begin, begin, span, 0, 1, 0, 0, &region});

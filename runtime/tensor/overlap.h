@@ -23,6 +23,7 @@ class OverlapCheck {
 
  private:
   struct Footprint {
+    Place place;
     uintptr_t begin, end;
     uint64_t layout;  // A hash of shape and strides, or 0 if every byte is covered.
     bool operator==(const Footprint&) const = default;
@@ -34,10 +35,17 @@ class OverlapCheck {
     int element_bytes;
     int64_t label;
   };
+  using Spot = std::pair<Place, uintptr_t>;
   struct Sorted {
+    Place place;
     uintptr_t begin;
-    uintptr_t reach;  // The furthest end among this region and those before it.
+    uintptr_t reach;  // The furthest end among this region and those before it in its place.
     size_t region;
+
+    [[nodiscard]] Spot start() const { return {place, begin}; }
+    [[nodiscard]] bool reaches(const Spot& at) const {
+      return at.first == place && at.second < reach;
+    }
   };
   struct Dim {
     int64_t step, extent;

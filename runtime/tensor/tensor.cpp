@@ -42,7 +42,7 @@ void check_reach(Shape shape, const int64_t* strides) {
 
 }  // namespace
 
-Tensor make_tensor(void* data, Format format, Shape shape, const int64_t* strides) {
+Tensor make_tensor(const Address& address, Format format, Shape shape, const int64_t* strides) {
   const int64_t elements = count_elements(shape);
   if (strides != nullptr && (elements == 0 || is_row_major(shape, strides))) strides = nullptr;
   if (strides != nullptr) {
@@ -50,10 +50,27 @@ Tensor make_tensor(void* data, Format format, Shape shape, const int64_t* stride
     check_reach(shape, strides);
   }
   // Elements are only ever moved as vectors or bytes, but a block's scale is read on its own.
-  if (abi::is_packed(format) && reinterpret_cast<uintptr_t>(data) % sizeof(float) != 0) {
+  if (abi::is_packed(format) && address.offset() % sizeof(float) != 0) {
     refuse("the address of ", to_string(format), " data must be a multiple of 4");
   }
-  return {static_cast<std::byte*>(data), shape, strides, elements, format};
+  return {address.data, shape, strides, elements, format, false, address.place};
+}
+
+ByteRange reach_of(const Tensor& tensor) {
+  if (tensor.strides == nullptr) return {0, tensor.bytes()};
+  const int size = element_bytes(tensor.format);
+  ByteRange range{0, size};
+  for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
+    const int64_t reach = tensor.strides[dim] * (tensor.shape[dim] - 1) * size;
+    (reach < 0 ? range.begin : range.end) += reach;
+  }
+  return range;
+}
+
+ByteRange plane_range(Format format, int plane, int64_t begin, int64_t end) {
+  const int bytes = abi::block_bytes(format)[plane];
+  if (abi::is_packed(format)) return {begin / abi::kBlock * bytes, block_count(end) * bytes};
+  return {begin * (bytes / abi::kBlock), end * (bytes / abi::kBlock)};
 }
 
 bool is_dense(Shape shape, const int64_t* strides) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "generators/abi.h"
+#include "runtime/memory/space.h"
 
 namespace optim {
 
@@ -19,9 +20,8 @@ constexpr bool is_float(Format format) { return format >= Format::kF32 && format
 constexpr bool is_half(Format format) { return format == Format::kBF16 || format == Format::kF16; }
 constexpr bool is_compressed(Format format) { return format >= Format::kInt2; }
 
-constexpr int64_t block_count(int64_t elements) {
-  return (elements + abi::kBlock - 1) / abi::kBlock;
-}
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t block_count(int64_t elements) { return divide_up(elements, abi::kBlock); }
 
 // Of a plane that is not packed.
 constexpr int element_bytes(Format format, int plane = 0) {
@@ -42,12 +42,29 @@ struct Tensor {
   int64_t elements = 0;
   Format format = Format::kNone;
   bool untyped = false;  // Plain bytes, whose format follows from their use.
+  Place place = {};
 
   [[nodiscard]] bool present() const { return format != Format::kNone; }
+  [[nodiscard]] Address address() const { return {data, place}; }
+  [[nodiscard]] Queue* queue() const { return queue_of(place); }
+  [[nodiscard]] int64_t bytes() const { return present() ? storage_bytes(format, elements) : 0; }
 };
 
 // Refuses a shape, strides or an address that no real tensor has. `data` may be null.
-Tensor make_tensor(void* data, Format format, Shape shape, const int64_t* strides);
+Tensor make_tensor(const Address& address, Format format, Shape shape, const int64_t* strides);
+
+inline Tensor row_major(const Address& address, Format format, Shape shape, int64_t elements) {
+  return {address.data, shape, nullptr, elements, format, false, address.place};
+}
+
+// From the lowest byte that the view covers to just past the highest, counted from its address.
+struct ByteRange {
+  int64_t begin, end;
+};
+ByteRange reach_of(const Tensor& tensor);
+
+// Where one plane keeps the elements from `begin`, a multiple of abi::kBlock, to `end`.
+ByteRange plane_range(Format format, int plane, int64_t begin, int64_t end);
 
 // Whether the view is row-major after some reordering of its dimensions.
 bool is_dense(Shape shape, const int64_t* strides);

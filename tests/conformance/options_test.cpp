@@ -55,7 +55,17 @@ const Options kOptimizerDefaults{{"max_grad_norm", kNone},
                                  {"growth_interval", 2000},
                                  {"min_scale", 0x1p-24},
                                  {"max_scale", 0x1p127},
-                                 {"adaptive_interval", false}};
+                                 {"adaptive_interval", false},
+                                 {"offload", kNone},
+                                 {"offload_dir", kNone},
+                                 {"memory_budget", kNone},
+                                 {"min_offload_bytes", 1 << 20},
+                                 {"offload_state", true},
+                                 {"offload_grads", true},
+                                 {"offload_master", true},
+                                 {"offload_overlap", true},
+                                 {"pin_memory", true},
+                                 {"offload_compute", "device"}};
 const Options kTwoMomentDefaults{
     {"lr", 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 0.0}};
 const Options kAdamDefaults =
@@ -110,7 +120,8 @@ TEST(Options, AreListedWithTheDocumentedDefaultsThatANewOptimizerHolds) {
 }
 
 std::vector<Option> values_outside(const optim_option_info& info) {
-  std::vector<Option> values{kNan, -kInf, "no such word"};
+  std::vector<Option> values{kNan, -kInf, "", std::string(4096, 'x')};
+  if (std::string_view(info.key) != "offload_dir") values.emplace_back("no such word");
   if (info.type == OPTIM_TYPE_BOOL) values.insert(values.end(), {2, -1, 0.5});
   if (info.type == OPTIM_TYPE_STRING) values.insert(values.end(), {1, 1.0, true});
   if (info.type == OPTIM_TYPE_FLOAT) {

@@ -36,7 +36,8 @@ struct RandomView {
   }
 
   Tensor in(std::vector<float>& arena) const {
-    return make_tensor(arena.data() + origin, Format::kF32, shape, strides.data());
+    return make_tensor({reinterpret_cast<std::byte*>(arena.data() + origin)}, Format::kF32, shape,
+                       strides.data());
   }
 
   int64_t origin;

@@ -7,9 +7,8 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
-#include <system_error>
 
-#include "runtime/error.h"
+#include "runtime/platform/linux/system_call.h"
 
 namespace optim::platform {
 namespace {
@@ -17,17 +16,6 @@ namespace {
 constexpr int64_t kWritebackBytes = int64_t{8} << 20;
 constexpr mode_t kNewFileMode = 0666;
 constexpr const char* kOwnDescriptors = "/proc/self/fd/";
-
-[[noreturn]] void fail_with_errno() { fail(Fault::kIo, std::generic_category().message(errno)); }
-
-template <typename Call>
-auto checked(const Call& call) {
-  for (;;) {
-    const auto result = call();
-    if (result >= 0) return result;
-    if (errno != EINTR) fail_with_errno();
-  }
-}
 
 void require_regular(const struct stat& status) {
   if (S_ISDIR(status.st_mode)) fail(Fault::kIo, "it is a directory");
@@ -69,12 +57,7 @@ InputFile::InputFile(const char* path) {
 }
 
 void InputFile::read(int64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const ssize_t got = checked([&] { return pread(file_.get(), out.data(), out.size(), offset); });
-    if (got == 0) fail(Fault::kIo, "the file shrank while it was being read");
-    out = out.subspan(got);
-    offset += got;
-  }
+  read_fully(file_.get(), offset, out);
 }
 
 void InputFile::check_unchanged() const {

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -38,6 +39,8 @@ std::unique_ptr<Thread> start_thread(std::function<void()> body) noexcept try {
 }
 
 void yield() { std::this_thread::yield(); }
+
+int64_t process_id() { return getpid(); }
 
 bool call_in_forked_child(void (*handler)()) {
   return pthread_atfork(nullptr, nullptr, handler) == 0;

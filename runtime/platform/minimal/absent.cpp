@@ -1,9 +1,13 @@
-// What the minimal configuration does without: threads, files and shared libraries.
+// What the minimal configuration does without: threads, files, shared libraries and GPUs.
+#include "runtime/device/gpu_kernels.h"
 #include "runtime/error.h"
 #include "runtime/packs/loader.h"
 #include "runtime/platform/file.h"
 #include "runtime/platform/library.h"
+#include "runtime/platform/scratch_file.h"
 #include "runtime/platform/threads.h"
+
+std::span<const optim::abi::GpuKernelSet* const> optim::built_in_gpu_sets() { return {}; }
 
 namespace optim::platform {
 namespace {
@@ -19,6 +23,7 @@ int usable_cpus() { return 1; }
 // NOLINTNEXTLINE(performance-unnecessary-value-param): other platforms keep it.
 std::unique_ptr<Thread> start_thread(std::function<void()>) noexcept { return nullptr; }
 void yield() {}
+int64_t process_id() { return 0; }
 bool call_in_forked_child(void (*)()) { return false; }
 
 void Descriptor::reset(int number) { number_ = number; }
@@ -31,6 +36,12 @@ ReplacementFile::ReplacementFile(const char*) { no_files(); }
 ReplacementFile::~ReplacementFile() = default;
 void ReplacementFile::append(std::span<const std::byte>) { no_files(); }
 void ReplacementFile::commit() { no_files(); }
+
+ScratchFile::ScratchFile(const char*) { no_files(); }
+void ScratchFile::reserve(int64_t, int64_t) { no_files(); }
+void ScratchFile::discard(int64_t, int64_t) noexcept {}
+void ScratchFile::read(int64_t, std::span<std::byte>) const { no_files(); }
+void ScratchFile::write(int64_t, std::span<const std::byte>) const { no_files(); }
 
 Library::Library(const char*, std::string_view what) {
   fail(Fault::kUnsupported, "cannot load ", what,

@@ -1,0 +1,32 @@
+# Generates the GPUs' kernels, or takes them ready-made. They are source text, the same for every
+# machine, and need no toolkit. Defines `gpu_tables`.
+
+set(LIBOPTIM_GPUS cuda opencl CACHE STRING "GPU APIs to build kernels in for: cuda, opencl")
+if(LIBOPTIM_PACK OR (CMAKE_CROSSCOMPILING AND NOT LIBOPTIM_KERNEL_DIR))
+  set(LIBOPTIM_GPUS "")  # They would be those of other rules.
+endif()
+
+foreach(gpu IN LISTS LIBOPTIM_GPUS)
+  set(table "${kernel_dir}/${gpu}/${gpu}.cpp")
+  if(NOT gpu MATCHES "^(cuda|opencl)$")
+    message(FATAL_ERROR "LIBOPTIM_GPUS names ${gpu}, but the choices are cuda and opencl")
+  elseif(TARGET optimc)
+    add_custom_command(
+      OUTPUT "${table}"
+      COMMAND optimc --target ${gpu} --name ${gpu} --output "${kernel_dir}/${gpu}" --assembly --quiet
+      DEPENDS optimc
+      COMMENT "Generating the ${gpu} kernels"
+      VERBATIM)
+    add_custom_target(optim_kernels_${gpu} DEPENDS "${table}")
+  elseif(LIBOPTIM_KERNEL_DIR AND NOT EXISTS "${table}")
+    message(FATAL_ERROR "LIBOPTIM_KERNEL_DIR lacks ${gpu}/${gpu}.cpp: build the target "
+                        "optim_kernels_${gpu} where that folder came from, or change LIBOPTIM_GPUS")
+  endif()
+  list(APPEND gpu_tables "${table}")
+  string(APPEND gpu_declarations "extern const GpuKernelSet ${gpu}_kernels;\n")
+  string(APPEND gpu_addresses "&abi::${gpu}_kernels, ")
+endforeach()
+
+list(LENGTH LIBOPTIM_GPUS gpu_count)
+configure_file("${CMAKE_CURRENT_LIST_DIR}/built_in_gpu_sets.cpp.in" built_in_gpu_sets.cpp @ONLY)
+list(APPEND gpu_tables "${PROJECT_BINARY_DIR}/built_in_gpu_sets.cpp")

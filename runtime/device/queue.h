@@ -1,0 +1,90 @@
+// One optimizer's use of one GPU: its place in the caller's stream, and its memory there.
+//
+// All its work is in one order, whichever streams the caller names. So memory that it frees can be
+// used again at once, and no stream has to outlive the call that named it.
+#pragma once
+
+#include <array>
+
+#include "runtime/device/device.h"
+#include "runtime/memory/pool.h"
+
+namespace optim {
+
+class Queue final : public Space {
+ public:
+  Queue(Spaces& owner, Device& device);
+  ~Queue() override;
+
+  [[nodiscard]] Device& device() const { return device_; }
+  Queue* queue() override { return this; }
+  [[nodiscard]] SlabPool& memory() { return memory_; }
+  [[nodiscard]] SlabPool& pinned() { return pinned_; }
+
+  // A call that names no stream waits for the last one named, and for each piece of its own work.
+  void begin_call() { named_ = joined_ = false; }
+  void follow(int64_t index, Stream stream);
+  [[nodiscard]] bool was_named(abi::GpuApi api, int64_t index, Stream stream) const {
+    return named_ && stream == callers_ && index == index_ && api == device_.api();
+  }
+
+  void read(const Address& from, std::span<std::byte> to, Lane lane) override;
+  void write(std::span<const std::byte> from, const Address& to, Lane lane) override;
+  void copy(const Address& from, const Address& to, int64_t bytes);
+  void zero(const Address& at, int64_t bytes);
+  // Waits for all work so far, the caller's included.
+  void finish();
+  // Makes the other lanes ready, before any thread takes one.
+  void open_lanes();
+
+  // Launching, in order. Nothing allocates after reserve(). Growing forgets the results.
+  void reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes);
+  [[nodiscard]] std::byte* next_table();
+  void send_table(int64_t bytes);
+  void launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> planes,
+              int64_t first_record, int64_t record_count);
+  void read_back(int64_t result_offset, int64_t bytes);
+  void submit();
+  // Waits for read_back(), but not for what was queued after it.
+  [[nodiscard]] const std::byte* results();
+
+ private:
+  // Straight from the driver.
+  class DriverPool final : public Pool {
+   public:
+    DriverPool(Queue& queue, bool pinned) : queue_(queue), pinned_(pinned) {}
+    Address allocate(int64_t bytes) override;
+    void release(const Address& address, int64_t bytes) noexcept override;
+
+   private:
+    Queue& queue_;
+    bool pinned_;
+  };
+
+  // The host may be this many tables ahead of the device: over two steps.
+  static constexpr size_t kTables = 8;
+
+  Stream stream();
+  Stream own_stream(Lane lane);
+  template <typename Body>
+  void complete_on(Lane lane, const Body& body);
+  void wait_for_own_work() noexcept;
+
+  Device& device_;
+  std::optional<Stream> callers_;
+  int64_t index_ = 0;
+  bool named_ = false;
+  bool joined_ = false;  // Whether this call's stream already waits for `last_`.
+  std::array<Stream, 3> own_streams_{};
+  Event last_ = nullptr;
+  Event results_ready_ = nullptr;
+  bool awaits_results_ = false;
+  std::array<Event, kTables> tables_sent_{};
+  size_t table_index_ = 0;
+
+  DriverPool whole_buffers_{*this, false}, whole_pinned_{*this, true};
+  SlabPool memory_{whole_buffers_}, pinned_{whole_pinned_};
+  Allocation table_, results_, host_tables_, host_results_;
+};
+
+}  // namespace optim

@@ -1,0 +1,42 @@
+// Offloaded state in one nameless file.
+#pragma once
+
+#include <string>
+
+#include "runtime/memory/pool.h"
+#include "runtime/platform/scratch_file.h"
+#include "runtime/platform/threads.h"
+
+namespace optim {
+
+// The disk's blocks are taken as memory is allocated, so a full disk is found then and not in the
+// middle of a step. Addresses are never reused; the file system reuses the blocks.
+class Disk final : public Space, public Pool {
+ public:
+  // An empty `folder` is the system's temporary one.
+  Disk(Spaces& owner, std::string_view folder);
+
+  void read(const Address& from, std::span<std::byte> to, Lane) override;
+  void write(std::span<const std::byte> from, const Address& to, Lane) override;
+
+  Address allocate(int64_t bytes) override;
+  void release(const Address& address, int64_t bytes) noexcept override;
+  [[nodiscard]] bool gives_zeros() const override { return true; }
+
+  [[nodiscard]] const std::string& folder() const { return folder_; }
+  [[nodiscard]] bool empty() const { return allocations_ == 0; }
+  // A forked child shares the file with its parent, who goes on changing it.
+  void check_own() const;
+
+ private:
+  template <typename Body>
+  auto explained(const char* action, const Body& body) const;
+
+  std::string folder_;
+  platform::ScratchFile file_;
+  int64_t process_ = platform::process_id();
+  int64_t end_ = 0;
+  int64_t allocations_ = 0;
+};
+
+}  // namespace optim

@@ -1,0 +1,33 @@
+#include "runtime/memory/spaces.h"
+
+#include <algorithm>
+
+namespace optim {
+
+Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
+  for (const auto& queue : queues_) {
+    if (queue->was_named(api, index, stream)) return *queue;
+  }
+  Device& device = api == abi::GpuApi::kCuda ? cuda_device(index) : opencl_device(stream);
+  auto found =
+      std::ranges::find(queues_, &device, [](const auto& each) { return &each->device(); });
+  if (found == queues_.end()) found = queues_.insert(found, std::make_unique<Queue>(*this, device));
+  (*found)->follow(index, stream);
+  return **found;
+}
+
+Disk& Spaces::disk(std::string_view folder) {
+  const auto found = std::ranges::find(disks_, folder, &Disk::folder);
+  return found != disks_.end() ? **found
+                               : *disks_.emplace_back(std::make_unique<Disk>(*this, folder));
+}
+
+void Spaces::close_empty_disks() {
+  std::erase_if(disks_, [](const auto& disk) { return disk->empty(); });
+}
+
+void Spaces::check_disks() const {
+  for (const auto& disk : disks_) disk->check_own();
+}
+
+}  // namespace optim

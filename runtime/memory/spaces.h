@@ -1,0 +1,37 @@
+// All the memory beyond the host's that one optimizer, or one thread without one, has met.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "runtime/device/queue.h"
+#include "runtime/engine/streamer.h"
+#include "runtime/memory/disk.h"
+
+namespace optim {
+
+class Spaces {
+ public:
+  // Each call of the C API names its streams anew.
+  void begin_call() {
+    for (const auto& queue : queues_) queue->begin_call();
+  }
+
+  // The queue for a tensor's GPU, which now follows the tensor's stream.
+  Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
+
+  Disk& disk(std::string_view folder);
+  void close_empty_disks();
+  void check_disks() const;
+
+  [[nodiscard]] Streamer& streamer() { return streamer_; }
+  [[nodiscard]] const Streamer& streamer() const { return streamer_; }
+
+ private:
+  std::vector<std::unique_ptr<Queue>> queues_;
+  std::vector<std::unique_ptr<Disk>> disks_;
+  Streamer streamer_;  // Last, since its frames are the queues' memory.
+};
+
+}  // namespace optim

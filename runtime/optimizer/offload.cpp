@@ -1,0 +1,87 @@
+#include "runtime/engine/convert.h"
+#include "runtime/error.h"
+#include "runtime/optimizer/optimizer.h"
+
+namespace optim {
+
+void Optimizer::wish_for(std::span<const int64_t> indices, bool resident) {
+  check_whole();
+  for (const int64_t index : indices) {
+    if (placement_.has_far_tier(param(index)) || (resident && placement_.offloads())) continue;
+    fail(Fault::kState, "the state of parameter '", param(index).name, "' has nowhere else to be: ",
+         param(index).home == nullptr ? "set offload to \"disk\"" : "set offload");
+  }
+  ++wishes_;
+  for (const int64_t index : indices) mutable_param(index).wish = resident ? wishes_ : -1;
+  for (Param& param : store_.params()) param.needed = 0;
+}
+
+void Optimizer::prefetch(std::span<const int64_t> indices) {
+  wish_for(indices, /*resident=*/true);
+  background_.start([this] { placement_.arrange(groups_); }, /*sliced=*/false);
+}
+
+void Optimizer::evict(std::span<const int64_t> indices) {
+  wish_for(indices, /*resident=*/false);
+  placement_.arrange(groups_);
+}
+
+void Optimizer::park(int64_t index, const Tensor& weight) {
+  Param& target = mutable_param(index);
+  check_matches(target, weight);
+  if (target.parked.exists())
+    fail(Fault::kState, "parameter '", target.name, "' is already parked");
+  if (weight.queue() == nullptr && defaults_.word(kOffload) != "disk") {
+    fail(Fault::kState, "parameter '", target.name,
+         "' is on the CPU, and has nowhere else to be: ", "set offload to \"disk\"");
+  }
+  target.home = weight.queue();
+  Slot parked(placement_.far_pool(target), target.format, target.shape, target.elements);
+  copy(weight, parked.tensor());
+  target.parked = std::move(parked);
+}
+
+void Optimizer::fetch(int64_t index, const Tensor& weight) {
+  Param& target = mutable_param(index);
+  check_matches(target, weight);
+  if (!target.parked.exists()) fail(Fault::kState, "parameter '", target.name, "' is not parked");
+  copy(target.parked.tensor(), weight);
+  target.parked = {};
+}
+
+MemoryPlan Optimizer::plan_memory() const {
+  const auto bytes_of = [&](const Param& param, size_t slot) -> int64_t {
+    // A moment that has been turned off is kept, in case it is turned on again.
+    const Slot& held = param.slots[slot];
+    const bool kept = store_.specs()[slot].kind == SlotKind::kMoment && held.exists();
+    if (next_step_uses(param, slot) || (kept && held.owner() == Owner::kLibrary)) {
+      return store_.wanted_bytes(param, slot, options_of(param));
+    }
+    return kept ? held.bytes() : 0;
+  };
+  MemoryPlan plan;
+  for (const Param& param : store_.params()) {
+    plan.weights += storage_bytes(param.format, param.elements);
+    for (size_t slot = 0; slot < param.slots.size(); ++slot) {
+      plan.state += bytes_of(param, slot);
+      if (store_.specs()[slot].is_scalar()) plan.resident += bytes_of(param, slot);
+    }
+    if (2 * plan.weights + plan.state > int64_t{1} << 62)
+      refuse("the parameters need over 2^62 bytes");
+  }
+  plan.grads = plan.weights;
+  plan.resident += placement_.plan_resident(bytes_of);
+  return plan;
+}
+
+int64_t Optimizer::plan_headroom(int64_t budget, int64_t item_bytes) const {
+  if (item_bytes < 1) refuse("item_bytes must be positive, not ", item_bytes);
+  const int64_t needed = plan_memory().total();
+  if (budget < needed) {
+    refuse("a budget of ", budget, " bytes is too small: weights, gradients and state need ",
+           needed);
+  }
+  return (budget - needed) / item_bytes;
+}
+
+}  // namespace optim

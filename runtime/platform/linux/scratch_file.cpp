@@ -1,0 +1,57 @@
+#include "runtime/platform/scratch_file.h"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+
+#include "runtime/platform/linux/system_call.h"
+
+namespace optim::platform {
+namespace {
+
+// /tmp is often in memory.
+const char* temporary_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+}
+
+}  // namespace
+
+ScratchFile::ScratchFile(const char* folder) {
+  if (*folder == '\0') folder = temporary_folder();
+  file_.reset(open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (file_.get() >= 0) return;
+  // Where a file system has no nameless files, this one has a name for an instant, while it is
+  // empty.
+  std::string name = concat(folder, "/.liboptim-XXXXXX");
+  file_.reset(checked([&] { return mkostemp(name.data(), O_CLOEXEC); }));
+  checked([&] { return unlink(name.c_str()); });
+}
+
+void ScratchFile::reserve(int64_t offset, int64_t bytes) {
+  try {
+    checked([&] { return (errno = posix_fallocate(file_.get(), offset, bytes)) == 0 ? 0 : -1; });
+  } catch (const Error&) {
+    discard(offset, bytes);  // It may have taken the disk's last blocks.
+    throw;
+  }
+}
+
+void ScratchFile::discard(int64_t offset, int64_t bytes) noexcept {
+  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+}
+
+void ScratchFile::read(int64_t offset, std::span<std::byte> out) const {
+  read_fully(file_.get(), offset, out);
+}
+
+void ScratchFile::write(int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written =
+        checked([&] { return pwrite(file_.get(), bytes.data(), bytes.size(), offset); });
+    bytes = bytes.subspan(written);
+    offset += written;
+  }
+}
+
+}  // namespace optim::platform

@@ -1,0 +1,26 @@
+// A file with no name, which ends with its process however that ends. Failures are Fault::kIo.
+#pragma once
+
+#include "runtime/platform/file.h"
+
+namespace optim::platform {
+
+class ScratchFile {
+ public:
+  // An empty `folder` is $TMPDIR, or else the system's folder for large temporary files.
+  explicit ScratchFile(const char* folder);
+
+  // Takes the disk's blocks for a range that has never been written. It reads as zeros.
+  void reserve(int64_t offset, int64_t bytes);
+  // Gives them back, where the file system can.
+  void discard(int64_t offset, int64_t bytes) noexcept;
+
+  // Two threads may call these at once.
+  void read(int64_t offset, std::span<std::byte> out) const;
+  void write(int64_t offset, std::span<const std::byte> bytes) const;
+
+ private:
+  Descriptor file_;
+};
+
+}  // namespace optim::platform
