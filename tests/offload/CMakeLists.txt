@@ -1,4 +1,4 @@
-# Offload, and steps that go on after their call. tests/gpu runs these on its devices too.
+# Offload, and steps that go on after their call. tests/gpu runs them on its devices too.
 if(NOT GTest_FOUND OR CMAKE_CROSSCOMPILING)
   return()
 endif()

@@ -31,7 +31,7 @@ TEST_F(Offload, AFullDiskIsFoundBeforeAnythingIsWritten) {
 
 TEST_F(Offload, AFaultInMidStepStopsTheOptimizerUntilALoad) {
   const Optimizer plain = adamw(kSizes);
-  Optimizer optimizer = adamw(kSizes, on_disk({{"memory_budget", 4 * kMiB}}));
+  Optimizer optimizer = adamw(kSizes, on_disk());
   plain.train(1);
   optimizer.train(1);
   check(optim_save(optimizer.c(), checkpoint.c_str()));

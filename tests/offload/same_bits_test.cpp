@@ -34,9 +34,9 @@ TEST_F(Offload, ChangesNoBitWhileEverySettingChangesBetweenSteps) {
   for (const Recipe& recipe : all_recipes()) {
     const Optimizer plain = recipe.start(kShapes);
     const Optimizer moving = recipe.start(kShapes);
-    moving.set(on_disk());
     for (int step = 0; step < (on_a_gpu() ? 4 : 9); ++step) {
-      const Options settings = random_settings(random);
+      const Options settings =
+          step == 0 ? on_disk({{"min_offload_bytes", 0}}) : random_settings(random);
       SCOPED_TRACE(recipe.name + " " + describe(settings));
       moving.set(settings);
       Tensors grads = recipe.gradients(plain, step);
