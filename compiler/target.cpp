@@ -1,6 +1,7 @@
 #include "compiler/target.h"
 
 #include "generators/schedules/cpu.h"
+#include "generators/schedules/riscv.h"
 
 namespace optim::compiler {
 
@@ -53,8 +54,9 @@ std::vector<std::string> cpu_features(const Target& target) {
     const auto feature = static_cast<Target::Feature>(number);
     if (rest.has_feature(feature)) features.push_back(Target::feature_to_name(feature));
   }
-  if (target.vector_bits > 0)
+  if (target.features_any_of({Target::RVV, Target::SVE, Target::SVE2})) {
     features.push_back("vector_bits_" + std::to_string(target.vector_bits));
+  }
   return features;
 }
 
@@ -68,8 +70,9 @@ void schedule(gen::SumPipeline& pipeline, const Target& target, const gen::Tunin
 
 Halide::Module lower(const gen::Callable& callable, const std::string& symbol,
                      const Target& target) {
-  return Halide::Pipeline(callable.outputs)
-      .compile_to_module(callable.inputs, symbol, target, Halide::LinkageType::External);
+  Halide::Pipeline pipeline(callable.outputs);
+  if (target.arch == Target::RISCV) gen::adapt_for_riscv(pipeline);
+  return pipeline.compile_to_module(callable.inputs, symbol, target, Halide::LinkageType::External);
 }
 
 }  // namespace optim::compiler

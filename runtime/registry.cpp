@@ -21,7 +21,10 @@ const abi::KernelSet& choose_set() {
   for (const abi::KernelSet* set : built_in_sets()) {
     if (is_runnable(set) && (forced.empty() || forced == set->name)) return *set;
   }
-  if (forced.empty()) fail(Fault::kUnsupported, "this CPU can run none of liboptim's kernel sets");
+  if (forced.empty()) {
+    fail(Fault::kUnsupported,
+         "this CPU can run none of liboptim's kernel sets; load a pack that was made for it");
+  }
   fail(Fault::kUnsupported, "LIBOPTIM_KERNELS is '", forced,
        "', but the kernel sets that this CPU can run are: ", runnable_sets());
 }
@@ -35,6 +38,12 @@ struct Extension {
 
 std::atomic<const Extension*> latest;
 
+// None on a CPU that can run no built-in set: a complete pack may yet serve it.
+std::span<const abi::Rule> present_rules() {
+  if (latest == nullptr && runnable_sets().empty()) return {};
+  return kernels().rules;
+}
+
 }  // namespace
 
 const abi::KernelSet& kernels() {
@@ -44,13 +53,14 @@ const abi::KernelSet& kernels() {
 }
 
 void add_kernels(const abi::KernelSet& pack, bool complete) {
-  const abi::KernelSet& before = kernels();
-  std::vector rules(before.rules.begin(), before.rules.end());
+  const abi::KernelSet& base = complete ? pack : kernels();
+  const auto before = present_rules();
+  std::vector rules(before.begin(), before.end());
   for (const abi::Rule& rule : pack.rules) {
     const auto same = std::ranges::find(rules, std::string_view(rule.name), &abi::Rule::name);
     (same != rules.end() ? *same : rules.emplace_back()) = rule;
   }
-  auto* extension = new Extension{complete ? pack : before, std::move(rules), latest};
+  auto* extension = new Extension{base, std::move(rules), latest};
   extension->set.rules = extension->rules;
   latest = extension;
 }
@@ -67,7 +77,7 @@ const std::string& runnable_sets() {
 }
 
 bool has_rule(std::string_view name) {
-  return std::ranges::count(kernels().rules, name, &abi::Rule::name) > 0;
+  return std::ranges::count(present_rules(), name, &abi::Rule::name) > 0;
 }
 
 const abi::Rule& find_rule(std::string_view name) {
