@@ -31,8 +31,9 @@ target_compile_options(optimc_driver PUBLIC -O0 -g0)
 compile_in_batches(optimc_driver)
 
 file(GLOB_RECURSE generator_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/*.cpp")
-add_executable(optimc compile.cpp catalogue.cpp compile_gpu.cpp gpu_kernels.cpp table_writer.cpp target.cpp user_rule.cpp
-               ${generator_sources})
+add_executable(
+  optimc catalogue.cpp compile.cpp compile_gpu.cpp gpu_kernels.cpp table_writer.cpp target.cpp
+  user_operations.cpp user_rule.cpp ${generator_sources})
 target_link_libraries(optimc PRIVATE optimc_driver Halide::Halide)
 target_precompile_headers(optimc PRIVATE <Halide.h>)
 compile_in_batches(optimc)

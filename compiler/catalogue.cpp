@@ -38,8 +38,7 @@ unsigned default_variant(const gen::Rule& rule) {
   for (size_t moment = 0; moment < rule.moments.size(); ++moment) {
     gen::Expr used = rule.moment_conditions[moment];
     for (int i = 0; used.defined() && i < std::ssize(rule.defaults); ++i) {
-      used =
-          Halide::Internal::graph_substitute(rule.settings(i), gen::Expr(rule.defaults[i]), used);
+      used = Halide::Internal::substitute(rule.settings(i), gen::Expr(rule.defaults[i]), used);
     }
     if (!used.defined() || Halide::Internal::can_prove(used)) variant |= 1U << moment;
   }

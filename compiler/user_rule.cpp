@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/front_end.h"
+#include "compiler/user_operations.h"
 #include "runtime/error.h"
 #include "runtime/packs/envelope.h"
 
@@ -13,51 +14,6 @@ namespace {
 
 using gen::Expr;
 using Json = nlohmann::json;
-
-// The operations of mlir/operations.h. A comparison is named by its predicate.
-Expr lower_operation(const std::string& name, const std::vector<Expr>& x) {
-  // Each of these is true with a NaN, and the opposite of an ordered comparison.
-  static const std::map<std::string, std::string> kUnordered{
-      {"ueq", "one"}, {"une", "oeq"}, {"ult", "oge"}, {"ule", "ogt"},
-      {"ugt", "ole"}, {"uge", "olt"}, {"uno", "ord"}};
-  if (kUnordered.contains(name)) return !lower_operation(kUnordered.at(name), x);
-  if (name == "oeq") return x[0] == x[1];
-  if (name == "one") return x[0] < x[1] || x[1] < x[0];
-  if (name == "olt") return x[0] < x[1];
-  if (name == "ole") return x[0] <= x[1];
-  if (name == "ogt") return x[0] > x[1];
-  if (name == "oge") return x[0] >= x[1];
-  if (name == "ord") return x[0] == x[0] && x[1] == x[1];
-  if (name == "true" || name == "false") return Halide::Internal::make_bool(name == "true");
-
-  if (name == "arith.addf") return x[0] + x[1];
-  if (name == "arith.subf") return x[0] - x[1];
-  if (name == "arith.mulf") return x[0] * x[1];
-  if (name == "arith.divf") return x[0] / x[1];
-  if (name == "arith.negf") return x[0] * -1;  // Halide's -x is 0 - x, which is never -0.
-  if (name == "arith.maximumf") return select(x[0] > x[1] || x[0] != x[0], x[0], x[1]);
-  if (name == "arith.minimumf") return select(x[0] < x[1] || x[0] != x[0], x[0], x[1]);
-  if (name == "arith.maxnumf") return select(x[0] > x[1] || x[1] != x[1], x[0], x[1]);
-  if (name == "arith.minnumf") return select(x[0] < x[1] || x[1] != x[1], x[0], x[1]);
-  if (name == "arith.select") return select(x[0], x[1], x[2]);
-  if (name == "arith.andi") return x[0] && x[1];
-  if (name == "arith.ori") return x[0] || x[1];
-  if (name == "arith.xori") return x[0] != x[1];
-
-  if (name == "math.absf") return abs(x[0]);
-  if (name == "math.sqrt") return sqrt(x[0]);
-  if (name == "math.rsqrt") return 1 / sqrt(x[0]);
-  if (name == "math.powf") return pow(x[0], x[1]);
-  if (name == "math.exp") return exp(x[0]);
-  if (name == "math.log") return log(x[0]);
-  if (name == "math.tanh") return tanh(x[0]);
-  if (name == "math.floor") return floor(x[0]);
-  if (name == "math.ceil") return ceil(x[0]);
-  if (name == "math.sin") return sin(x[0]);
-  if (name == "math.cos") return cos(x[0]);
-  if (name == "math.atan2") return atan2(x[0], x[1]);
-  refuse("optim-opt is not this optimc's: it gave the operation ", name);
-}
 
 // Lives as long as `object`.
 const char* text_at(const Json& object, const char* key) {

@@ -13,7 +13,7 @@ inline constexpr std::array kOperations{
     "math.log",       "math.tanh",      "math.floor",     "math.ceil",     "math.sin",
     "math.cos",       "math.atan2"};
 
-inline constexpr size_t kMaxOperations = 256;
+inline constexpr size_t kMaxOperations = 512;
 inline constexpr size_t kMaxArguments = 64;
 
 }  // namespace optim::frontend

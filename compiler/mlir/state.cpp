@@ -136,9 +136,9 @@ LogicalResult drop_unused_state(Rule rule) {
   const llvm::BitVector results = about_unused(results_of(rule));
   rule.front().back().eraseOperands(results);
   rule.eraseResults(results);
-  for (Operation& op :
-       llvm::make_early_inc_range(llvm::reverse(rule.front().without_terminator()))) {
-    if (op.use_empty()) op.erase();
+  for (Operation* op = rule.front().back().getPrevNode(); op != nullptr;) {
+    Operation* visited = std::exchange(op, op->getPrevNode());
+    if (visited->use_empty()) visited->erase();
   }
   rule.eraseArguments(arguments);
   return mlir::success();
