@@ -29,6 +29,9 @@ set(environment
   C_DRIVER=$<TARGET_FILE:optim_c_driver> PYTHONPATH=${PROJECT_BINARY_DIR}/python
   JAVA=${Java_JAVA_EXECUTABLE} CLASSPATH=${jar}:${CMAKE_CURRENT_BINARY_DIR}
   CARGO_TARGET_DIR=${PROJECT_BINARY_DIR}/rust LIBOPTIM_LIB_DIR=${PROJECT_BINARY_DIR})
+if(TARGET optim-opt)
+  list(APPEND environment OPTIMC=$<TARGET_FILE:optimc>)
+endif()
 set_tests_properties(languages languages.rustfmt languages.clippy PROPERTIES
   ENVIRONMENT "${environment}" RESOURCE_LOCK cargo COST 200 SKIP_RETURN_CODE 77)
 set_tests_properties(languages.rustfmt languages.clippy PROPERTIES LABELS lint)

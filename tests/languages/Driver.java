@@ -5,6 +5,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Locale;
 import org.liboptim.DType;
+import org.liboptim.Liboptim;
 import org.liboptim.Optimizer;
 import org.liboptim.OptimizerBuilder;
 import org.liboptim.StepResult;
@@ -31,6 +32,9 @@ final class Driver {
   }
 
   public static void main(String[] args) throws IOException {
+    if (System.getenv("PACK") != null) {
+      Liboptim.loadPack(Path.of(System.getenv("PACK")));
+    }
     DType dtype = args[1].equals("bfloat16") ? DType.BF16 : DType.F32;
     byte[] weights = Files.readAllBytes(Path.of("weights"));
     byte[] grads = Files.readAllBytes(Path.of("grads"));

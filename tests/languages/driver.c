@@ -44,6 +44,7 @@ int main(int argc, char** argv) {
   require(weight_file && grad_file, "no input");
   require(fread(weights, width, ELEMENTS, weight_file) == ELEMENTS, "too few weights");
 
+  if (getenv("PACK")) check(optim_load_pack(getenv("PACK")));
   optim_optimizer* opt;
   check(optim_create(argv[1], &opt));
   check(optim_add_params(opt, 0, names, params, 2));

@@ -1,6 +1,7 @@
 """test_languages.py describes the arguments, the files and the output."""
 
 import ast
+import os
 import sys
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy "bfloat16")
@@ -24,6 +25,8 @@ options = {
     key: text if kind == "str" else ast.literal_eval(text)
     for key, kind, text in zip(words[::3], words[1::3], words[2::3], strict=True)
 }
+if "PACK" in os.environ:
+    liboptim.load_pack(os.environ["PACK"])
 weights = np.fromfile("weights", dtype)
 opt = liboptim.Optimizer(rule, tensors(weights), **options)
 if not options:

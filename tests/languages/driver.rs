@@ -53,6 +53,10 @@ fn train<T: Float + Pod>(rule: &str, options: &[String]) -> Result<()> {
 }
 
 fn main() -> Result<()> {
+    if let Some(pack) = env::var_os("PACK") {
+        // SAFETY: the test has just made it with optimc.
+        unsafe { liboptim::load_pack(pack) }?;
+    }
     let arguments: Vec<String> = env::args().collect();
     match arguments[2].as_str() {
         "bfloat16" => train::<bf16>(&arguments[1], &arguments[3..]),

@@ -4,10 +4,12 @@ A driver takes `RULE DTYPE [KEY TYPE VALUE]...`, and without options loads the f
 `weights` holds "w" of shape (65, 67) and then "b" of shape (65,); `grads` holds the same for each
 micro-batch, whose weight is its place in the window plus a half. The driver prints each one's
 outcome and the bits of its norm and loss scale, and then writes `weights` and `checkpoint`.
+Before all that, it loads the pack that $PACK names, if any.
 """
 
 import json
 import os
+import runpy
 import shutil
 import sys
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ import pytest
 import safetensors
 
 from commands import run
+from tools.shell import ROOT
 
 DRIVERS = {
     "c": [os.environ["C_DRIVER"]],
@@ -42,6 +45,8 @@ VECTORS = [
     ("adamw", "bfloat16", SCALED | {"state_bits": 8, "master_bits": 24, "max_grad_norm": 1.0}),
     ("adam", "bfloat16", SCALED | {"state_bits": 4, "master_bits": 16, "seed": SEED}),
 ]
+if "OPTIMC" in os.environ:  # This build compiles users' rules.
+    VECTORS.append(("adabelief", "bfloat16", SCALED | {"state_bits": 8, "max_grad_norm": 1.0}))
 
 
 @dataclass
@@ -93,8 +98,13 @@ def rust_driver():
 
 
 @pytest.fixture(scope="module", params=VECTORS, ids=lambda case: "-".join(case[:2]))
-def vector(request):
-    return Vector(*request.param)
+def vector(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param[0] == "adabelief":
+            rule = runpy.run_path(ROOT / "examples/python/adabelief.py")["adabelief"]
+            pack = tmp_path_factory.mktemp("pack")
+            patch.setenv("PACK", str(rule.compile(pack, "-f", "f32", optimc=os.environ["OPTIMC"])))
+        yield Vector(*request.param)
 
 
 @pytest.fixture(scope="module")

@@ -39,5 +39,10 @@ if(LIBOPTIM_BUILD_PYTHON)
   set_tests_properties(package.make_python package.git PROPERTIES COST 80 TIMEOUT 1200)
 endif()
 
+if(LIBOPTIM_BUILD_PYTHON AND TARGET optim-opt)
+  add_package_tests(optimc)
+  set_property(TEST package.optimc APPEND PROPERTY FIXTURES_REQUIRED package_python)
+endif()
+
 get_directory_property(tests TESTS)
 set_tests_properties(${tests} PROPERTIES LABELS packaging ENVIRONMENT "${environment}")

@@ -1,0 +1,17 @@
+# Packs that optimc makes, loaded and built in; and users' rules, from the decorator to the kernels.
+if(NOT TARGET optimc OR NOT LIBOPTIM_BUILD_PYTHON OR LIBOPTIM_SANITIZE)
+  return()
+endif()
+
+function(add_pack_test name cost)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  add_test(NAME packs.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q ${ARGN})
+  set_tests_properties(packs.${name} PROPERTIES LABELS compiler COST ${cost}
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;BUILD=${PROJECT_BINARY_DIR}"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:optimc>)
+endfunction()
+
+add_pack_test(loading 10 test_loading.py)
+
+add_pack_test(rules 30 test_tracer.py test_operations.py test_rules.py test_torch.py)
+set_tests_properties(packs.rules PROPERTIES DISABLED $<NOT:$<TARGET_EXISTS:optim-opt>>)

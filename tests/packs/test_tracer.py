@@ -1,0 +1,120 @@
+"""What the decorator and optimc say about a rule that cannot be compiled."""
+
+import inspect
+import math
+import subprocess
+
+import numpy as np
+import pytest
+
+from liboptim import compiler as lc
+from liboptim.compiler import CompileError, TraceError, rule
+
+
+def branches(param, grad, nesterov=False):
+    if nesterov:
+        return param
+    return grad
+
+
+def loops(param, grad, step):
+    return sum(grad for _ in range(step))
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (branches, r"control flow .* where\(condition, a, b\)"),
+        (lambda p, g: p if g > 0 else g, "control flow"),
+        (lambda p, g: max(p, g), r"maximum\(\)"),
+        (lambda p, g: 0 < g < 1, "control flow"),
+        (lambda p, g, on=True: not on, "control flow"),
+        (loops, "length of a loop"),
+        (lambda p, g: math.sqrt(g), "not those of math"),
+        (lambda p, g: p - np.ones(3), "not with array"),
+        (lambda p, g: lc.where(g, p, g), "expected a flag or a comparison"),
+        (lambda p: p, "the parameter and the gradient first"),
+        (lambda p, lr=0.1: p, "the gradient first, not lr"),
+        (lambda p, g, lr: p, "argument lr needs a default"),
+        (lambda p, g, **options: p, r"cannot take \*\*options"),
+        (lambda p, g: None, "must end with `return new_param`"),
+        (lambda p, g, m=lc.state(): p, r'`return new_param, \{"m": \.\.\.\}`'),
+        (lambda p, g, m=lc.state(): (p, m), "must end with"),
+        (lambda p, g, m=lc.state(): (p, {"m": m, "v": m}), "must end with"),
+        (lambda p, g: sum(g for _ in range(10**9)), "over 10000 operations"),
+    ],
+)
+def test_what_cannot_be_traced_is_explained(function, advice):
+    with pytest.raises(TraceError, match=advice):
+        rule(function)
+
+
+def test_a_value_does_not_outlive_its_rule():
+    kept = []
+    rule(lambda p, g: kept.append(g) or p)
+    with pytest.raises(TraceError, match="belongs to another rule"):
+        rule(lambda p, g: p - kept[0])
+    with pytest.raises(TraceError, match="only inside a function that @rule is tracing"):
+        lc.sqrt(2)
+
+
+def test_optimc_points_at_the_line_of_python(tmp_path):
+    @rule
+    def leaky(param, grad, total=lc.carry()):
+        total = total + grad
+        return param - total, {"total": total}
+
+    line = inspect.currentframe().f_lineno - 3
+    with pytest.raises(CompileError) as error:
+        leaky.compile(tmp_path)
+    assert f'{__file__}:{line}:1: error: optim.carry "total" is one number' in str(error.value)
+    assert "total = total + grad" in str(error.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_has_no_effect_is_a_warning(tmp_path):
+    @rule
+    def wasteful(param, grad, m=lc.state(), beta=0.9):
+        return param - grad, {"m": beta * m}
+
+    with pytest.warns(UserWarning, match=r"(?s)'m' never affects.*option 'beta' has no effect"):
+        wasteful.compile(tmp_path, "--formats", "f32", "--no-link")
+
+
+def test_a_shipped_name_and_a_missing_optimc_are_refused(tmp_path):
+    @rule
+    def adamw(param, grad):
+        return param - grad
+
+    with pytest.raises(CompileError, match="ships a rule named 'adamw'"):
+        adamw.compile(tmp_path)
+    with pytest.raises(CompileError, match="nowhere was not found"):
+        adamw.compile(tmp_path, optimc="nowhere")
+
+
+def test_a_formula_that_doubles_at_each_line_is_refused_at_once(tmp_path):
+    @rule
+    def deep(param, grad):
+        for _ in range(60):
+            grad = grad * grad - param
+        return grad
+
+    with pytest.raises(CompileError, match="over 100000 terms"):
+        deep.compile(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (" " * 300_000, "is over 256 KiB"),
+        ("#a = " + "[" * 100_000, "nests brackets over 64 deep"),
+        ("// Nothing.", "has no rule"),
+        ("\nfunc.func @broken(", "rule.mlir:2:"),
+    ],
+    ids=["long", "deep", "empty", "cut"],
+)
+def test_a_file_that_is_no_rule_is_refused(tmp_path, text, cause):
+    (tmp_path / "rule.mlir").write_text(text)
+    command = ["optimc", "rule.mlir", "-o", "pack"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and cause in done.stderr
