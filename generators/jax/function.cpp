@@ -63,9 +63,9 @@ class Printer {
     if (const auto* op = e.as<ir::Add>()) return infix(op->a, "+", op->b);
     if (const auto* op = e.as<ir::Sub>()) return print_difference(*op);
     if (const auto* op = e.as<ir::Mul>()) return infix(op->a, "*", op->b);
-    if (const auto* op = e.as<ir::Div>())
-      return infix(op->a, e.type().is_float() ? "/" : "//", op->b);
-    if (const auto* op = e.as<ir::Mod>()) return infix(op->a, "%", op->b);
+    if (const auto* op = e.as<ir::Div>(); op != nullptr && e.type().is_float()) {
+      return infix(op->a, "/", op->b);
+    }
     if (const auto* op = e.as<ir::EQ>()) return infix(op->a, "==", op->b);
     if (const auto* op = e.as<ir::NE>()) return infix(op->a, "!=", op->b);
     if (const auto* op = e.as<ir::LT>()) return infix(op->a, "<", op->b);
@@ -113,9 +113,8 @@ class Printer {
   }
 
   [[nodiscard]] std::string print_cast(const ir::Cast& op) const {
-    if (const Expr folded = ir::simplify(Expr(&op));
-        op.value.type().is_int() && ir::is_const(folded))
-      return print_constant(folded);
+    const Expr folded = ir::simplify(Expr(&op));  // A codec's arithmetic on a constant lane.
+    if (op.value.type().is_int() && ir::is_const(folded)) return print_constant(folded);
     if (is_wide_integer(op.value.type())) return print(op.value) + ".low";
     const std::string type = op.type == Halide::Float(64) ? "float" : numpy_type(op.type);
     return concat(function_.library, ".asarray(", print(op.value), ").astype(", type, ")");

@@ -31,14 +31,9 @@ class RuleWriter {
     fields += add_scalars("prepare", ", " + list_of(kContext, std::identity()), prepared);
     fields += field("updates", add_updates());
     fields += field("moments", concat("{", list_of(rule_.moments, describe_moment), "}"));
-    const auto& [name, initial] = rule_.carried;
-    fields +=
-        field("carried",
-              name == nullptr ? "{}" : concat("{", literal(name), ": ", literal(initial), "}"));
-    fields += field(
-        "requirements",
-        concat("[", list_of(rule_.requirements, [](const char* text) { return literal(text); }),
-               "]"));
+    fields += field("carried", concat("{", describe_carried(rule_.carried), "}"));
+    const auto quoted = [](const char* text) { return literal(text); };
+    fields += field("requirements", concat("[", list_of(rule_.requirements, quoted), "]"));
     for (const Rule::Preset& preset : rule_.presets) {
       table += concat("    ", literal(preset.name.c_str()), ": dict(\n",
                       field("options", options_of(preset)), fields, "    ),\n");
@@ -53,6 +48,11 @@ class RuleWriter {
 
   static std::string describe_moment(const abi::Moment& moment) {
     return concat(literal(moment.name), ": ", boolean(moment.non_negative));
+  }
+
+  static std::string describe_carried(const abi::Carried& carried) {
+    return carried.name == nullptr ? ""
+                                   : concat(literal(carried.name), ": ", literal(carried.initial));
   }
 
   [[nodiscard]] std::string options_of(const Rule::Preset& preset) const {
@@ -73,8 +73,9 @@ class RuleWriter {
                           const std::vector<Expr>& results) {
     std::vector<std::string> options;
     options.reserve(rule_.hyperparameters.size());
-    for (const auto& option : rule_.hyperparameters)
+    for (const auto& option : rule_.hyperparameters) {
       options.push_back(concat("option[", literal(option.name), "]"));
+    }
     functions_ +=
         source_of({prefix_ + name,
                    concat("xp, option", parameters),

@@ -1,5 +1,7 @@
 """Being an Optax transformation, and refusing what it cannot do."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from side_by_side import arrays, step_of, train_natively
 
 import liboptim.jax
+from tools.shell import ROOT
 
 SMALL = {"w": (5,)}
 
@@ -37,6 +40,17 @@ def test_a_traced_hyperparameter_sweeps_under_vmap():
         return step_of(optimizer)(1.0, optimizer.init(1.0), 1.0)[0]
 
     np.testing.assert_allclose(jax.jit(jax.vmap(first_step))(np.float32([0.5, 0])), [0.25, 1], 1e-6)
+
+
+def test_the_guide_runs_and_its_step_compiles_once(capsys):
+    first, sharded, _ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jax.md").read_text(), re.S)
+    scope = {}
+    exec(first, scope)
+    assert re.fullmatch(r"1 0\.0156\d* False\n", capsys.readouterr().out)
+    scope["step"](scope["params"], scope["state"])
+    assert scope["step"]._cache_size() == 1
+    exec(sharded, scope)
+    assert scope["state"].residuals["w"].addressable_shards[0].data.shape == (32, 128)
 
 
 def test_it_works_without_jit():
@@ -84,7 +98,7 @@ def test_bad_arrays_are_refused_by_name():
         optimizer.init({"count": np.zeros(3, np.int32)})
     with pytest.raises(ValueError, match=r"params\['w'\] needs a gradient of shape \(5,\)"):
         optimizer.update({"w": np.ones(1, np.float32)}, state, params)
-    with pytest.raises(ValueError, match="need the parameters"):
+    with pytest.raises(ValueError, match="needs the parameters"):
         optimizer.update(params, state)
     with pytest.raises(AttributeError, match="its rules are adadelta, "):
         liboptim.jax.adamx  # noqa: B018

@@ -86,7 +86,8 @@ def test_a_step_exports_for_a_slice_that_is_not_here():
         (plan.params, plan.state, plan.grads),
     )
     exported = jax.export.export(jax.jit(step_of(optimizer)), platforms=["tpu"])(*arguments)
-    assert (exported.platforms, exported.nr_devices) == (("tpu",), 32)
+    restored = jax.export.deserialize(exported.serialize())
+    assert (restored.platforms, restored.nr_devices) == (("tpu",), 32)
 
 
 @pytest.mark.parametrize(

@@ -192,13 +192,15 @@ void radam(const Options& options, Values grad, ReferenceParam& param) {
 void lion(const Options& options, Values grad, ReferenceParam& param) {
   const double lr = number(options, "lr", 1e-4);
   const double decay = number(options, "weight_decay", 0);
-  Values blend = slot(param, "exp_avg");
-  average(blend, number(options, "beta1", 0.9), grad, 1);
+  const double beta1 = number(options, "beta1", 0.9);
+  const Values before = slot(param, "exp_avg");
+  average(slot(param, "exp_avg"), number(options, "beta2", 0.99), grad, 1);
+  grad = times(grad, 1 - beta1);
+  add_scaled(grad, beta1, before);
   for (size_t i = 0; i < grad.size(); ++i) {
-    const double sign = blend[i] == 0 ? 0 : std::copysign(1, blend[i]);
+    const double sign = grad[i] == 0 ? 0 : std::copysign(1, grad[i]);
     param.weight[i] -= lr * (sign + decay * param.weight[i]);
   }
-  average(slot(param, "exp_avg"), number(options, "beta2", 0.99), grad, 1);
 }
 
 }  // namespace

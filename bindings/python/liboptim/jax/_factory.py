@@ -27,9 +27,8 @@ class Factory:
         return f"<liboptim.jax rule {self._rule.name}({defaults})>"
 
     def __call__(self, lr: Any = None, **options: Any) -> optax.GradientTransformation:
-        steps = Transformation(
-            Options(self._rule, options if lr is None else {"lr": lr, **options})
-        )
+        given = options if lr is None else {"lr": lr, **options}
+        steps = Transformation(Options(self._rule, given))
         return optax.with_extra_args_support(optax.GradientTransformation(steps.init, steps.update))
 
 

@@ -26,8 +26,8 @@ class Rounding(NamedTuple):
 NEAREST = Rounding(False, shipped.NEAREST)
 
 
-def dithered(key: _random.U64, shape: tuple[int, ...]) -> Rounding:
-    return Rounding(True, _from_blocks(_random.noise(key, _blocks_of(shape)), shape))
+def dithered(key: _random.U64, like: Array) -> Rounding:
+    return Rounding(True, _from_blocks(_random.noise(key, _blocks_of(like.shape)), like.shape))
 
 
 def is_half(weight: Array) -> bool:

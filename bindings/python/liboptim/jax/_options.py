@@ -12,8 +12,10 @@ from jax import Array
 from liboptim._handle import Handle
 from liboptim._library import rules as native_rules
 from liboptim._options import ALL_GROUPS, get_option, plain, unpack_betas
+from liboptim.jax._formats import resolution
 from liboptim.jax._generated import shipped
 from liboptim.jax._scalars import evaluate, is_known
+from liboptim.jax._state import State
 
 Generated: TypeAlias = Callable[..., list[Any]]
 
@@ -64,6 +66,11 @@ class Rule:
     updates: Mapping[int, Generated]  # By a bit for each moment in use.
 
 
+class Prepared(NamedTuple):
+    carried: dict[str, Array]  # As it will be after the update.
+    scalars: list[Any]
+
+
 class Options:
     def __init__(self, rule: Rule, given: Mapping[str, Any]) -> None:
         given = unpack_betas(given)
@@ -79,7 +86,7 @@ class Options:
             varies = callable(value) or isinstance(value, jax.core.Tracer)
             self._hyperparameters[key] = value if varies else about.admit(key, value)
 
-        first = self.at(jnp.zeros((), np.int32))
+        first = self._at(jnp.zeros((), np.int32))
         for met, requirement in zip(evaluate(rule.meets, first), rule.requirements, strict=True):
             if is_known(met) and not met:
                 raise ValueError(requirement)
@@ -92,7 +99,20 @@ class Options:
         self.moments = [name for name, used in uses.items() if used]
         self.update = rule.updates[sum(bool(used) << bit for bit, used in enumerate(uses.values()))]
 
-    def at(self, step: Array) -> dict[str, Any]:
+    def initial_values(self) -> list[Any]:
+        """Of the moments in use."""
+        values = evaluate(self.rule.starts, self._at(jnp.zeros((), np.int32)))
+        starts = dict(zip(self.rule.moments, values, strict=True))
+        return [starts[name] for name in self.moments]
+
+    def prepare(self, state: State, state_bits: int) -> Prepared:
+        """For the next update of a parameter with moments of that width."""
+        step, before = state.step.astype(float) + 1, next(iter(state.carried.values()), None)
+        context = step, state.step == 0, np.float64(resolution(state_bits)), before
+        after, *scalars = evaluate(self.rule.prepare, self._at(state.step), *context)
+        return Prepared({name: jnp.asarray(after, float) for name in state.carried}, scalars)
+
+    def _at(self, step: Array) -> dict[str, Any]:
         """The hyperparameters after that many updates."""
         return {
             key: jnp.asarray(value(step), float) if callable(value) else value

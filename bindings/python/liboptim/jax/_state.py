@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.export
 from jax import Array
 
 from liboptim.jax import _formats
@@ -18,6 +17,7 @@ class State(NamedTuple):
     skipped: Array  # Whether those held an inf or a NaN, and changed nothing.
 
 
+# Without this, an exported step could not be serialized.
 jax.export.register_namedtuple_serialization(State, serialized_name="liboptim.jax.State")
 
 
