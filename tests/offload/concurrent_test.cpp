@@ -99,8 +99,8 @@ TEST_F(Concurrent, ChosenGroupsStepAsIfTheOthersHadNoGradient) {
   const Tensors grads = gradients_for(plain);
   plain.step({grads[0], Tensor(), grads[2], grads[3]});
   check(try_begin(other, grads, OPTIM_BACKGROUND, {2, 0}));
+  EXPECT_EQ(other.param(0).steps, 1) << "asking waits for the step";
   EXPECT_EQ(other.snapshot(), plain.snapshot());
-  EXPECT_EQ(other.param(1).steps, 0);
 }
 
 TEST_F(Concurrent, BadArgumentsAreRefusedAtOnceAndAFaultByTheNextCall) {
