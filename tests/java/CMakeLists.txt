@@ -9,9 +9,19 @@ cmake_path(GET jar PARENT_PATH maven_output)
 
 add_library(optim_old_jni MODULE old_jni.c)
 
+if(TARGET cuda_stand_in)
+  find_package(JNI REQUIRED OPTIONAL_COMPONENTS JVM)
+  add_library(optim_cuda_jni MODULE cuda_jni.c)
+  target_compile_options(optim_cuda_jni PRIVATE -Wno-unused-parameter)
+  target_include_directories(optim_cuda_jni SYSTEM PRIVATE
+    $<TARGET_PROPERTY:cuda_stand_in,INCLUDE_DIRECTORIES>)
+  target_link_libraries(optim_cuda_jni PRIVATE cuda_stand_in JNI::JNI)
+  set(cuda -Dcuda.jni.library=$<TARGET_FILE:optim_cuda_jni>)
+endif()
+
 add_test(NAME java.junit
   COMMAND ${maven} -Dmaven.main.skip -Djni.library=$<TARGET_FILE:optim_jni>
-          -Dold.jni.library=$<TARGET_FILE:optim_old_jni> test)
+          -Dold.jni.library=$<TARGET_FILE:optim_old_jni> ${cuda} test)
 set_tests_properties(java.junit PROPERTIES
   FAIL_REGULAR_EXPRESSION "(WARNING|Warning)[^\n]*(JNI|native method)" FIXTURES_SETUP java_calls)
 

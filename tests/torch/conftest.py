@@ -6,7 +6,8 @@ import pytest
 import torch
 from twins import DEVICE
 
-collect_ignore = [] if DEVICE == "cuda" else ["test_cuda.py"]
+# The first runs only when named, with the driver that it needs.
+collect_ignore = ["test_stand_in.py", *([] if DEVICE == "cuda" else ["test_cuda.py"])]
 
 if "LIBOPTIM_TEST_DEVICE" in os.environ:  # Otherwise it would only slow every operator down.
     torch.set_default_device(DEVICE)

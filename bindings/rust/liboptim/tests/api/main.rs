@@ -3,6 +3,7 @@
 #[cfg(feature = "candle")]
 mod candle;
 mod checkpoints;
+mod cuda;
 mod gradients;
 mod options;
 mod state;

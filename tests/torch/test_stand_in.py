@@ -1,0 +1,96 @@
+"""The PyTorch optimizers on the CUDA stand-in, which runs nothing until it is waited for."""
+
+import ctypes
+import gc
+
+import pytest
+import torch
+from disguise import Disguise
+from twins import assert_close, give_grads, make_params, ours, pair, params_of, run
+
+import fake_cupy as cupy
+
+DRIVER = ctypes.CDLL("libcuda.so.1")
+DRIVER.standInCount.restype = ctypes.c_int64
+SMALL = [(13, 11), (5,), ()]
+
+
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch):
+    with cupy.cuda.Stream(non_blocking=True):
+        yield Disguise(monkeypatch)
+
+
+def overflow(opt):
+    give_grads(opt)
+    params_of(opt)[1].grad[-1] = torch.inf
+    opt.step()
+
+
+@pytest.mark.parametrize("rule", ["AdamW", "NAdam"])
+def test_a_run_with_skipped_steps_matches_torch(gpu, rule):
+    opt, oracle = pair(rule, make_params(shapes=SMALL), extra={"skip_nonfinite": True})
+    overflow(opt)
+    assert not opt.state
+    for _ in range(2):
+        run(opt, oracle, steps=2)
+        overflow(opt)
+    assert opt.state[params_of(opt)[0]]["step"] == 4
+    gpu.download()
+    assert_close(opt, oracle)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_grad_norm": 1, "loss_scale": "dynamic"}], ids=str)
+@pytest.mark.parametrize("accumulation_steps", [1, 2])
+def test_a_steady_step_returns_before_its_kernels_have_run(options, accumulation_steps):
+    params = make_params(shapes=SMALL)
+    opt = ours("AdamW", params, accumulation_steps=accumulation_steps, **options)
+    run(opt)
+    for _ in range(2):
+        earlier = DRIVER.standInCount(b"kernels queued")
+        opt.step()
+        assert (
+            DRIVER.standInCount(b"kernels run") <= earlier < DRIVER.standInCount(b"kernels queued")
+        )
+
+
+def test_a_skipped_step_is_taken_back_from_counts_that_outlive_their_optimizer():
+    opt = ours("Adam", make_params(shapes=SMALL), skip_nonfinite=True)
+    run(opt, steps=2)
+    step = opt.state[params_of(opt)[0]]["step"]
+    overflow(opt)
+    result = opt.last_step
+    assert step == 3
+    del opt
+    gc.collect()
+    assert (step, result.status) == (2, "skipped")
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+def test_a_run_resumes_to_the_bit_at_another_width(gpu, tmp_path, by_file):
+    options = {"min_quantized_size": 64, "max_grad_norm": 1, "accumulation_steps": 2}
+    opt = ours("Adam", make_params(torch.bfloat16, SMALL), **options)
+    run(opt, steps=2)
+    opt.set_options(state_bits=8)
+    run(opt, steps=3)
+    gpu.download()
+    resumed = ours("Adam", [param.detach().clone() for param in params_of(opt)])
+    if by_file:
+        opt.save(tmp_path / "state")
+        resumed.load(tmp_path / "state")
+    else:
+        resumed.load_state_dict(opt.state_dict())
+    run(opt, resumed, steps=1)
+    gpu.download()
+    assert resumed.state[params_of(resumed)[0]]["exp_avg"].dtype == torch.uint8
+    torch.testing.assert_close(params_of(resumed), params_of(opt), rtol=0, atol=0)
+
+
+def test_state_and_master_weights_are_written_before_any_step_and_read_back(gpu):
+    (param,) = make_params(torch.bfloat16, SMALL[:1])
+    opt, values = ours("SGD", [param], momentum=0.9), torch.randn(SMALL[0])
+    opt.write_state(param, "momentum_buffer", values)
+    opt.write_master(param, values)
+    read = opt.read_state(param)["momentum_buffer"], opt.read_master(param)
+    gpu.download()
+    torch.testing.assert_close(read, (values, values), rtol=0, atol=0)
