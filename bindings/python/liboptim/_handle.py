@@ -56,7 +56,9 @@ class Handle:
         if self._unread is None:
             return
         with self.lock:
-            if self._unread is not None:
+            if self._unread is None:
+                return
+            try:
                 raw = native.optim_last_result(self.c)
                 StepResult.__init__(
                     self._unread,
@@ -66,6 +68,7 @@ class Handle:
                     grad_norm=raw.grad_norm if raw.measured else None,
                     loss_scale=raw.loss_scale,
                 )
+            finally:  # After a failure, asking again would give an earlier step's result.
                 self._unread = self._lent = None
 
     def keep_until_settled(self, slots: object) -> None:
@@ -173,6 +176,5 @@ class Handle:
 
 
 def _settle(reference: weakref.ref[Handle]) -> None:
-    if (handle := reference()) is None:
-        raise RuntimeError("the step's outcome was lost: its device failed")
-    handle.settle()
+    if (handle := reference()) is not None:
+        handle.settle()

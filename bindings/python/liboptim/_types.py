@@ -34,9 +34,13 @@ class Deferred:
     if not TYPE_CHECKING:  # Which would take any name for an attribute.
 
         def __getattr__(self, name: str) -> Any:
-            if name in self.__dataclass_fields__:
-                self._fill()
-            return object.__getattribute__(self, name)
+            if name not in self.__dataclass_fields__:
+                return object.__getattribute__(self, name)
+            self._fill()
+            try:
+                return object.__getattribute__(self, name)
+            except AttributeError:
+                raise RuntimeError(f"{name} is unknown: the step failed after its call") from None
 
 
 @dataclass(frozen=True, slots=True)
