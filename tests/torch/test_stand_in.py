@@ -12,6 +12,7 @@ import fake_cupy as cupy
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
 DRIVER.standInCount.restype = ctypes.c_int64
+ILLEGAL_ADDRESS = 700
 SMALL = [(13, 11), (5,), ()]
 
 
@@ -64,6 +65,19 @@ def test_a_skipped_step_is_taken_back_from_counts_that_outlive_their_optimizer()
     del opt
     gc.collect()
     assert (step, result.status) == (2, "skipped")
+
+
+def test_a_fault_after_the_call_is_raised_and_never_reads_as_an_earlier_result():
+    opt = ours("Adam", make_params(shapes=SMALL), skip_nonfinite=True)
+    run(opt, steps=2)
+    DRIVER.standInFail(b"cuEventSynchronize", ctypes.c_int64(0), ILLEGAL_ADDRESS)
+    try:
+        with pytest.raises(RuntimeError, match="cuEventSynchronize"):
+            opt.state_dict()
+    finally:
+        DRIVER.standInFail(b"cuEventSynchronize", ctypes.c_int64(0), 0)
+    with pytest.raises(RuntimeError, match="the step failed"):
+        _ = opt.last_step.status
 
 
 @pytest.mark.parametrize("by_file", [False, True])
