@@ -115,6 +115,7 @@ def test_the_state_of_another_rule_with_the_same_options_is_refused():
         ours("Adamax", make_params()).load_state_dict(adam.state_dict())
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="older Adagrads cannot load an empty state")
 def test_adagrads_unused_state_loads_both_ways():
     opt, oracle = pair("Adagrad", initial_accumulator_value=0.5)
     from_torch, to_torch = fresh(opt), fresh(oracle, initial_accumulator_value=0.5)
