@@ -115,6 +115,7 @@ using namespace optim::java;
 %define %lent_int64_t(name) %lent_array(int64_t* name, jlongArray, long[]) %enddef
 %define %lent_double(name) %lent_array(double* name, jdoubleArray, double[]) %enddef
 %define %returns_number(type, name) %lent_##type(name) %enddef
+%define %takes_numbers(name, count) %lent_int64_t(name) %enddef
 %lent_double(group_norms)
 
 %ignore optim_tensor;

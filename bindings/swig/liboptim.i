@@ -6,7 +6,10 @@
 #include "liboptim.h"
 %}
 
-%include <stdint.i>
+/* Not <stdint.i>, which takes int64_t for a long long and would cast pointers to that. */
+typedef int int32_t;
+typedef unsigned uint32_t;
+%apply long long { int64_t };
 
 #ifdef SWIGJAVA
 %include "java.i"
@@ -24,6 +27,10 @@ struct optim_optimizer {};
 %include "python.i"
 #endif
 
+/* Inputs */
+%takes_numbers(groups, group_count)
+%takes_numbers(params, count)
+
 /* Outputs */
 %returns_number(int64_t, count)
 %returns_number(int64_t, group)
@@ -31,6 +38,7 @@ struct optim_optimizer {};
 %returns_number(int64_t, bytes)
 %returns_number(int64_t, value)
 %returns_number(int32_t, value)
+%returns_number(int32_t, done)
 %returns_number(optim_type, type)
 %returns_number(double, value)
 %returns_number(double, scale)
@@ -40,6 +48,7 @@ struct optim_optimizer {};
 %returns_string(json)
 %returns_struct(optim_info)
 %returns_struct(optim_memory_plan)
+%returns_struct(optim_offload_stats)
 %returns_struct(optim_option_info)
 %returns_struct(optim_param_info)
 %returns_struct(optim_result)
@@ -57,6 +66,12 @@ struct optim_optimizer {};
 %long_call(optim_accumulate)
 %long_call(optim_flush)
 %long_call(optim_discard)
+%long_call(optim_begin_step)
+%long_call(optim_advance)
+%long_call(optim_wait)
+%long_call(optim_evict)
+%long_call(optim_park)
+%long_call(optim_fetch)
 %long_call(optim_save)
 %long_call(optim_load)
 %long_call(optim_load_pack)

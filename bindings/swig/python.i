@@ -94,6 +94,21 @@ static const char* c_string(PyObject* object) {
   $1 = const_cast<char**>(texts.data());
 }
 
+/* ---- Numbers of groups or parameters: any sequence ---- */
+
+%define %takes_numbers(name, count)
+%typemap(in) (const int64_t* name, int64_t count) (std::vector<int64_t> numbers) {
+  %guarded({
+    const Ref items = Ref::own(PySequence_Tuple($input));
+    for (Py_ssize_t i = 0; i < PyTuple_Size(items.get()); ++i) {
+      numbers.push_back(optim::python::to_int(PyTuple_GetItem(items.get(), i)));
+    }
+  })
+  $1 = numbers.data();
+  $2 = static_cast<int64_t>(numbers.size());
+}
+%enddef
+
 /* ---- Group norms: optim_measure() takes their count and returns them ---- */
 
 %typemap(in) (double* group_norms, int64_t group_count) (std::vector<double> norms) {

@@ -3,7 +3,9 @@
     <elf-symbol name='optim_accumulate' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_add_group' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_add_params' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_advance' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_apply' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_begin_step' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_bind_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_check_options' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_clip' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -14,12 +16,15 @@
     <elf-symbol name='optim_discard' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_encode' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_encoded_size' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_evict' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_fetch' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_flush' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_bool' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_float' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_info' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_int' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_loss_scale' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_get_offload_stats' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_param' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_progress' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_slot' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -37,8 +42,10 @@
     <elf-symbol name='optim_norm' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_option_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_param_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_park' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_plan_headroom' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_plan_memory' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_prefetch' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_read_master' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_read_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_remove_groups' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -61,6 +68,7 @@
     <elf-symbol name='optim_step_weighted' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_update_scale' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_version' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_wait' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_write_master' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_write_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
@@ -86,7 +94,7 @@
         <var-decl name='available_kernels' type-id='80f4b756' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='optim_memory_plan' size-in-bits='320' is-struct='yes' visibility='default' id='e6430328'>
+    <class-decl name='optim_memory_plan' size-in-bits='384' is-struct='yes' visibility='default' id='e6430328'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -100,7 +108,57 @@
         <var-decl name='state_bytes' type-id='9da381c4' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='resident_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='total_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='optim_offload_stats' size-in-bits='960' is-struct='yes' visibility='default' id='ab633036'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='resident_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='host_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='disk_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='window_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='saved_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='saved_percent' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='transfers_in' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='transfers_out' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='bytes_in' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='bytes_out' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='transfer_seconds' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='768'>
+        <var-decl name='stall_seconds' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
+        <var-decl name='prefetch_hits' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='896'>
+        <var-decl name='prefetch_misses' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='optim_option_info' size-in-bits='576' is-struct='yes' visibility='default' id='ee99cd1d'>
@@ -340,10 +398,12 @@
     <typedef-decl name='optim_info' type-id='26b14229' id='46d1cfd8'/>
     <typedef-decl name='optim_layout' type-id='3ff5601b' id='326610ea'/>
     <typedef-decl name='optim_memory_plan' type-id='e6430328' id='5f4eec3b'/>
+    <typedef-decl name='optim_offload_stats' type-id='ab633036' id='c387b015'/>
     <typedef-decl name='optim_optimizer' type-id='e1cecc88' id='cda60403'/>
     <typedef-decl name='optim_option_info' type-id='ee99cd1d' id='effcd166'/>
     <typedef-decl name='optim_outcome' type-id='3ff5601b' id='0b451650'/>
     <typedef-decl name='optim_owner' type-id='3ff5601b' id='2156eac3'/>
+    <typedef-decl name='optim_pace' type-id='3ff5601b' id='f7b305eb'/>
     <typedef-decl name='optim_param_info' type-id='45751537' id='c4b41ace'/>
     <typedef-decl name='optim_reason' type-id='3ff5601b' id='9a5d5f18'/>
     <typedef-decl name='optim_result' type-id='dd63e140' id='dfdc4dfd'/>
@@ -373,6 +433,7 @@
     <pointer-type-def type-id='9da381c4' size-in-bits='64' id='cb785ebf'/>
     <pointer-type-def type-id='46d1cfd8' size-in-bits='64' id='1d094d61'/>
     <pointer-type-def type-id='5f4eec3b' size-in-bits='64' id='eb11ac9e'/>
+    <pointer-type-def type-id='c387b015' size-in-bits='64' id='2f1cfb5c'/>
     <pointer-type-def type-id='cda60403' size-in-bits='64' id='e3cfe6de'/>
     <pointer-type-def type-id='e3cfe6de' size-in-bits='64' id='9448921c'/>
     <pointer-type-def type-id='effcd166' size-in-bits='64' id='b67ef63d'/>
@@ -609,6 +670,28 @@
       <parameter type-id='3cd88409'/>
       <return type-id='fb135e8e'/>
     </function-decl>
+    <function-decl name='optim_begin_step' mangled-name='optim_begin_step' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_begin_step@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='ad19be25'/>
+      <parameter type-id='ad19be25'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a0eb0f08'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='f7b305eb'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_advance' mangled-name='optim_advance' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_advance@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='a0eb0f08'/>
+      <parameter type-id='4aafb922'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_wait' mangled-name='optim_wait' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_wait@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
     <function-decl name='optim_get_loss_scale' mangled-name='optim_get_loss_scale' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_get_loss_scale@@LIBOPTIM_0.1'>
       <parameter type-id='406c257b'/>
       <parameter type-id='7408d286'/>
@@ -708,6 +791,35 @@
       <parameter type-id='9da381c4'/>
       <parameter type-id='ad19be25'/>
       <parameter type-id='ad19be25'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_prefetch' mangled-name='optim_prefetch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_prefetch@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_evict' mangled-name='optim_evict' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_evict@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_park' mangled-name='optim_park' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_park@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='ad19be25'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_fetch' mangled-name='optim_fetch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_fetch@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='ad19be25'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_get_offload_stats' mangled-name='optim_get_offload_stats' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_get_offload_stats@@LIBOPTIM_0.1'>
+      <parameter type-id='406c257b'/>
+      <parameter type-id='2f1cfb5c'/>
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_plan_memory' mangled-name='optim_plan_memory' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_plan_memory@@LIBOPTIM_0.1'>

@@ -47,6 +47,7 @@ def test_the_library_takes_structs_of_their_recorded_sizes():
         "optim_tensor": lambda tensor: library.optim_add_params(opt, zero, None, tensor, one),
         "optim_info": library.optim_get_info,
         "optim_memory_plan": lambda out: library.optim_plan_memory(opt, out),
+        "optim_offload_stats": lambda out: library.optim_get_offload_stats(opt, out),
         "optim_option_info": lambda out: library.optim_describe_option(b"sgd", zero, out),
         "optim_param_info": lambda out: library.optim_get_param(opt, zero, out),
         "optim_slot_info": lambda out: library.optim_get_slot(opt, zero, zero, out),

@@ -2,13 +2,13 @@
 
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
 from liboptim import _native as native
 from liboptim._handle import Handle
-from liboptim._types import FilePath, MemoryPlan, Stats, StepResult, Window
+from liboptim._types import FilePath, MemoryPlan, OffloadStats, Stats, StepResult, Window
 
 
 class Controls:
@@ -29,8 +29,21 @@ class Controls:
 
     @property
     def last_step(self) -> StepResult | None:
-        """The result of the latest `step`, `accumulate`, `flush` or `apply`."""
+        """The result of the latest `step`, `accumulate`, `flush`, `apply` or `begin_step`."""
         return self._handle.last_step
+
+    def advance(self, milliseconds: float) -> bool:
+        """Lets a begun step run for about that long at most, and says whether it is over."""
+        with self._handle.lock:
+            return self._handle.advance(milliseconds)
+
+    def wait(self, group: int | None = None) -> None:
+        """Waits until a begun step is over, or just until it has updated this group's weights."""
+        with self._handle.lock:
+            if group is None:
+                self._handle.settle()
+            else:
+                self._handle.wait_for(operator.index(group))
 
     def window(self) -> Window:
         """Where accumulation stands, and whether the next `step` will update."""
@@ -55,16 +68,20 @@ class Controls:
         # One order for all threads, so that two opposite calls cannot wait for each other.
         first, second = sorted((self._handle, source._handle), key=id)
         with first.lock, second.lock:
+            first.settle()
+            second.settle()
             native.optim_share_scaler(self._handle.c, source._handle.c)
 
     def update_scale(self) -> None:
         """Moves a shared scale. Call it on any one of the optimizers, once all have stepped."""
         with self._handle.lock:
+            self._handle.settle()
             native.optim_update_scale(self._handle.c)
 
     def reset_scaler(self) -> None:
         """Returns the scale to `init_scale`, and clears the scaler's counters."""
         with self._handle.lock:
+            self._handle.settle()
             native.optim_reset_scaler(self._handle.c)
 
     def stats(self) -> Stats:
@@ -72,6 +89,12 @@ class Controls:
         with self._bound() as handle:
             raw = native.optim_get_stats(handle.c)
             return cast(Stats, _fields(raw, Stats))
+
+    def offload_stats(self) -> OffloadStats:
+        """The bytes in each tier, and what moving them has cost."""
+        with self._bound() as handle:
+            raw = native.optim_get_offload_stats(handle.c)
+            return cast(OffloadStats, _fields(raw, OffloadStats))
 
     def reset_stats(self) -> None:
         """Clears counts, times and the peak. What steers training stays."""
@@ -93,6 +116,15 @@ class Controls:
         """Writes everything but the weights to a safetensors file, replacing it atomically."""
         with self._bound() as handle:
             native.optim_save(handle.c, os.fsencode(path))
+
+
+def chosen_groups(groups: Iterable[int] | None) -> list[int]:
+    """For `begin_step`. To the C API, no groups are all of them."""
+    if groups is None:
+        return []
+    if chosen := [operator.index(group) for group in groups]:
+        return chosen
+    raise ValueError("groups is empty; None stands for all of them")
 
 
 def _fields(struct: object, report: type) -> dict[str, object]:

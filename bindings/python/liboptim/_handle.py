@@ -35,6 +35,7 @@ class Handle:
     """
 
     _unread: StepResult | None = None
+    _groups_of_run = 0  # How many groups there are, while something is `running`.
 
     def __init__(self, rule: str, options: Mapping[str, Any] | None = None) -> None:
         self.c = native.optim_create(rule)
@@ -45,21 +46,29 @@ class Handle:
         self.measured: native.Tensors | None = None  # Between measure() and apply().
         self.apply_due = False
         self._lent: object = None
+        self._borrowed: object = None  # By what is running.
+        self.after_run: Callable[[Handle], None] | None = None
         self.set_options(ALL_GROUPS, options or {})
 
     def __del__(self) -> None:
         with suppress(Exception):  # Reading the result reports it.
             self.settle()
 
+    @property
+    def running(self) -> bool:
+        """Whether a begun step or a prefetch may still be going on."""
+        return self._groups_of_run > 0
+
     def settle(self) -> None:
-        """Waits, without the GIL, for the last step's outcome, and fills in its result."""
-        if self._unread is None:
+        """Waits, without the GIL, for all that was started, and fills in the last step's result."""
+        if self._unread is None and not self.running:
             return
         with self.lock:
-            if self._unread is None:
-                return
-            try:
-                raw = native.optim_last_result(self.c)
+            if self.running:
+                self._ask(native.optim_wait, ALL_GROUPS)
+                self._end_run()
+            if self._unread is not None:
+                raw = self._ask(native.optim_last_result)
                 StepResult.__init__(
                     self._unread,
                     status=_STATUSES[raw.outcome],
@@ -68,7 +77,6 @@ class Handle:
                     grad_norm=raw.grad_norm if raw.measured else None,
                     loss_scale=raw.loss_scale,
                 )
-            finally:  # After a failure, asking again would give an earlier step's result.
                 self._unread = self._lent = None
 
     def keep_until_settled(self, slots: object) -> None:
@@ -77,6 +85,7 @@ class Handle:
             self._lent = slots
 
     def set_options(self, group: int, options: Mapping[str, Any]) -> None:
+        self.settle()
         for key, value in plain(options).items():
             set_option(self.c, group, key, value)
 
@@ -88,7 +97,8 @@ class Handle:
         native.optim_check_options(self.c)
 
     def group_count(self) -> int:
-        return int(native.optim_group_count(self.c))
+        """Waits for nothing that is running."""
+        return self._groups_of_run or int(native.optim_group_count(self.c))
 
     def add_params(self, group: int, names: Sequence[str], params: native.Tensors) -> None:
         native.optim_add_params(self.c, group, names, params, params.size())
@@ -113,6 +123,36 @@ class Handle:
     def step(self, params: native.Tensors, grads: native.Tensors, weight: float) -> StepResult:
         return self._submit(native.optim_step_weighted, params, grads, params.size(), float(weight))
 
+    def begin_step(
+        self,
+        params: native.Tensors,
+        grads: native.Tensors,
+        weight: float,
+        groups: Sequence[int],
+        sliced: bool,
+    ) -> None:
+        pace = native.OPTIM_SLICED if sliced else native.OPTIM_BACKGROUND
+        self._run(
+            native.optim_begin_step, params, grads, params.size(), float(weight), groups, pace
+        )
+        self._expect_result()
+
+    def advance(self, milliseconds: float) -> bool:
+        if not milliseconds >= 0:
+            raise ValueError(f"milliseconds must not be negative, but is {milliseconds}")
+        if self.running and self._ask(native.optim_advance, float(milliseconds)):
+            self._end_run()
+        return not self.running
+
+    def wait_for(self, group: int) -> None:
+        if not 0 <= group < self.group_count():
+            raise ValueError(f"there is no group {group}: the optimizer has {self.group_count()}")
+        if self.running:
+            self._ask(native.optim_wait, group)
+
+    def prefetch(self, params: Sequence[int]) -> None:
+        self._run(native.optim_prefetch, params)
+
     def accumulate(self, grads: native.Tensors, weight: float) -> StepResult:
         return self._submit(native.optim_accumulate, grads, grads.size(), float(weight))
 
@@ -122,6 +162,7 @@ class Handle:
     def measure(
         self, grads: native.Tensors | None, weight: float, *, with_norms: bool = True
     ) -> list[float]:
+        self.settle()
         groups = self.group_count() if with_norms else 0
         norms: list[float] = native.optim_measure(
             self.c, grads, len(self.names), float(weight), groups
@@ -166,9 +207,37 @@ class Handle:
         target = view(weight, "weight", writable=True)
         native.optim_write_master(self.c, param, target, view(values, "values"))
 
+    def _run(self, call: Callable[..., None], *arguments: object) -> None:
+        """For a call that goes on. An interrupt may come as it returns, so it is noted first."""
+        self.settle()
+        self._groups_of_run, self._borrowed = self.group_count(), arguments
+        try:
+            call(self.c, *arguments)
+        except Exception:
+            self._end_run()
+            raise
+
+    def _ask(self, call: Callable[..., Any], *arguments: object) -> Any:
+        """For a call that waits. With valid arguments, it fails only if what it waited for has."""
+        try:
+            return call(self.c, *arguments)
+        except Exception:
+            self._unread = self._lent = None  # Asking again would give an earlier step's result.
+            self._end_run()
+            raise
+
+    def _end_run(self) -> None:
+        action, self.after_run = self.after_run, None
+        self._groups_of_run, self._borrowed = 0, None
+        if action is not None:
+            action(self)
+
     def _submit(self, call: Callable[..., None], *arguments: object) -> StepResult:
         self.settle()  # The C API keeps only the latest result.
         call(self.c, *arguments)
+        return self._expect_result()
+
+    def _expect_result(self) -> StepResult:
         self.measured, self.apply_due = None, False
         # Weakly, or a result that nobody reads would keep all the state.
         self.last_step = self._unread = StepResult._filled_by(partial(_settle, weakref.ref(self)))

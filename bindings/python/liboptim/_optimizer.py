@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from liboptim import _native as native
-from liboptim._arrays import listed, view
-from liboptim._controls import Controls
+from liboptim._arrays import FLOAT_DTYPES, Placeholder, listed, view
+from liboptim._controls import Controls, chosen_groups
 from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS
 from liboptim._types import Array, FilePath, OptionInput, OptionValue, StepResult
@@ -30,6 +30,7 @@ class Optimizer(Controls):
         self._handle.check_options()
         self._params: dict[str, Array] = {}
         self._numbers: dict[str, int] = {}
+        self._parked: set[str] = set()
         self.add_params(params)
         if not self._params:
             raise ValueError("an optimizer needs at least one parameter")
@@ -77,6 +78,7 @@ class Optimizer(Controls):
             handle.remove_params(number)
             for name in removed:
                 del self._params[name], self._numbers[name]
+            self._parked.difference_update(removed)
 
     def options(self, group: int | None = None) -> dict[str, OptionValue]:
         """A group's options; or what a new group gets, and those of the whole optimizer."""
@@ -100,6 +102,22 @@ class Optimizer(Controls):
         with self._handle.lock:
             return self._handle.step(self._view_params(), self._view_grads(grads), weight)
 
+    def begin_step(
+        self,
+        grads: Arrays,
+        weight: float = 1.0,
+        *,
+        groups: Iterable[int] | None = None,
+        sliced: bool = False,
+    ) -> None:
+        """Starts a `step` of all groups, or of these. If `sliced`, it runs only in `advance`.
+
+        Leave weights and gradients alone until it is over. Any other call first waits for that.
+        """
+        with self._handle.lock:
+            params, views = self._view_params(), self._view_grads(grads)
+            self._handle.begin_step(params, views, weight, chosen_groups(groups), sliced)
+
     def accumulate(self, grads: Arrays, weight: float = 1.0) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
         with self._handle.lock:
@@ -119,6 +137,35 @@ class Optimizer(Controls):
         """The second half, which clips or skips by these norms. The gradients must be unchanged."""
         with self._handle.lock:
             return self._handle.apply(self._view_params(), norms)
+
+    def prefetch(self, *names: str) -> None:
+        """Starts to bring these parameters' state back, and keeps it before all others'."""
+        with self._configured() as handle:
+            handle.prefetch([self._number(name) for name in names])
+
+    def evict(self, *names: str) -> None:
+        """Offloads these parameters' state, until it is prefetched."""
+        with self._configured() as handle:
+            native.optim_evict(handle.c, [self._number(name) for name in names])
+
+    def park(self, name: str) -> None:
+        """Offloads a weight, and lets go of its array. `params` has a `Placeholder` meanwhile."""
+        with self._configured() as handle:
+            number = self._number(name)
+            if name in self._parked:
+                raise RuntimeError(f"parameter {name!r} is already parked")
+            weight = view(self._params[name], name)
+            native.optim_park(handle.c, number, weight)
+            dtype = next(key for key, code in FLOAT_DTYPES.items() if code == weight.dtype(0))
+            self._params[name] = Placeholder(weight.shape(0), dtype)
+            self._parked.add(name)
+
+    def fetch(self, name: str, out: Array) -> None:
+        """Copies a parked weight into `out`, which is that parameter from now on."""
+        with self._configured() as handle:
+            native.optim_fetch(handle.c, self._number(name), view(out, "out", writable=True))
+            self._params[name] = out
+            self._parked.remove(name)
 
     def load(self, path: FilePath) -> None:
         """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
@@ -171,7 +218,10 @@ class Optimizer(Controls):
         return named
 
     def _view_params(self) -> native.Tensors:
-        return self._handle.view_params(tuple(self._params.values()))
+        arrays = list(self._params.values())
+        for name in self._parked:
+            arrays[self._numbers[name]] = None
+        return self._handle.view_params(arrays)
 
     def _view_grads(self, grads: Arrays) -> native.Tensors:
         if not isinstance(grads, Mapping):

@@ -1,5 +1,6 @@
 """Options between Python's values and the C API's typed setters and getters."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,7 +64,9 @@ def get_option(optimizer: object, group: int, key: str) -> OptionValue:
 
 
 def _scalar(key: str, value: Any) -> OptionValue:
-    """From a NumPy scalar, an array of one element, or a subclass of a built-in type."""
+    """From a NumPy scalar, an array of one element, a path, or a subclass of a built-in type."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if all(extent == 1 for extent in getattr(value, "shape", ())) and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, bool):

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, TypedD
 # An ndarray, or anything with DLPack or the buffer protocol; the last has no type before 3.12.
 Array: TypeAlias = Any
 OptionValue: TypeAlias = bool | int | float | str | None
-# What may be given for an option: also `betas`, and arrays of one element.
-OptionInput: TypeAlias = SupportsFloat | str | tuple[SupportsFloat, SupportsFloat] | None
+# What may be given for an option: also `betas`, paths, and arrays of one element.
+OptionInput: TypeAlias = (
+    SupportsFloat | str | os.PathLike[str] | tuple[SupportsFloat, SupportsFloat] | None
+)
 FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Status: TypeAlias = Literal["applied", "accumulated", "skipped"]
 Reason: TypeAlias = Literal["inf", "nan", "empty"]
@@ -88,7 +90,25 @@ class MemoryPlan(TypedDict):
     weight_bytes: int
     grad_bytes: int
     state_bytes: int
+    resident_bytes: int
     total_bytes: int
+
+
+class OffloadStats(TypedDict):
+    resident_bytes: int
+    host_bytes: int
+    disk_bytes: int
+    window_bytes: int
+    saved_bytes: int
+    saved_percent: float
+    transfers_in: int
+    transfers_out: int
+    bytes_in: int
+    bytes_out: int
+    transfer_seconds: float
+    stall_seconds: float
+    prefetch_hits: int
+    prefetch_misses: int
 
 
 class Stats(TypedDict):

@@ -100,7 +100,15 @@ void StateBinding::bind(int64_t param, Viewer& viewer) {
       continue;
     }
     const TorchViewer* torch = viewer.torch_viewer(value);
-    if (torch == nullptr) throw Refusal(PyExc_TypeError, repr(slot.key.get()) + " is not a tensor");
+    if (torch == nullptr) {
+      if (slot_info(param, static_cast<int64_t>(index % slots_.size())).owner !=
+          OPTIM_OWNER_LIBRARY) {
+        throw Refusal(PyExc_TypeError, repr(slot.key.get()) + " is not a tensor");
+      }
+      has_moments |= slot.is_moment();
+      tensors_[index] = {};  // It refers to our owner, in a cycle that Python could not see.
+      continue;
+    }
     prefetch_ahead(tensors_, index, Body::kTensorImpl, 2 * slots_.size());
     torch->view_memory(value, view);
     check(optim_bind_state(optimizer_, param, slot.name, &view.tensor));

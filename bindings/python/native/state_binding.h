@@ -13,6 +13,7 @@ namespace optim::python {
 class StateBinding {
  public:
   // Binds every slot of every parameter to `state[param][slot]`, or forgets it if there is none.
+  // A slot that the library owns stays as it is if that is a stand-in, and no tensor.
   StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject* params, PyObject* names);
   StateBinding(const StateBinding&) = delete;
 

@@ -109,7 +109,7 @@ class OptionsTest {
           optimizer.parameters().get(0));
       long total = 16 * elements + 8;
       assertEquals(
-          new MemoryPlan(4 * elements, 4 * elements, 8 * elements + 8, total),
+          new MemoryPlan(4 * elements, 4 * elements, 8 * elements + 8, 8 * elements + 8, total),
           optimizer.planMemory());
       assertEquals(Long.MAX_VALUE - total, optimizer.planHeadroom(Long.MAX_VALUE, 1));
     }

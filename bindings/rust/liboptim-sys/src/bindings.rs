@@ -170,6 +170,10 @@ pub struct optim_window {
     pub count: i64,
     pub weight: f64,
 }
+pub type optim_pace = i32;
+pub const OPTIM_BACKGROUND: _bindgen_ty_9 = 0;
+pub const OPTIM_SLICED: _bindgen_ty_9 = 1;
+pub type _bindgen_ty_9 = i32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct optim_stats {
@@ -205,15 +209,15 @@ impl Default for optim_stats {
     }
 }
 pub type optim_owner = i32;
-pub const OPTIM_OWNER_NONE: _bindgen_ty_9 = 0;
-pub const OPTIM_OWNER_LIBRARY: _bindgen_ty_9 = 1;
-pub const OPTIM_OWNER_CALLER: _bindgen_ty_9 = 2;
-pub type _bindgen_ty_9 = i32;
-pub type optim_layout = i32;
-pub const OPTIM_LAYOUT_SCALAR: _bindgen_ty_10 = 0;
-pub const OPTIM_LAYOUT_ELEMENTS: _bindgen_ty_10 = 1;
-pub const OPTIM_LAYOUT_PACKED: _bindgen_ty_10 = 2;
+pub const OPTIM_OWNER_NONE: _bindgen_ty_10 = 0;
+pub const OPTIM_OWNER_LIBRARY: _bindgen_ty_10 = 1;
+pub const OPTIM_OWNER_CALLER: _bindgen_ty_10 = 2;
 pub type _bindgen_ty_10 = i32;
+pub type optim_layout = i32;
+pub const OPTIM_LAYOUT_SCALAR: _bindgen_ty_11 = 0;
+pub const OPTIM_LAYOUT_ELEMENTS: _bindgen_ty_11 = 1;
+pub const OPTIM_LAYOUT_PACKED: _bindgen_ty_11 = 2;
+pub type _bindgen_ty_11 = i32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct optim_slot_info {
@@ -238,11 +242,31 @@ impl Default for optim_slot_info {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
+pub struct optim_offload_stats {
+    pub struct_size: u32,
+    pub resident_bytes: i64,
+    pub host_bytes: i64,
+    pub disk_bytes: i64,
+    pub window_bytes: i64,
+    pub saved_bytes: i64,
+    pub saved_percent: f64,
+    pub transfers_in: i64,
+    pub transfers_out: i64,
+    pub bytes_in: i64,
+    pub bytes_out: i64,
+    pub transfer_seconds: f64,
+    pub stall_seconds: f64,
+    pub prefetch_hits: i64,
+    pub prefetch_misses: i64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
 pub struct optim_memory_plan {
     pub struct_size: u32,
     pub weight_bytes: i64,
     pub grad_bytes: i64,
     pub state_bytes: i64,
+    pub resident_bytes: i64,
     pub total_bytes: i64,
 }
 unsafe extern "C" {
@@ -416,6 +440,22 @@ unsafe extern "C" {
         optimizer: *const optim_optimizer,
         window: *mut optim_window,
     ) -> optim_status;
+    pub fn optim_begin_step(
+        optimizer: *mut optim_optimizer,
+        params: *const optim_tensor,
+        grads: *const optim_tensor,
+        count: i64,
+        weight: f64,
+        groups: *const i64,
+        group_count: i64,
+        pace: optim_pace,
+    ) -> optim_status;
+    pub fn optim_advance(
+        optimizer: *mut optim_optimizer,
+        milliseconds: f64,
+        done: *mut i32,
+    ) -> optim_status;
+    pub fn optim_wait(optimizer: *mut optim_optimizer, group: i64) -> optim_status;
     pub fn optim_get_loss_scale(
         optimizer: *const optim_optimizer,
         scale: *mut f64,
@@ -492,6 +532,30 @@ unsafe extern "C" {
         param: i64,
         weight: *const optim_tensor,
         master: *const optim_tensor,
+    ) -> optim_status;
+    pub fn optim_prefetch(
+        optimizer: *mut optim_optimizer,
+        params: *const i64,
+        count: i64,
+    ) -> optim_status;
+    pub fn optim_evict(
+        optimizer: *mut optim_optimizer,
+        params: *const i64,
+        count: i64,
+    ) -> optim_status;
+    pub fn optim_park(
+        optimizer: *mut optim_optimizer,
+        param: i64,
+        weight: *const optim_tensor,
+    ) -> optim_status;
+    pub fn optim_fetch(
+        optimizer: *mut optim_optimizer,
+        param: i64,
+        weight: *const optim_tensor,
+    ) -> optim_status;
+    pub fn optim_get_offload_stats(
+        optimizer: *const optim_optimizer,
+        stats: *mut optim_offload_stats,
     ) -> optim_status;
     pub fn optim_plan_memory(
         optimizer: *const optim_optimizer,

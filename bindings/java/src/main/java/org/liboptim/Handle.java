@@ -3,7 +3,9 @@ package org.liboptim;
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.Function;
@@ -19,12 +21,22 @@ final class Handle {
   private final Cleaner.Cleanable cleanable;
   // The library keeps the addresses of these, so they must outlive it.
   private final Map<Slot, Tensor> boundState = new HashMap<>();
+  private final AtomicReference<Object> lentToStep = new AtomicReference<>();
+  private PendingStep pending;
   private boolean closed;
 
   Handle(String rule) {
     address = Outputs.ofLong(out -> Native.optim_create(rule, out));
     optimizer = new optim_optimizer(address, true);
-    cleanable = CLEANER.register(this, optimizer::close);
+    cleanable = CLEANER.register(this, freeing(optimizer, List.of(boundState, lentToStep)));
+  }
+
+  /** Freeing waits for a step under way, which may use {@code memory} until then. */
+  private static Runnable freeing(optim_optimizer optimizer, Object memory) {
+    return () -> {
+      optimizer.close();
+      Reference.reachabilityFence(memory);
+    };
   }
 
   synchronized <T> T call(Function<optim_optimizer, T> body) {
@@ -32,6 +44,7 @@ final class Handle {
       throw new IllegalStateException("the optimizer is closed");
     }
     try {
+      awaitStep();
       return body.apply(optimizer);
     } finally {
       Reference.reachabilityFence(this);
@@ -44,6 +57,25 @@ final class Handle {
           body.accept(optimizer);
           return null;
         });
+  }
+
+  /** Makes a call that begins a step, which borrows {@code memory} until {@link #endStep}. */
+  synchronized PendingStep begin(int groupCount, Object memory, Consumer<optim_optimizer> body) {
+    PendingStep step = new PendingStep(this, groupCount);
+    run(body);
+    lentToStep.set(memory);
+    pending = step;
+    return step;
+  }
+
+  /** Makes a call for the step under way, and so does not wait for it first. */
+  synchronized void resume(Consumer<optim_optimizer> body) {
+    body.accept(optimizer);
+  }
+
+  synchronized void endStep() {
+    pending = null;
+    lentToStep.set(null);
   }
 
   /** Locks the two in a fixed order, since another thread may name them the other way round. */
@@ -67,8 +99,18 @@ final class Handle {
   }
 
   synchronized void close() {
-    closed = true;
-    cleanable.clean();
-    boundState.clear();
+    try {
+      awaitStep();
+    } finally {
+      closed = true;
+      cleanable.clean();
+      boundState.clear();
+    }
+  }
+
+  private void awaitStep() {
+    if (pending != null) {
+      pending.await();
+    }
   }
 }

@@ -6,9 +6,11 @@ package org.liboptim;
  * @param weightBytes for the weights
  * @param gradBytes for gradients in their parameters' dtypes
  * @param stateBytes what {@link Stats} will report once every parameter has been updated
- * @param totalBytes their sum
+ * @param residentBytes that, less what is offloaded, and with its windows
+ * @param totalBytes weights, gradients and resident bytes
  */
-public record MemoryPlan(long weightBytes, long gradBytes, long stateBytes, long totalBytes) {
+public record MemoryPlan(
+    long weightBytes, long gradBytes, long stateBytes, long residentBytes, long totalBytes) {
 
   static MemoryPlan of(optim_optimizer optimizer) {
     try (optim_memory_plan plan = new optim_memory_plan()) {
@@ -17,6 +19,7 @@ public record MemoryPlan(long weightBytes, long gradBytes, long stateBytes, long
           plan.getWeight_bytes(),
           plan.getGrad_bytes(),
           plan.getState_bytes(),
+          plan.getResident_bytes(),
           plan.getTotal_bytes());
     }
   }

@@ -75,6 +75,30 @@ public final class Optimizer implements AutoCloseable {
                 optimizer, packWeights(), pack(grads), grads.length, weight, null));
   }
 
+  /** Begins a {@link #step} that goes on after this call. No tensor may lie in an array. */
+  public PendingStep beginStep(Pace pace, Tensor... grads) {
+    return beginStep(pace, 1, null, grads);
+  }
+
+  /** Begins a {@link #stepWeighted} of these groups, or with null of all. */
+  public PendingStep beginStep(Pace pace, double weight, int[] groups, Tensor... grads) {
+    if (groups != null && groups.length == 0) {
+      throw new IllegalArgumentException("groups is empty; null stands for all of them");
+    }
+    long[] chosen = groups == null ? new long[0] : Offload.widen(groups);
+    int code = pace.code;
+    Object[] read = Tensors.unmoving("each gradient of a begun step", pack(grads));
+    synchronized (handle) {
+      Object[] written = Tensors.unmoving("each weight of a begun step", packWeights());
+      return handle.begin(
+          groupCount(),
+          List.of(written, read),
+          optimizer ->
+              Native.optim_begin_step(
+                  optimizer, written, read, grads.length, weight, chosen, chosen.length, code));
+    }
+  }
+
   /** Returns the result of the latest step, accumulation or flush. There must have been one. */
   public StepResult lastStep() {
     return stepping(Native::optim_last_result);
@@ -151,6 +175,11 @@ public final class Optimizer implements AutoCloseable {
   /** Returns the slots of state, and weights at full precision. */
   public State state() {
     return new State(handle, weights);
+  }
+
+  /** Returns the calls that move state and weights between tiers. */
+  public Offload offload() {
+    return new Offload(handle, weights);
   }
 
   /** Appends a group with the options last set for every group, and returns its number. */

@@ -17,10 +17,17 @@ final class Tensors {
 
   /** For memory whose address the library keeps after the call. */
   static Object[] kept(String role, Tensor tensor) {
-    if (tensor.memory().inArray()) {
-      throw new IllegalArgumentException(role + " must be a direct buffer, since arrays move");
+    return unmoving(role, written(role, tensor));
+  }
+
+  /** Refuses packed tensors of which any lies in an array. */
+  static Object[] unmoving(String role, Object[] packed) {
+    for (int i = 0; i < packed.length - 1; i++) {
+      if (packed[i] != null && packed[i].getClass().isArray()) {
+        throw new IllegalArgumentException(role + " must be a direct buffer, since arrays move");
+      }
     }
-    return written(role, tensor);
+    return packed;
   }
 
   private static Object[] pack(String role, Tensor[] tensors, boolean written) {
