@@ -54,7 +54,9 @@ def main() -> None:
     add("--optimc", default=ROOT / "build/dev/compiler/optimc", help="the one to compile with")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        liboptim.load_pack(traced_adamw.compile(folder, "-f", "f32,state8", optimc=args.optimc))
+        liboptim.load_pack(
+            traced_adamw.compile(folder, "-f", "f32,state8", "-g", "none", optimc=args.optimc)
+        )
     liboptim.set_num_threads(2)
     print(results.markdown_head(results.COLUMNS))
     for bits in (32, 8):

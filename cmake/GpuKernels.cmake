@@ -2,8 +2,10 @@
 # machine, and need no toolkit. Defines `gpu_tables`.
 
 set(LIBOPTIM_GPUS cuda opencl CACHE STRING "GPU APIs to build kernels in for: cuda, opencl")
-if(LIBOPTIM_PACK OR (CMAKE_CROSSCOMPILING AND NOT LIBOPTIM_KERNEL_DIR))
-  set(LIBOPTIM_GPUS "")  # They would be those of other rules.
+if(LIBOPTIM_PACK)
+  set(LIBOPTIM_GPUS "${pack_gpus}")
+elseif(CMAKE_CROSSCOMPILING AND NOT LIBOPTIM_KERNEL_DIR)
+  set(LIBOPTIM_GPUS "")
 endif()
 
 foreach(gpu IN LISTS LIBOPTIM_GPUS)

@@ -1,5 +1,5 @@
 # What a pack must match, and LIBOPTIM_PACK. Defines `table_headers`, which generated tables include,
-# and `pack_definitions`. With a pack, also `pack_dir` and `pack_name`.
+# and `pack_definitions`. With a pack, also `pack_dir`, `pack_name` and `pack_gpus`.
 
 set(LIBOPTIM_PACK "" CACHE PATH "A folder from optimc, to build in place of the usual kernels")
 
@@ -7,7 +7,7 @@ file(GLOB table_headers RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
      generators/*abi.h generators/halide_call.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table_headers})
 
-block(PROPAGATE pack_definitions pack_dir pack_name)
+block(PROPAGATE pack_definitions pack_dir pack_name pack_gpus)
   # A pack serves only the same release, with the same such headers but for their comments.
   set(digest "")
   foreach(header IN LISTS table_headers)
@@ -45,6 +45,8 @@ block(PROPAGATE pack_definitions pack_dir pack_name)
       message(FATAL_ERROR "The pack was made with --rules-only, so it cannot be built in")
     endif()
     set(target ${CMAKE_MATCH_2})
+    string(REGEX MATCH "\ngpus ?([^\n]*)" _ "${text}")
+    string(REPLACE " " ";" pack_gpus "${CMAKE_MATCH_1}")
   elseif(NOT target)
     list(JOIN machines ", " known)
     message(FATAL_ERROR "liboptim has no kernels for ${machine}, only for ${known}. "

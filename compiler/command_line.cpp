@@ -21,8 +21,10 @@ with optim_load_pack(DIR), or build it in with cmake -DLIBOPTIM_PACK=DIR.
   optimc adabelief.mlir --rules-only -o pack
 
 What to generate:
-  -t, --target TARGET   a Halide target (default: host), or jax for DIR/jax_source.py, which
-                        liboptim.jax.load(DIR) reads
+  -t, --target TARGET   a Halide target (default: host). Or, in place of a pack: jax for the source
+                        that liboptim.jax.load(DIR) reads; cuda or opencl for that table alone.
+  -g, --gpus LIST       cuda, opencl or none: GPUs that the pack serves too (default: both beside
+                        RULE.mlir, or else none)
   -r, --rules LIST      shipped rules, such as adamw,sgd (default: all, or none beside RULE.mlir)
   -f, --formats LIST    weights and state that get fused kernels, of f32, bf16, f16, state16, state8
                         and state4 (default: all but f16). The others work too, a little slower.
@@ -96,6 +98,17 @@ std::vector<std::string> parse(int argc, char** argv, const std::vector<Flag>& f
   return {argv + optind, argv + argc};
 }
 
+std::vector<std::string> choose_gpus(const Request& request) {
+  std::vector<std::string> gpus{"cuda", "opencl"};
+  if (request.gpus.empty() && !request.sources.empty()) return gpus;
+  for (const std::string& gpu : request.gpus) {
+    if (gpu == "none" || std::ranges::count(gpus, gpu) > 0) continue;
+    throw UsageError("--gpus takes cuda, opencl or none, not '" + gpu + "'");
+  }
+  std::erase_if(gpus, [&](const auto& gpu) { return std::ranges::count(request.gpus, gpu) == 0; });
+  return gpus;
+}
+
 }  // namespace
 
 std::optional<Request> parse_command_line(int argc, char** argv) {
@@ -104,7 +117,8 @@ std::optional<Request> parse_command_line(int argc, char** argv) {
   request.sources = parse(
       argc, argv,
       {text("target", 't', request.target), list("rules", 'r', request.rules),
-       list("formats", 'f', request.formats), toggle("rules-only", 0, request.rules_only),
+       list("formats", 'f', request.formats), list("gpus", 'g', request.gpus),
+       toggle("rules-only", 0, request.rules_only),
        power_of_two("vector-width", request.tuning.vector_width),
        power_of_two("unroll", request.tuning.unroll), power_of_two("batch", request.tuning.batch),
        text("output", 'o', request.directory), text("name", 'n', request.name),
@@ -116,6 +130,7 @@ std::optional<Request> parse_command_line(int argc, char** argv) {
     return {};
   }
   if (request.directory.empty()) throw UsageError("give the pack's folder with -o");
+  request.gpus = choose_gpus(request);
   // The name goes into symbols, file names and generated source.
   if (request.name.find_first_of("abcdefghijklmnopqrstuvwxyz") != 0 ||
       request.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") !=

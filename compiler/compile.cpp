@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/catalogue.h"
+#include "compiler/compile_gpu.h"
 #include "compiler/pack.h"
 #include "compiler/progress.h"
 #include "compiler/table_writer.h"
@@ -112,22 +113,16 @@ void write_jax(const Request& request, const Rules& rules) {
                  (request.rules_only ? "" : gen::jax::formats_source()));
 }
 
-}  // namespace
-
-void compile(const Request& request) try {
-  const UserRules users = read_user_rules(request.sources);
-  const Rules rules = choose_rules(request, users.definitions);
-  if (request.target == "jax") {
-    write_jax(request, rules);
-    return;
-  }
+void write_pack(const Request& request, const Rules& rules, const UserRules& users) {
   const Target target = kernel_target(request.target);
   const Pack pack(request, {.architecture = architecture_of(target),
                             .cpu_features = cpu_features(target),
+                            .gpus = request.gpus,
                             .complete = !request.rules_only,
                             .user_rules = users.checksums});
 
-  Progress progress(rules.size() + !request.rules_only + 1 + request.link, request.quiet);
+  Progress progress(rules.size() + !request.rules_only + 1 + request.gpus.size() + request.link,
+                    request.quiet);
   Compilation compilation(request, target);
   for (const auto& [name, define] : rules) {
     progress.start("Lowering " + name);
@@ -139,11 +134,31 @@ void compile(const Request& request) try {
   }
   progress.start("Generating code for " + request.target);
   compilation.write(pack);
+  for (const std::string& gpu : request.gpus) {
+    progress.start("Generating code for " + gpu);
+    write_gpu_table(request, rules, gpu, pack.gpu_stem(gpu));
+  }
   if (request.link) {
     progress.start("Linking");
     pack.link();
   }
   pack.publish();
+}
+
+}  // namespace
+
+void compile(const Request& request) try {
+  const UserRules users = read_user_rules(request.sources);
+  const Rules rules = choose_rules(request, users.definitions);
+  if (request.target == "jax") {
+    write_jax(request, rules);
+  } else if (is_gpu(request.target)) {
+    Progress progress(1, request.quiet);
+    progress.start("Generating code for " + request.target);
+    write_gpu_table(request, rules, request.target, request.directory / request.name);
+  } else {
+    write_pack(request, rules, users);
+  }
 } catch (const Halide::Error& error) {
   throw std::runtime_error(error.what());
 }

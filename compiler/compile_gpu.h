@@ -1,13 +1,14 @@
-// optimc --target cuda, or opencl.
 #pragma once
 
-#include "compiler/request.h"
+#include "compiler/catalogue.h"
 
 namespace optim::compiler {
 
-bool is_for_gpu(const Request& request);
+bool is_gpu(const std::string& target);
 
-// Writes NAME.cpp, a table with every kernel's source, and with --assembly a file for each kernel.
-void compile_for_gpu(const Request& request);
+// For "cuda" or "opencl", writes `stem`.cpp, a table with every kernel's source. With --assembly, a
+// file for each kernel goes beside it.
+void write_gpu_table(const Request& request, const Rules& rules, const std::string& gpu,
+                     const std::filesystem::path& stem);
 
 }  // namespace optim::compiler

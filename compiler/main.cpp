@@ -2,13 +2,10 @@
 
 #include "compiler/command_line.h"
 #include "compiler/compile.h"
-#include "compiler/compile_gpu.h"
 
 int main(int argc, char** argv) try {
   using namespace optim::compiler;
-  if (const auto request = parse_command_line(argc, argv)) {
-    is_for_gpu(*request) ? compile_for_gpu(*request) : compile(*request);
-  }
+  if (const auto request = parse_command_line(argc, argv)) compile(*request);
   return 0;
 } catch (const optim::compiler::UsageError& error) {
   if (*error.what() != '\0') std::cerr << "optimc: " << error.what() << '\n';

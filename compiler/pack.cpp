@@ -41,12 +41,20 @@ fs::path Pack::file(const char* extension) const {
   return work_ / "pack" / (request_.name + extension);
 }
 
+fs::path Pack::gpu_stem(const std::string& gpu) const { return work_ / "pack" / gpu / gpu; }
+
 void Pack::link() const {
   for (const auto& [path, text] : table_headers()) write_file(work_ / "include" / path, text);
-  write_file(work_ / "entry.cpp",
-             concat("#include \"pack/", request_.name, ".cpp\"\n",
-                    "extern \"C\" const optim::abi::Pack liboptim_pack{&optim::abi::",
-                    request_.name, "_kernels};\n"));
+  std::string includes = concat("#include \"pack/", request_.name, ".cpp\"\n");
+  std::string gpu_sets;
+  for (const std::string& gpu : manifest_.gpus) {
+    includes += concat("#include \"pack/", gpu, "/", gpu, ".cpp\"\n");
+    gpu_sets += concat("&", gpu, "_kernels, ");
+  }
+  write_file(
+      work_ / "entry.cpp",
+      concat(includes, "using namespace optim::abi;\nextern \"C\" const Pack liboptim_pack{&",
+             request_.name, "_kernels, {", gpu_sets, "}};\n"));
   // No kernel may be confused with one of the same name in the library or in another pack.
   write_file(work_ / "exports", "{ global: liboptim_pack; local: *; };\n");
   if (!succeeds({cxx_, "-std=c++20", "-O2", "-fPIC", "-shared", "-I", work_ / "include", "-include",
@@ -64,8 +72,9 @@ void Pack::publish() const {
   write_file(file(".manifest"), to_string(manifest_));
   // With this header, the folder serves a build that has no Halide.
   write_file(folder / kHalideHeader, table_headers().at(kHalideHeader));
-  for (const fs::path& made : fs::directory_iterator(work_ / "pack")) {
-    write_file(folder / made.filename(), read_file(made));
+  for (const fs::path& made : fs::recursive_directory_iterator(work_ / "pack")) {
+    if (fs::is_directory(made)) continue;
+    write_file(folder / made.lexically_relative(work_ / "pack"), read_file(made));
   }
   if (!request_.link) fs::remove(folder / packs::kFileName);  // It would be of an earlier run.
 }

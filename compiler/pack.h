@@ -16,8 +16,10 @@ class Pack {
 
   // Where to write the kernel set's file with this extension.
   [[nodiscard]] std::filesystem::path file(const char* extension) const;
+  // And a GPU's table, less its extension.
+  [[nodiscard]] std::filesystem::path gpu_stem(const std::string& gpu) const;
 
-  // Adds the loadable file, from the object and the table.
+  // Adds the loadable file, from the object and the tables.
   void link() const;
   void publish() const;
 

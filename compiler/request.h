@@ -17,6 +17,7 @@ struct Request {
   std::vector<std::string> sources;  // MLIR files with users' rules.
   std::vector<std::string> rules;    // Shipped ones.
   std::vector<std::string> formats;  // That get fused kernels.
+  std::vector<std::string> gpus;     // Whose kernels the pack has too.
   bool rules_only = false;
   gen::Tuning tuning;
 

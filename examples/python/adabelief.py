@@ -32,7 +32,7 @@ def adabelief(
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        liboptim.load_pack(adabelief.compile(folder, "--formats", "f32,state8"))
+        liboptim.load_pack(adabelief.compile(folder, "--formats", "f32,state8", "--gpus", "none"))
 
     images, labels = load_digits(return_X_y=True)
     images = (images / 16).astype(np.float32)

@@ -27,6 +27,7 @@ Manifest take_manifest(std::string_view& text) {
     if (key == "version") words >> manifest.version;
     if (key == "architecture") words >> manifest.architecture;
     if (key == "features") manifest.cpu_features = {std::istream_iterator<std::string>(words), {}};
+    if (key == "gpus") manifest.gpus = {std::istream_iterator<std::string>(words), {}};
     if (key == "complete") words >> manifest.complete;
     if (key == "rule" && words >> name) words >> manifest.user_rules[name];
   }
@@ -52,6 +53,8 @@ std::string to_string(const Manifest& manifest) {
   std::string text = concat("version ", manifest.version, "\narchitecture ", manifest.architecture,
                             "\ncomplete ", manifest.complete, "\nfeatures");
   for (const std::string& feature : manifest.cpu_features) text += " " + feature;
+  text += "\ngpus";
+  for (const std::string& gpu : manifest.gpus) text += " " + gpu;
   for (const auto& [name, maths] : manifest.user_rules) text += concat("\nrule ", name, " ", maths);
   return text + "\n";
 }

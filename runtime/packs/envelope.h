@@ -22,6 +22,7 @@ struct Manifest {
   std::string version = this_version();
   std::string architecture;
   std::vector<std::string> cpu_features;
+  std::vector<std::string> gpus;
   bool complete = true;  // Or else it has rules, but no conversions or norms.
   std::map<std::string, std::string> user_rules;  // Each one's name, and a checksum of its maths.
 };

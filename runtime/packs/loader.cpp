@@ -6,6 +6,7 @@
 #include <set>
 
 #include "generators/pack_abi.h"
+#include "runtime/device/gpu_kernels.h"
 #include "runtime/error.h"
 #include "runtime/options/schema.h"
 #include "runtime/packs/envelope.h"
@@ -79,6 +80,9 @@ class Loader {
       check_distinct(rule, Store(rule).specs(), &SlotSpec::name, "a slot");
     }
     user_rules_.insert(manifest.user_rules.begin(), manifest.user_rules.end());
+    for (const abi::GpuKernelSet* set : pack->gpus) {
+      if (set != nullptr) add_gpu_kernels(*set);
+    }
     add_kernels(*pack->kernels, manifest.complete);
     loaded_.emplace(checksum);
   }

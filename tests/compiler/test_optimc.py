@@ -91,6 +91,7 @@ def test_progress_on_a_terminal_stays_in_one_line(tmp_path):
         (["--rules", "adamw,adamz"], 1, "unknown rule 'adamz'; there are ada"),
         (["--rules", ""], 1, "unknown rule ''"),
         (["--formats", "f8"], 1, "unknown format 'f8'; there are f32"),
+        (["--gpus", "metal"], 2, "--gpus takes cuda, opencl or none, not 'metal'"),
         (["--unroll", "3"], 2, "--unroll must be 1, 2, 4 ... 64, not '3'"),
         (["--vector-width", "128"], 2, "--vector-width must be"),
         (["--fast"], 2, "--fast"),

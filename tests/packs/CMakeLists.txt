@@ -15,3 +15,11 @@ add_pack_test(loading 10 test_loading.py)
 
 add_pack_test(rules 30 test_tracer.py test_operations.py test_rules.py test_torch.py)
 set_tests_properties(packs.rules PROPERTIES DISABLED $<NOT:$<TARGET_EXISTS:optim-opt>>)
+
+if(GTest_FOUND AND opencl IN_LIST LIBOPTIM_GPUS)
+  add_executable(optim_on_device on_device.cpp)
+  target_link_libraries(optim_on_device PRIVATE optim_test_support liboptim::optim)
+  target_compile_options(optim_on_device PRIVATE -O0)
+  add_pack_test(gpu 30 test_gpu.py)
+  set_tests_properties(packs.gpu PROPERTIES DISABLED $<NOT:$<TARGET_EXISTS:optim-opt>>)
+endif()

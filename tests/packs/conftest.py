@@ -1,5 +1,5 @@
 import pytest
-from packing import load_mlir
+from packing import QUICK, load_mlir
 
 import liboptim
 
@@ -10,7 +10,9 @@ def rules(tmp_path_factory):
     import traced
 
     text = "".join(rule.mlir for rule in traced.ALL)
-    load_mlir(tmp_path_factory.mktemp("traced"), text, "--formats", "f32")
-    pack = traced.adabelief.compile(tmp_path_factory.mktemp("adabelief"), "-f", "f32,state8")
+    load_mlir(tmp_path_factory.mktemp("traced"), text, *QUICK)
+    pack = traced.adabelief.compile(
+        tmp_path_factory.mktemp("adabelief"), "-f", "f32,state8", "-g", "none"
+    )
     liboptim.load_pack(pack)
     return pack

@@ -12,6 +12,9 @@ from tools.shell import ROOT
 COUNT = 4096 + 67  # Enough for low-bit state, with a ragged end.
 
 
+QUICK = ("--formats", "f32", "--gpus", "none")
+
+
 def in_new_process(program, *arguments, **variables):
     """What it prints. A pack that it loads stays out of this process."""
     return run(sys.executable, "-c", f"import liboptim, sys\n{program}", *arguments, **variables)

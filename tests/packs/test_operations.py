@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from packing import load_mlir
+from packing import QUICK, load_mlir
 
 import liboptim
 from liboptim import compiler as lc
@@ -119,7 +119,7 @@ def one_formula(a, b, case=lc.state()):
 
 @pytest.fixture(scope="module", autouse=True)
 def pack(tmp_path_factory):
-    load_mlir(tmp_path_factory.mktemp("pack"), one_of_all() + one_formula.mlir, "--formats", "f32")
+    load_mlir(tmp_path_factory.mktemp("pack"), one_of_all() + one_formula.mlir, *QUICK)
 
 
 def evaluate(rule, case, a, b):

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from packing import COUNT, code_blocks, data, in_new_process, load_mlir, train
+from packing import COUNT, QUICK, code_blocks, data, in_new_process, load_mlir, train
 
 import liboptim
 from liboptim.compiler import rule, state
@@ -135,7 +135,7 @@ def test_the_slots_that_the_defaults_use_get_fused_kernels(tmp_path):
     import traced
 
     table = (
-        traced.oddities.compile(tmp_path, "-f", "state8", "--no-link") / "custom.cpp"
+        traced.oddities.compile(tmp_path, "-f", "state8", "-g", "none", "--no-link") / "custom.cpp"
     ).read_text()
     assert "oddities1_f32_f32_e4m3(" in table
 
@@ -144,14 +144,14 @@ def test_a_name_keeps_its_meaning_while_the_process_lives(rules, tmp_path):
     import traced
 
     before = train("adabelief")[0]
-    liboptim.load_pack(traced.adabelief.compile(tmp_path, "-f", "f32", "-t", "x86-64-linux-sse41"))
+    liboptim.load_pack(traced.adabelief.compile(tmp_path, *QUICK, "-t", "x86-64-linux-sse41"))
 
     @rule
     def adabelief(param, grad):
         return param - grad
 
     with pytest.raises(RuntimeError, match="already has another rule named 'adabelief'"):
-        liboptim.load_pack(adabelief.compile(tmp_path, "-f", "f32"))
+        liboptim.load_pack(adabelief.compile(tmp_path, *QUICK))
     assert (train("adabelief")[0] == before).all()
 
 
@@ -166,12 +166,12 @@ def test_the_names_that_every_optimizer_has_are_refused(tmp_path):
 
     for each, name in ((with_option, "seed"), (with_slot, "residual")):
         with pytest.raises(ValueError, match=f"declares '{name}', which is an? .* already has"):
-            liboptim.load_pack(each.compile(tmp_path, "-f", "f32"))
+            liboptim.load_pack(each.compile(tmp_path, *QUICK))
         assert each.name not in liboptim.rules()
 
 
 def test_the_guides_mlir_is_signum(tmp_path):
-    load_mlir(tmp_path, *code_blocks("custom-rules.md", "mlir"), "--formats", "f32")
+    load_mlir(tmp_path, *code_blocks("custom-rules.md", "mlir"), *QUICK)
     expected, grads = data(5, np.float64)
     m = 0
     for grad in grads:

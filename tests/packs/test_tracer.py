@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from packing import QUICK
 
 from liboptim import compiler as lc
 from liboptim.compiler import CompileError, TraceError, rule
@@ -78,7 +79,7 @@ def test_what_has_no_effect_is_a_warning(tmp_path):
         return param - grad, {"m": beta * m}
 
     with pytest.warns(UserWarning, match=r"(?s)'m' never affects.*option 'beta' has no effect"):
-        wasteful.compile(tmp_path, "--formats", "f32", "--no-link")
+        wasteful.compile(tmp_path, *QUICK, "--no-link")
 
 
 def test_a_shipped_name_and_a_missing_optimc_are_refused(tmp_path):
