@@ -20,6 +20,8 @@ function(compile_in_batches target)
     set_property(TARGET ${target}_by_file
       PROPERTY ${property} $<TARGET_PROPERTY:${target},${property}>)
   endforeach()
+  # That copy forgets which folders are SYSTEM.
+  set(installed "/site-packages/|^/usr/(lib|include)/")
   target_include_directories(${target}_by_file SYSTEM
-    PRIVATE "$<FILTER:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,INCLUDE,/site-packages/>")
+    PRIVATE "$<FILTER:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,INCLUDE,${installed}>")
 endfunction()
