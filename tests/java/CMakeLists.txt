@@ -9,7 +9,7 @@ cmake_path(GET jar PARENT_PATH maven_output)
 
 add_library(optim_old_jni MODULE old_jni.c)
 
-if(TARGET cuda_stand_in)
+if(TARGET cuda_stand_in AND cuda IN_LIST LIBOPTIM_GPUS)
   find_package(JNI REQUIRED OPTIONAL_COMPONENTS JVM)
   add_library(optim_cuda_jni MODULE cuda_jni.c)
   target_compile_options(optim_cuda_jni PRIVATE -Wno-unused-parameter)

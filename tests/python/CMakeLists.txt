@@ -4,7 +4,7 @@ if(LIBOPTIM_BUILD_PYTHON)
     python PROPERTIES LABELS python ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endif()
 
-if(LIBOPTIM_BUILD_PYTHON AND TARGET cuda_stand_in)
+if(LIBOPTIM_BUILD_PYTHON AND TARGET cuda_stand_in AND cuda IN_LIST LIBOPTIM_GPUS)
   add_test(NAME python.cuda
     COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}/test_cuda.py")
   set(environment

@@ -24,7 +24,7 @@ file(GLOB consumer_sources CONFIGURE_DEPENDS consumer/src/bin/*.rs)
 
 add_rust_test(tests rust cargo cargo test ${everything} --no-fail-fast)
 add_rust_test(bindings rust "cargo;libclang" cargo test ${everything} --test bindings -- --ignored)
-if(TARGET cuda_stand_in)
+if(TARGET cuda_stand_in AND cuda IN_LIST LIBOPTIM_GPUS)
   add_rust_test(cuda rust cargo
     ${CMAKE_COMMAND} -E env LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>
     cargo test ${everything} --test api -- --ignored)

@@ -13,7 +13,7 @@ add_test(NAME torch.cuda COMMAND sh -c "nvidia-smi -L || exit 77 && exec \"$@\""
 set_tests_properties(torch.cuda PROPERTIES
   LABELS "torch;hardware" ENVIRONMENT "${package};LIBOPTIM_TEST_DEVICE=cuda" SKIP_RETURN_CODE 77)
 
-if(TARGET cuda_stand_in)
+if(TARGET cuda_stand_in AND cuda IN_LIST LIBOPTIM_GPUS)
   add_test(NAME torch.stand_in COMMAND ${pytest}/test_stand_in.py)
   set_tests_properties(torch.stand_in PROPERTIES
     LABELS torch ENVIRONMENT "${package};LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>")
