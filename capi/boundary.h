@@ -18,6 +18,7 @@ struct optim_optimizer {
   // Reused, so that a steady step allocates nothing.
   std::vector<optim::Tensor> params, grads;
   std::string progress;  // What optim_get_progress() last gave out.
+  std::string profile_keys, profile_text;
 };
 
 namespace optim::capi {

@@ -226,8 +226,8 @@ OPTIM_API optim_status optim_get_param(const optim_optimizer* optimizer, int64_t
  *   init_scale 65536, growth_factor 2, backoff_factor 0.5, growth_interval 2000, min_scale 2^-24,
  *   max_scale 2^127, adaptive_interval false: how a dynamic scale moves.
  *
- * So do those under "Offload" below. Any option can change between steps. An unknown key or a bad
- * value is an error. */
+ * So do those under "Offload" and "Power" below. Any option can change between steps. An unknown
+ * key or a bad value is an error. */
 
 /* As a setter's group: every group, present and future. As a getter's: what a new group gets. */
 enum { OPTIM_ALL_GROUPS = -1 };
@@ -475,11 +475,13 @@ OPTIM_API optim_status optim_save(const optim_optimizer* optimizer, const char* 
 
 /* Restores it into an optimizer of the same rule and parameters, which are matched by name. The run
  * then gives the same bits as one that never stopped. Options come from the file, except for a
- * state_bits, min_quantized_size or master_bits that was set on this optimizer. */
+ * state_bits, min_quantized_size, master_bits or option of "Power" that was set on this optimizer.
+ */
 OPTIM_API optim_status optim_load(optim_optimizer* optimizer, const char* path);
 
 /* For a caller that stores options and slots itself: the rest of a checkpoint (the scaler, the
- * window and the statistics) as JSON. The text is valid until the next call for this optimizer. */
+ * window, the governor and the statistics) as JSON. The text is valid until the next call for this
+ * optimizer. */
 OPTIM_API optim_status optim_get_progress(optim_optimizer* optimizer, const char** json);
 OPTIM_API optim_status optim_set_progress(optim_optimizer* optimizer, const char* json);
 
@@ -628,6 +630,12 @@ typedef struct optim_memory_plan {
   int64_t total_bytes;    /* Weights, gradients and resident_bytes. */
 } optim_memory_plan;
 
+/* Tells plans and profiles what is not trained: these parameters, in place of any named before, and
+ * `other_bytes` of weights that were never added. They are then charged no gradients and no new
+ * state. Steps take no notice. */
+OPTIM_API optim_status optim_declare_frozen(optim_optimizer* optimizer, const int64_t* params,
+                                            int64_t count, int64_t other_bytes);
+
 /* What training will need with the present options. Allocates nothing, and the parameters may have
  * been added without data. */
 OPTIM_API optim_status optim_plan_memory(const optim_optimizer* optimizer, optim_memory_plan* plan);
@@ -636,6 +644,77 @@ OPTIM_API optim_status optim_plan_memory(const optim_optimizer* optimizer, optim
  * A budget under total_bytes is an error that says how much is needed. */
 OPTIM_API optim_status optim_plan_headroom(const optim_optimizer* optimizer, int64_t budget_bytes,
                                            int64_t item_bytes, int64_t* items);
+
+/* ---- Profiles ------------------------------------------------------------------------------- */
+
+/* A profile sets ordinary options, for all groups, to the most precise widths with which training
+ * fits some hardware. Call it once the parameters and accumulation_steps are there; they need no
+ * data. Any setter then overrides it. Too little memory is an error that says how much is needed.
+ */
+typedef struct optim_profile {
+  uint32_t struct_size;
+
+  /* What only the caller can do. total_bytes counts on it. */
+  optim_dtype weight_dtype; /* Add the parameters again in this dtype, unless it is OPTIM_NONE. */
+  optim_dtype grad_dtype;   /* optim_encode() each gradient as it is finished, unless OPTIM_NONE. */
+  int32_t threads;          /* For optim_set_num_threads(); 0 is no advice. */
+  double slice_ms;          /* For optim_advance(); 0 is no advice. */
+
+  int64_t total_bytes; /* The most that weights, gradients and state will take. */
+
+  /* Valid until this optimizer's next profile. */
+  const char* keys; /* Of the options that were set, comma-separated. */
+  const char* text; /* All of the above, with the options' values, to print. */
+} optim_profile;
+
+enum { OPTIM_DETECT = -1 };
+
+/* Within 75% of a GPU's memory: 16-bit weights if it has tensor cores, state of 32, 16 or 8 bits,
+ * and then offload. With f16 weights it sets loss_scale. `compute_capability` is 10 * major +
+ * minor, or 0 if there is none. For that or the memory, OPTIM_DETECT asks the GPU that holds the
+ * parameters, or if none does yet, CUDA device `device_index`. */
+OPTIM_API optim_status optim_use_gpu_profile(optim_optimizer* optimizer, int64_t memory_bytes,
+                                             int32_t compute_capability, int64_t device_index,
+                                             optim_profile* profile);
+
+/* Within 80% of a phone's memory: state and gradients of 8 or 4 bits, and then the disk if
+ * offload_dir is set. `latency_ms` is the longest that one call may hold the app up. */
+OPTIM_API optim_status optim_use_mobile_profile(optim_optimizer* optimizer, int64_t memory_bytes,
+                                                int32_t cores, double latency_ms,
+                                                optim_profile* profile);
+
+/* Within `memory_bytes`, under a governor that starts at `bits`: 4, 8 or 16. state_bits becomes the
+ * widest that fits. If `bits` does not, state goes to the disk if offload_dir is set. */
+OPTIM_API optim_status optim_use_edge_profile(optim_optimizer* optimizer, int64_t memory_bytes,
+                                              double power_budget, int32_t bits,
+                                              optim_profile* profile);
+
+/* ---- Power ---------------------------------------------------------------------------------- */
+
+/* A governor halves a width when the power of 8 updates averages over 90% of a budget, and doubles
+ * it when under 50%, between 4 and 16 bits. That width caps state_bits, from the next update on. A
+ * doubling that had to be taken back is not soon tried again.
+ *
+ *   power_budget    none  In watts. It turns the governor on; the calls below need it.
+ *   init_bits       16    Where it starts. A new value starts it afresh.
+ *   watts_per_byte  1e-8  With no reading, power is estimated as this times an update's bytes.
+ */
+
+/* A reading, to be averaged with any others before the next update. From the first one on, an
+ * update that has none is not judged. NaN says that no more will come, and brings the estimate
+ * back. */
+OPTIM_API optim_status optim_report_power(optim_optimizer* optimizer, double watts);
+
+typedef struct optim_power {
+  uint32_t struct_size;
+  int32_t bits;
+  optim_dtype grad_dtype; /* To encode gradients as: OPTIM_Q4, OPTIM_Q8 or OPTIM_BF16. */
+  int32_t estimated;      /* Whether `watts` is an estimate, and no reading. */
+  double watts;           /* Of the last update that was judged; 0 before the first. */
+  int64_t bytes_moved;    /* Read and written by the kernels for the last update and its window. */
+} optim_power;
+
+OPTIM_API optim_status optim_get_power(const optim_optimizer* optimizer, optim_power* power);
 
 /* ---- Gradients without an optimizer --------------------------------------------------------- */
 

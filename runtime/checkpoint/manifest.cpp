@@ -3,6 +3,7 @@
 #include <array>
 #include <cfloat>
 
+#include "runtime/checkpoint/governor_json.h"
 #include "runtime/checkpoint/json.h"
 #include "runtime/registry.h"
 
@@ -106,26 +107,27 @@ const std::string& text_at(const Metadata& metadata, const char* key) {
 
 std::string encode(const Progress& progress) {
   const ExactNumbers exact;
-  const auto& [scaler, waiting, window, statistics] = progress;
-  const Json json{{"scaler",
-                   {{"round", kRounds[static_cast<size_t>(scaler.round)]},
-                    {"waiting", waiting},
-                    {"scale", scaler.scale},
-                    {"clean_steps", scaler.clean_steps},
-                    {"recent_overflows", scaler.recent_overflows},
-                    {"interval_doublings", scaler.interval_doublings},
-                    {"growths", scaler.counters.growths},
-                    {"backoffs", scaler.counters.backoffs},
-                    {"floor_hits", scaler.counters.floor_hits}}},
-                  {"window", {{"count", window.count}, {"weight", window.weight}}},
-                  {"statistics",
-                   {{"applied", statistics.applied},
-                    {"skipped", statistics.skipped},
-                    {"overflows", statistics.overflows},
-                    {"micro_batches", statistics.micro_batches},
-                    {"quiet_steps", statistics.quiet_steps},
-                    {"seconds", statistics.seconds}}},
-                  {"format_version", kFormatVersion}};
+  const auto& [scaler, waiting, window, statistics, governor] = progress;
+  Json json{{"scaler",
+             {{"round", kRounds[static_cast<size_t>(scaler.round)]},
+              {"waiting", waiting},
+              {"scale", scaler.scale},
+              {"clean_steps", scaler.clean_steps},
+              {"recent_overflows", scaler.recent_overflows},
+              {"interval_doublings", scaler.interval_doublings},
+              {"growths", scaler.counters.growths},
+              {"backoffs", scaler.counters.backoffs},
+              {"floor_hits", scaler.counters.floor_hits}}},
+            {"window", {{"count", window.count}, {"weight", window.weight}}},
+            {"statistics",
+             {{"applied", statistics.applied},
+              {"skipped", statistics.skipped},
+              {"overflows", statistics.overflows},
+              {"micro_batches", statistics.micro_batches},
+              {"quiet_steps", statistics.quiet_steps},
+              {"seconds", statistics.seconds}}},
+            {"format_version", kFormatVersion}};
+  if (governor.phase != Governor::Phase::kOff) json["governor"] = encode_governor(governor);
   return json.dump();
 }
 
@@ -138,7 +140,9 @@ Progress decode_progress(std::string_view text) {
   return {.scaler = decode_scaler(progress["scaler"]),
           .waiting = progress["scaler"]["waiting"].flag(),
           .window = decode_window(progress["window"]),
-          .statistics = decode_statistics(progress["statistics"])};
+          .statistics = decode_statistics(progress["statistics"]),
+          .governor =
+              progress.has("governor") ? decode_governor(progress["governor"]) : Governor::State()};
 }
 
 Metadata encode(const Manifest& manifest, const abi::Rule& rule) {

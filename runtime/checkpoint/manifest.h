@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/header.h"
+#include "runtime/machines/governor.h"
 #include "runtime/machines/statistics.h"
 #include "runtime/machines/window.h"
 #include "runtime/options/schema.h"
@@ -14,6 +15,7 @@ struct Progress {
   bool waiting = false;  // For others who share the scaler.
   Window::Contents window;
   Statistics statistics;
+  Governor::State governor;
 };
 
 // A value for each option of the schema.

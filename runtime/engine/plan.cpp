@@ -16,6 +16,18 @@ GpuRun& Plan::gpu_run(Queue& queue) {
   return found != gpus_.end() ? *found : gpus_.emplace_back(queue);
 }
 
+int64_t Plan::bytes_moved() const {
+  int64_t bytes = 0;
+  for (const Job& job : jobs_) {
+    for (int i = 0; const Operand& operand : job.operands()) {
+      const int64_t passes = (job.operation().reads >> i & 1) + (job.operation().writes >> i & 1);
+      bytes += passes * storage_bytes(operand.format, job.elements());
+      ++i;
+    }
+  }
+  return bytes;
+}
+
 void Plan::prepare(size_t groups) {
   measures_ = groups > 0;
   streamer_ = nullptr;

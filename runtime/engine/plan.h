@@ -23,6 +23,8 @@ class Plan {
     return jobs_.emplace_back(arguments...);
   }
   [[nodiscard]] size_t size() const { return jobs_.size(); }
+  // What its kernels read and write.
+  [[nodiscard]] int64_t bytes_moved() const;
 
   // Compiles and allocates, and writes to no tensor. After it, only a device or a disk can fail.
   // With any `groups`, running also takes the norm of each job's last operand.

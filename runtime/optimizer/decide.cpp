@@ -176,6 +176,10 @@ double Optimizer::global_clip() const {
 // Tells the state machines.
 void Optimizer::record(const StepResult& result) {
   last_result_ = result;
+  if (governor_.is_on()) {
+    governor_.close_update(result.outcome == Outcome::kApplied);
+    govern();
+  }
   if (result.reason == Reason::kEmpty) {
     if (window_.phase() == Phase::kDirect || window_.contents().count > 0) {
       statistics_.count_skipped(/*overflowed=*/false);

@@ -25,6 +25,7 @@ const Param& Optimizer::param(int64_t index) const {
 
 int64_t Optimizer::add_group() {
   groups_.push_back(defaults_);
+  govern();
   return std::ssize(groups_) - 1;
 }
 
@@ -46,6 +47,7 @@ void Optimizer::remove_groups(int64_t first) {
     fail(Fault::kState, "group ", param.group, " still has parameter '", param.name, "'");
   }
   groups_.erase(groups_.begin() + first, groups_.end());
+  govern();
 }
 
 void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
@@ -74,7 +76,10 @@ void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
                       defaults_[kAccumulationMode] == Value(std::string_view("mean")));
     release_idle_accumulators();
   }
-  if (is_width(index)) precision_.request();
+  if (is_width(index)) {
+    precision_.request();
+    govern();
+  }
 }
 
 Value Optimizer::get(int64_t group, std::string_view key) const {

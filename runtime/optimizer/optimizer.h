@@ -8,6 +8,7 @@
 //   concurrent.cpp  steps that go on after their call
 //   state.cpp       slots and master weights as the caller sees them
 //   offload.cpp     moving state and weights on request, and planning memory
+//   power.cpp       the governor, and the widths that it allows
 //   restore.cpp     saving and loading
 #pragma once
 
@@ -16,6 +17,7 @@
 
 #include "runtime/engine/background.h"
 #include "runtime/engine/plan.h"
+#include "runtime/machines/governor.h"
 #include "runtime/machines/precision.h"
 #include "runtime/machines/statistics.h"
 #include "runtime/machines/window.h"
@@ -104,8 +106,13 @@ class Optimizer {
   void evict(std::span<const int64_t> indices);
   void park(int64_t index, const Tensor& weight);
   void fetch(int64_t index, const Tensor& weight);
+  void declare_frozen(std::span<const int64_t> indices, int64_t other_bytes);
   [[nodiscard]] MemoryPlan plan_memory() const;
   [[nodiscard]] int64_t plan_headroom(int64_t budget, int64_t item_bytes) const;
+
+  // NaN is no reading.
+  void report_power(double watts);
+  void check_governed() const;
 
   void reset_statistics();
 
@@ -126,6 +133,8 @@ class Optimizer {
   [[nodiscard]] Spaces& spaces() { return spaces_; }
   [[nodiscard]] const Window& window() const { return window_; }
   [[nodiscard]] const Statistics& statistics() const { return statistics_; }
+  [[nodiscard]] const Governor& governor() const { return governor_; }
+  [[nodiscard]] int64_t other_weight_bytes() const { return other_weight_bytes_; }
   [[nodiscard]] const SharedScaler& scaler() const { return scaler_; }
   [[nodiscard]] SharedScaler& scaler() { return scaler_; }
 
@@ -200,6 +209,8 @@ class Optimizer {
   void run_or_break(Plan& plan);
 
   void move_to_library(Param& param, size_t slot);
+  // Brings the governor up to date with the options, and the groups with the governor.
+  void govern();
   void settle_precision();
   void release_idle_accumulators();
   void wish_for(std::span<const int64_t> indices, bool resident);
@@ -215,6 +226,7 @@ class Optimizer {
   SharedScaler scaler_;
   Window window_;
   Precision precision_;
+  Governor governor_;
   Statistics statistics_;
 
   Measurement measurement_;
@@ -224,6 +236,7 @@ class Optimizer {
   std::vector<abi::Clipping> clippings_;
   bool accumulators_idle_ = false;
   int64_t wishes_ = 0;
+  int64_t other_weight_bytes_ = 0;
   const char* damage_ = nullptr;  // What broke off while it was writing.
   Plan first_pass_, second_pass_;
   OverlapCheck overlap_;

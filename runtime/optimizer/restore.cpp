@@ -25,7 +25,7 @@ checkpoint::Progress progress_of(const Optimizer& optimizer) {
     fail(Fault::kState, "a step is half done: apply or discard what was measured before saving");
   }
   return {optimizer.scaler().snapshot().state(), optimizer.scaler().waiting(),
-          optimizer.window().contents(), optimizer.statistics()};
+          optimizer.window().contents(), optimizer.statistics(), optimizer.governor().state()};
 }
 
 checkpoint::Options options_in(const Optimizer& optimizer, int64_t group) {
@@ -84,7 +84,7 @@ void Optimizer::load(const char* path) {
     window_.restore(manifest.progress.window);
     for (size_t key = 0; key < manifest.options.size(); ++key) {
       const Option& option = schema().options()[key];
-      if (option.scope != Scope::kGroup && !is_local(key))
+      if (option.scope != Scope::kGroup && !is_local(key) && !is_width(key))
         set(kAllGroups, option.key, manifest.options[key]);
     }
     restore(manifest.progress);
@@ -103,6 +103,9 @@ void Optimizer::restore(const checkpoint::Progress& progress) {
   scaler_.restore(progress.scaler, progress.waiting);
   window_.restore(progress.window);
   statistics_ = progress.statistics;
+  govern();  // A load has changed the options, which would start it afresh.
+  governor_.restore(progress.governor);
+  govern();
   damage_ = nullptr;
 }
 

@@ -38,6 +38,7 @@ void Optimizer::run_or_break(Plan& plan) {
   damage_ = "a step";
   plan.run();
   damage_ = nullptr;
+  if (governor_.is_on()) governor_.count_bytes(plan.bytes_moved());
 }
 
 // All that can fail cleanly comes before the first weight or count is written.

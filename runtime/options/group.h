@@ -1,6 +1,7 @@
 // The options of one parameter group, and what the rule makes of them.
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <limits>
 
@@ -39,6 +40,13 @@ class Group {
     return number_of(values_[key], std::numeric_limits<double>::infinity());
   }
 
+  // The option of that name, or the governor's width if that is less.
+  static constexpr int kUncapped = 32;
+  void cap_state_bits(int bits) { cap_ = bits; }
+  [[nodiscard]] int state_bits() const {
+    return std::min(static_cast<int>(integer(kStateBits)), cap_);
+  }
+
   // A bit for each of the rule's moments that these options use.
   [[nodiscard]] unsigned variant() const { return static_cast<unsigned>(prepared_[abi::kVariant]); }
   // The rule's own words for what is wrong with these options, or null.
@@ -59,6 +67,7 @@ class Group {
   const abi::Rule* rule_;
   std::vector<Value> values_;
   std::bitset<kFirstHyperparameter> was_set_;
+  int cap_ = kUncapped;
   std::vector<double> hyperparameters_;
   Context prepared_for_;
   std::array<double, abi::kPreparedSize> prepared_{};

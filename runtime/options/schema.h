@@ -40,6 +40,9 @@ enum Key : uint8_t {
   kMinScale,
   kMaxScale,
   kAdaptiveInterval,
+  kPowerBudget,
+  kInitBits,
+  kWattsPerByte,
   kOffload,
   kOffloadDir,
   kMemoryBudget,
@@ -53,7 +56,10 @@ enum Key : uint8_t {
   kFirstHyperparameter,
 };
 
-constexpr bool is_width(size_t key) { return key >= kStateBits && key <= kMasterBits; }
+// These decide the widths, and where the caller has set them, a checkpoint's do not replace them.
+constexpr bool is_width(size_t key) {
+  return (key >= kStateBits && key <= kMasterBits) || (key >= kPowerBudget && key <= kWattsPerByte);
+}
 // These describe the machine and not the run, so no checkpoint holds them.
 constexpr bool is_local(size_t key) { return key >= kOffload && key < kFirstHyperparameter; }
 

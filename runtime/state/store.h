@@ -38,6 +38,7 @@ struct Param {
   Queue* home = nullptr;  // Where its weight was last seen; null for the host.
   Slot parked = {};       // Its weight, while the caller has none.
   int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
+  bool frozen = false;    // To plans only.
   // A bit for each slot: those that the present call uses, and those that are offloaded.
   unsigned needed = 0, away = 0;
 
@@ -51,9 +52,7 @@ struct Param {
   [[nodiscard]] bool is_away(size_t slot) const { return (away >> slot & 1) != 0; }
   [[nodiscard]] bool in_window() const { return slots[grad_count()].count() > 0; }
   [[nodiscard]] int state_bits(const Group& options) const {
-    return elements < options.integer(kMinQuantizedSize)
-               ? 32
-               : static_cast<int>(options.integer(kStateBits));
+    return elements < options.integer(kMinQuantizedSize) ? 32 : options.state_bits();
   }
 };
 

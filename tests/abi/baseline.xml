@@ -10,6 +10,7 @@
     <elf-symbol name='optim_check_options' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_clip' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_create' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_declare_frozen' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_decode' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_describe_option' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_destroy' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -26,6 +27,7 @@
     <elf-symbol name='optim_get_loss_scale' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_offload_stats' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_param' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_get_power' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_progress' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_slot' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_get_stats' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -50,6 +52,7 @@
     <elf-symbol name='optim_read_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_remove_groups' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_remove_params' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_report_power' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_reset_scaler' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_reset_stats' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_rule_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -67,6 +70,9 @@
     <elf-symbol name='optim_step' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_step_weighted' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_update_scale' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_use_edge_profile' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_use_gpu_profile' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_use_mobile_profile' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_version' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_wait' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_write_master' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -220,6 +226,52 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='384'>
         <var-decl name='steps' type-id='9da381c4' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='optim_power' size-in-bits='256' is-struct='yes' visibility='default' id='fcd6daf2'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='bits' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='grad_dtype' type-id='ba1efe08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='96'>
+        <var-decl name='estimated' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='watts' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='bytes_moved' type-id='9da381c4' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='optim_profile' size-in-bits='384' is-struct='yes' visibility='default' id='f22f5842'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='weight_dtype' type-id='ba1efe08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='grad_dtype' type-id='ba1efe08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='96'>
+        <var-decl name='threads' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='slice_ms' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='total_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='keys' type-id='80f4b756' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='text' type-id='80f4b756' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='optim_result' size-in-bits='320' is-struct='yes' visibility='default' id='dd63e140'>
@@ -405,6 +457,8 @@
     <typedef-decl name='optim_owner' type-id='3ff5601b' id='2156eac3'/>
     <typedef-decl name='optim_pace' type-id='3ff5601b' id='f7b305eb'/>
     <typedef-decl name='optim_param_info' type-id='45751537' id='c4b41ace'/>
+    <typedef-decl name='optim_power' type-id='fcd6daf2' id='f287d68d'/>
+    <typedef-decl name='optim_profile' type-id='f22f5842' id='4fd7c931'/>
     <typedef-decl name='optim_reason' type-id='3ff5601b' id='9a5d5f18'/>
     <typedef-decl name='optim_result' type-id='dd63e140' id='dfdc4dfd'/>
     <typedef-decl name='optim_slot_info' type-id='edf5df5e' id='3156f245'/>
@@ -438,6 +492,8 @@
     <pointer-type-def type-id='e3cfe6de' size-in-bits='64' id='9448921c'/>
     <pointer-type-def type-id='effcd166' size-in-bits='64' id='b67ef63d'/>
     <pointer-type-def type-id='c4b41ace' size-in-bits='64' id='5872b3ef'/>
+    <pointer-type-def type-id='f287d68d' size-in-bits='64' id='277eaba0'/>
+    <pointer-type-def type-id='4fd7c931' size-in-bits='64' id='aff53090'/>
     <pointer-type-def type-id='dfdc4dfd' size-in-bits='64' id='0b48d266'/>
     <pointer-type-def type-id='3156f245' size-in-bits='64' id='d70644c4'/>
     <pointer-type-def type-id='305ffaaf' size-in-bits='64' id='a91058a6'/>
@@ -822,6 +878,13 @@
       <parameter type-id='2f1cfb5c'/>
       <return type-id='fb135e8e'/>
     </function-decl>
+    <function-decl name='optim_declare_frozen' mangled-name='optim_declare_frozen' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_declare_frozen@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
     <function-decl name='optim_plan_memory' mangled-name='optim_plan_memory' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_plan_memory@@LIBOPTIM_0.1'>
       <parameter type-id='406c257b'/>
       <parameter type-id='eb11ac9e'/>
@@ -832,6 +895,40 @@
       <parameter type-id='9da381c4'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='cb785ebf'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_use_gpu_profile' mangled-name='optim_use_gpu_profile' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_use_gpu_profile@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='3ff5601b'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='aff53090'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_use_mobile_profile' mangled-name='optim_use_mobile_profile' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_use_mobile_profile@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='3ff5601b'/>
+      <parameter type-id='a0eb0f08'/>
+      <parameter type-id='aff53090'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_use_edge_profile' mangled-name='optim_use_edge_profile' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_use_edge_profile@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a0eb0f08'/>
+      <parameter type-id='3ff5601b'/>
+      <parameter type-id='aff53090'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_report_power' mangled-name='optim_report_power' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_report_power@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='a0eb0f08'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_get_power' mangled-name='optim_get_power' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_get_power@@LIBOPTIM_0.1'>
+      <parameter type-id='406c257b'/>
+      <parameter type-id='277eaba0'/>
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_norm' mangled-name='optim_norm' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_norm@@LIBOPTIM_0.1'>

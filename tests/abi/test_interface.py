@@ -50,6 +50,10 @@ def test_the_library_takes_structs_of_their_recorded_sizes():
         "optim_offload_stats": lambda out: library.optim_get_offload_stats(opt, out),
         "optim_option_info": lambda out: library.optim_describe_option(b"sgd", zero, out),
         "optim_param_info": lambda out: library.optim_get_param(opt, zero, out),
+        "optim_profile": lambda out: library.optim_use_edge_profile(
+            opt, ctypes.c_int64(1000), ctypes.c_double(1), 8, out
+        ),
+        "optim_power": lambda out: library.optim_get_power(opt, out),
         "optim_slot_info": lambda out: library.optim_get_slot(opt, zero, zero, out),
         "optim_stats": lambda out: library.optim_get_stats(opt, out),
         "optim_window": lambda out: library.optim_get_window(opt, out),

@@ -269,6 +269,39 @@ pub struct optim_memory_plan {
     pub resident_bytes: i64,
     pub total_bytes: i64,
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct optim_profile {
+    pub struct_size: u32,
+    pub weight_dtype: optim_dtype,
+    pub grad_dtype: optim_dtype,
+    pub threads: i32,
+    pub slice_ms: f64,
+    pub total_bytes: i64,
+    pub keys: *const ::core::ffi::c_char,
+    pub text: *const ::core::ffi::c_char,
+}
+impl Default for optim_profile {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const OPTIM_DETECT: _bindgen_ty_12 = -1;
+pub type _bindgen_ty_12 = i32;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct optim_power {
+    pub struct_size: u32,
+    pub bits: i32,
+    pub grad_dtype: optim_dtype,
+    pub estimated: i32,
+    pub watts: f64,
+    pub bytes_moved: i64,
+}
 unsafe extern "C" {
     pub fn optim_last_error() -> *const ::core::ffi::c_char;
     pub fn optim_version() -> i32;
@@ -557,6 +590,12 @@ unsafe extern "C" {
         optimizer: *const optim_optimizer,
         stats: *mut optim_offload_stats,
     ) -> optim_status;
+    pub fn optim_declare_frozen(
+        optimizer: *mut optim_optimizer,
+        params: *const i64,
+        count: i64,
+        other_bytes: i64,
+    ) -> optim_status;
     pub fn optim_plan_memory(
         optimizer: *const optim_optimizer,
         plan: *mut optim_memory_plan,
@@ -566,6 +605,35 @@ unsafe extern "C" {
         budget_bytes: i64,
         item_bytes: i64,
         items: *mut i64,
+    ) -> optim_status;
+    pub fn optim_use_gpu_profile(
+        optimizer: *mut optim_optimizer,
+        memory_bytes: i64,
+        compute_capability: i32,
+        device_index: i64,
+        profile: *mut optim_profile,
+    ) -> optim_status;
+    pub fn optim_use_mobile_profile(
+        optimizer: *mut optim_optimizer,
+        memory_bytes: i64,
+        cores: i32,
+        latency_ms: f64,
+        profile: *mut optim_profile,
+    ) -> optim_status;
+    pub fn optim_use_edge_profile(
+        optimizer: *mut optim_optimizer,
+        memory_bytes: i64,
+        power_budget: f64,
+        bits: i32,
+        profile: *mut optim_profile,
+    ) -> optim_status;
+    pub fn optim_report_power(
+        optimizer: *mut optim_optimizer,
+        watts: f64,
+    ) -> optim_status;
+    pub fn optim_get_power(
+        optimizer: *const optim_optimizer,
+        power: *mut optim_power,
     ) -> optim_status;
     pub fn optim_norm(
         tensors: *const optim_tensor,

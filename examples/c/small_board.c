@@ -1,0 +1,113 @@
+/* Learns on a small ARM board, between the frames of an app, within a memory and a power budget.
+ *
+ * A linear classifier tells 16 noisy patterns apart. Its gradients are held compressed, at the
+ * width that the governor asks for. The power meter is simulated: on a real board, read one.
+ *
+ *   aarch64-linux-gnu-gcc -std=c99 small_board.c -loptim -lm
+ */
+#include <liboptim.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { CLASSES = 16, FEATURES = 512, BATCH = 4, STEPS = 160, MEMORY_BYTES = 96 * 1024 };
+static const double POWER_BUDGET = 2.5; /* Watts. */
+static const double SLICE_MS = 2;
+
+static const int64_t ROW[] = {FEATURES};
+static float weights[CLASSES][FEATURES];
+static float inputs[BATCH][FEATURES];
+static float errors[BATCH][CLASSES];
+static uint32_t encoded[CLASSES][FEATURES / 2]; /* Room for 16 bits an element. */
+
+static void check(optim_status status) {
+  if (status == OPTIM_OK) return;
+  fprintf(stderr, "liboptim: %s\n", optim_last_error());
+  exit(EXIT_FAILURE);
+}
+
+/* The radio is on for the second quarter of the run. */
+static double read_power_meter(int step, int bits) {
+  const int radio = step >= STEPS / 4 && step < STEPS / 2;
+  return 0.7 + 0.05 * bits + (radio ? 1.3 : 0);
+}
+
+/* Draws a batch, and returns its mean cross-entropy. */
+static float forward(void) {
+  float loss = 0;
+  for (int sample = 0; sample < BATCH; ++sample) {
+    const int label = rand() % CLASSES;
+    float total = 0;
+    for (int i = 0; i < FEATURES; ++i) {
+      inputs[sample][i] = (float)(i % CLASSES == label) + (float)rand() / (float)RAND_MAX - 0.5f;
+    }
+    for (int row = 0; row < CLASSES; ++row) {
+      float logit = 0;
+      for (int i = 0; i < FEATURES; ++i) logit += weights[row][i] * inputs[sample][i];
+      errors[sample][row] = expf(logit);
+      total += errors[sample][row];
+    }
+    loss -= logf(errors[sample][label] / total) / BATCH;
+    for (int row = 0; row < CLASSES; ++row) {
+      errors[sample][row] = (errors[sample][row] / total - (float)(row == label)) / BATCH;
+    }
+  }
+  return loss;
+}
+
+/* Only one row's gradient is ever held at full width. */
+static optim_tensor backward(int row, optim_dtype dtype) {
+  float grad[FEATURES] = {0};
+  for (int sample = 0; sample < BATCH; ++sample) {
+    for (int i = 0; i < FEATURES; ++i) grad[i] += errors[sample][row] * inputs[sample][i];
+  }
+  const optim_tensor full = OPTIM_TENSOR(grad, OPTIM_F32, 1, ROW);
+  const optim_tensor compressed = OPTIM_TENSOR(encoded[row], dtype, 1, ROW);
+  check(optim_encode(&full, &compressed, NULL));
+  return compressed;
+}
+
+int main(void) {
+  optim_tensor params[CLASSES], grads[CLASSES];
+  for (int row = 0; row < CLASSES; ++row) {
+    params[row] = (optim_tensor)OPTIM_TENSOR(weights[row], OPTIM_F32, 1, ROW);
+  }
+
+  optim_optimizer* optimizer;
+  OPTIM_INIT(optim_info, info);
+  OPTIM_INIT(optim_profile, profile);
+  check(optim_get_info(&info));
+  check(optim_create("adam", &optimizer));
+  check(optim_set_float(optimizer, OPTIM_ALL_GROUPS, "lr", 0.005));
+  check(optim_set_int(optimizer, OPTIM_ALL_GROUPS, "min_quantized_size", FEATURES));
+  check(optim_add_params(optimizer, 0, NULL, params, CLASSES));
+  check(optim_use_edge_profile(optimizer, MEMORY_BYTES, POWER_BUDGET, 16, &profile));
+  printf("%s\nkernels: %s\n", profile.text, info.kernels);
+
+  float loss = 0;
+  long frames = 0;
+  for (int step = 0, bits = 0; step < STEPS; ++step) {
+    OPTIM_INIT(optim_power, power);
+    check(optim_get_power(optimizer, &power));
+    loss = forward();
+    for (int row = 0; row < CLASSES; ++row) grads[row] = backward(row, power.grad_dtype);
+    if (power.bits != bits) {
+      bits = power.bits;
+      printf("step %3d  %2d bits  after %.2f W  loss %.4f\n", step, bits, power.watts, loss);
+    }
+
+    check(optim_report_power(optimizer, read_power_meter(step, bits)));
+    check(optim_begin_step(optimizer, params, grads, CLASSES, 1, NULL, 0, OPTIM_SLICED));
+    for (int32_t done = 0; !done; ++frames) {
+      /* The app's own frame goes here. */
+      check(optim_advance(optimizer, SLICE_MS, &done));
+    }
+  }
+
+  OPTIM_INIT(optim_stats, stats);
+  check(optim_get_stats(optimizer, &stats));
+  printf("%d steps in %ld frames, with at most %lld bytes of state: loss %.4f\n", STEPS, frames,
+         (long long)stats.peak_bytes, loss);
+  optim_destroy(optimizer);
+  return loss < 0.1f ? EXIT_SUCCESS : EXIT_FAILURE;
+}

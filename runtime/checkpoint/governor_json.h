@@ -1,0 +1,13 @@
+// The governor's part of the progress.
+#pragma once
+
+#include "runtime/checkpoint/json.h"
+#include "runtime/machines/governor.h"
+
+namespace optim::checkpoint {
+
+// Of a governor that is on.
+Json encode_governor(const Governor::State& state);
+Governor::State decode_governor(const Field& governor);
+
+}  // namespace optim::checkpoint
