@@ -51,6 +51,8 @@ struct optim_optimizer {};
 %returns_struct(optim_offload_stats)
 %returns_struct(optim_option_info)
 %returns_struct(optim_param_info)
+%returns_struct(optim_power)
+%returns_struct(optim_profile)
 %returns_struct(optim_result)
 %returns_struct(optim_slot_info)
 %returns_struct(optim_stats)

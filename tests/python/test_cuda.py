@@ -1,5 +1,6 @@
 """Arrays on a GPU get the results of NumPy's. They are CuPy's if it is installed, or else fakes."""
 
+import ctypes
 import importlib
 import importlib.util
 import sys
@@ -122,3 +123,15 @@ def test_gradients_are_clipped_and_compressed_where_they_lie(normal):
     weights = cupy.asarray(np.zeros(131, np.float32))
     liboptim.Optimizer("sgd", [weights], lr=1).step([liboptim.encode(grad, "q8", out=out)])
     assert_array_equal(weights.get(), -liboptim.decode(liboptim.encode(grad.get(), "q8")))
+
+
+def test_a_profile_detects_the_gpu():
+    driver, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t()
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    assert driver.cuInit(0) == driver.cuDeviceTotalMem_v2(ctypes.byref(memory), 0) == 0
+    for value, attribute in (major, 75), (minor, 76):
+        assert driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, 0) == 0
+    opt = liboptim.Optimizer("adamw", [liboptim.Placeholder((memory.value // 8,))])
+    detected = opt.use_gpu_profile()
+    assert detected == opt.use_gpu_profile(memory.value, (major.value, minor.value))
+    assert detected.options["offload"] == "cpu"

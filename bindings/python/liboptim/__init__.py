@@ -7,6 +7,7 @@ from liboptim._arrays import Encoded, Placeholder
 from liboptim._gradients import clip, decode, encode, encoded_size, norm
 from liboptim._library import VERSION, info, load_pack, rules, set_num_threads
 from liboptim._optimizer import Optimizer
+from liboptim._profiles import Power, Profile
 from liboptim._types import (
     CheckpointError,
     Info,
@@ -29,6 +30,8 @@ __all__ = [
     "Optimizer",
     "OptionInfo",
     "Placeholder",
+    "Power",
+    "Profile",
     "Stats",
     "StepResult",
     "Window",

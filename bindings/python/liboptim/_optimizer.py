@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Placeholder, listed, view
-from liboptim._controls import Controls, chosen_groups
+from liboptim._controls import chosen_groups
 from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS
+from liboptim._profiles import Profiles
 from liboptim._types import Array, FilePath, OptionInput, OptionValue, StepResult
 
 Arrays: TypeAlias = Mapping[str, Array] | Iterable[Array]
 
 
-class Optimizer(Controls):
+class Optimizer(Profiles):
     """Updates `params` in place by a rule from `liboptim.rules()`, which also lists the options.
 
     Parameters in a list are named by their numbers: "0", "1" and so on.
@@ -166,6 +167,14 @@ class Optimizer(Controls):
             native.optim_fetch(handle.c, self._number(name), view(out, "out", writable=True))
             self._params[name] = out
             self._parked.remove(name)
+
+    def declare_frozen(self, names: Iterable[str] = (), other_bytes: int = 0) -> None:
+        """Tells plans and profiles what is not trained: these, and weights never added."""
+        if isinstance(names, str):
+            raise TypeError("names must be a list of names, not one name")
+        with self._configured() as handle:
+            numbers = [self._number(name) for name in names]
+            native.optim_declare_frozen(handle.c, numbers, operator.index(other_bytes))
 
     def load(self, path: FilePath) -> None:
         """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""

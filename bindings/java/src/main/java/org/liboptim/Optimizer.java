@@ -182,6 +182,16 @@ public final class Optimizer implements AutoCloseable {
     return new Offload(handle, weights);
   }
 
+  /** Returns the profiles, which choose options for a GPU, a phone or a small board. */
+  public Profiles profiles() {
+    return new Profiles(handle);
+  }
+
+  /** Returns the power governor. */
+  public Governor governor() {
+    return new Governor(handle);
+  }
+
   /** Appends a group with the options last set for every group, and returns its number. */
   public int addGroup() {
     return handle.call(optimizer -> Outputs.ofCount(out -> Native.optim_add_group(optimizer, out)));

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import liboptim
+from liboptim import Optimizer, Placeholder
+
+GB = 10**9
+
+
+def test_a_gpu_profile_is_planned_without_memory_and_its_options_are_ordinary():
+    shapes = {"w": Placeholder((10**9,))}
+    profile = Optimizer("adamw", shapes).use_gpu_profile(12 * GB, (8, 6))
+    expected = {"state_bits": 8, "master_bits": 32, "offload": None, "memory_budget": None}
+    assert (profile.options, profile.weight_dtype) == (expected, "bfloat16")
+    assert (profile.grad_dtype, profile.threads, profile.slice_ms) == (None, None, None)
+    assert "state_bits=8" in str(profile)
+
+    cast = {"w": Placeholder((10**9,), profile.weight_dtype)}
+    plan = Optimizer("adamw", cast, **profile.options).plan_memory()
+    assert plan["total_bytes"] == profile.total_bytes <= 9 * GB
+
+
+def test_too_little_memory_says_how_much_is_needed():
+    opt = Optimizer("sgd", {"base": Placeholder((1000,)), "head": Placeholder((10,))})
+    opt.declare_frozen(["base"], other_bytes=412)
+    with pytest.raises(ValueError, match="6000 are needed"):  # 4,500 bytes are 75% of that.
+        opt.use_gpu_profile(5999, (0, 0))
+    with pytest.raises(ValueError, match="no parameter is named 'tail'"):
+        opt.declare_frozen(["tail"])
+    with pytest.raises(TypeError, match="not one name"):
+        opt.declare_frozen("base")
+
+
+def test_a_mobile_profile_can_be_followed_to_the_letter(normal):
+    weights, grad = normal(5000), normal(5000)
+    opt = Optimizer("adamw", [weights.copy()])
+    profile = opt.use_mobile_profile(1 << 20, cores=4, latency_ms=10)
+    assert (profile.threads, profile.slice_ms) == (3, 8)
+    encoded = liboptim.encode(grad, profile.grad_dtype)
+    opt.begin_step([encoded], sliced=True)
+    while not opt.advance(profile.slice_ms):
+        pass
+    Optimizer("adamw", [weights], state_bits=8).step([liboptim.encode(grad, "q8")])
+    assert_array_equal(opt.params["0"], weights)
+
+
+def test_the_governor_narrows_on_readings_and_widens_on_its_estimate():
+    weights = np.ones(4096, np.float32)
+    opt = Optimizer("adam", [weights], lr=0.02)
+    assert opt.use_edge_profile(1 << 20, power_budget=2).grad_dtype == "q8"
+
+    def train(watts):
+        for _ in range(48):
+            opt.report_power(watts)
+            opt.step([liboptim.encode(weights, opt.power().grad_dtype)])
+        return opt.power(), opt.stats()["state_bytes"]
+
+    assert train(1.9) == (liboptim.Power(4, "q4", 1.9, False, 64 * (5 * 36 + 512)), 8 + 128 * 36)
+    power, state_bytes = train(None)
+    assert (power.grad_dtype, power.estimated, state_bytes) == ("bfloat16", True, 8 + 4 * 4096)
+    assert abs(weights).max() < 0.1
