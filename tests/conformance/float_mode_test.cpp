@@ -67,6 +67,7 @@ TEST(FloatMode, DoesNotReachTheResults) {
 }
 
 TEST(FloatMode, MomentsThatDieAwayNeverBecomeDenormal) {
+  SKIP_ON_A_GPU("they do not slow a GPU, which keeps them");
   const Optimizer adam("adam", {}, {weights(37)});
   adam.step({f32(filled(37, 1e-3))});
   const Tensors zero{f32(filled(37, 0))};

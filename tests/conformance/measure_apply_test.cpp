@@ -9,12 +9,17 @@ namespace {
 
 TEST(MeasureApply, GivesTheSameBitsAsAStep) {
   for (const Recipe& recipe : all_recipes()) {
+    // A GPU joins its own norms in another order than the host joins those that it is given.
+    const bool exchanges = !on_a_gpu() || recipe.weights != OPTIM_F64;
     const Optimizer whole = recipe.start({{5}, {4099}});
     const Optimizer halves = recipe.start({{5}, {4099}});
     for (int step = 0; step < 4; ++step) {
       const Tensors grads = recipe.gradients(whole, step);
       const optim_result expected = whole.step(grads, 1 + step);
-      EXPECT_EQ(halves.apply(grads, halves.measure(grads, 1 + step)).outcome, expected.outcome);
+      Values norms(exchanges ? 1 : 0);
+      check(optim_measure(halves.c(), c_array(grads).data(), halves.count(), 1 + step, norms.data(),
+                          std::ssize(norms)));
+      EXPECT_EQ(halves.apply(grads, norms).outcome, expected.outcome);
     }
     EXPECT_EQ(halves.snapshot(), whole.snapshot()) << recipe.name;
     EXPECT_EQ(halves.stats().micro_batches, 4) << recipe.name;

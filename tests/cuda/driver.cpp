@@ -56,15 +56,21 @@ uint64_t allocate(Machine& m, int owner, size_t size) {
   return address;
 }
 
-// A copy that involves pageable memory may hold up the host, and so counts as a wait. Pageable
-// memory is read before the call returns, but may be written as late as pinned memory is.
+// Such a copy may hold up the host, and so counts as a wait.
+bool note_if_pageable(Machine& m, const void* host, size_t size) {
+  if (m.memory.is_pinned(host, size)) return false;
+  ++m.counts["pageable copies"];
+  ++m.counts["waits"];
+  return true;
+}
+
+// Pageable memory is read before the call returns, but may be written as late as pinned memory is.
 void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   (void)m.memory.on_device(to, size);
-  if (m.memory.is_pinned(from, size)) {
+  if (!note_if_pageable(m, from, size)) {
     Machine::enqueue(stream, [=, &m] { std::memcpy(m.memory.on_device(to, size), from, size); });
     return;
   }
-  ++m.counts["waits"];
   const auto* bytes = static_cast<const uint8_t*>(from);
   Machine::enqueue(stream, [=, &m, staged = std::vector(bytes, bytes + size)] {
     std::memcpy(m.memory.on_device(to, size), staged.data(), size);
@@ -73,7 +79,7 @@ void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, C
 
 void copy_to_host(Machine& m, void* to, CUdeviceptr from, size_t size, CUstream stream) {
   (void)m.memory.on_device(from, size);
-  if (!m.memory.is_pinned(to, size)) ++m.counts["waits"];
+  note_if_pageable(m, to, size);
   Machine::enqueue(stream, [=, &m] { std::memcpy(to, m.memory.on_device(from, size), size); });
 }
 

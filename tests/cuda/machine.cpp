@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 namespace stand_in {
 
@@ -76,12 +77,18 @@ extern "C" {
 // The calls so far to a function such as "cuMemAlloc_v2". Or one of
 //   "calls"                          to any function,
 //   "waits"                          the times that the host was held up for a device,
+//   "pageable copies"                those from or to host memory that is not pinned,
 //   "kernels queued", "kernels run"  by successful launches, and by waits,
-//   "bytes in use"                   of device and pinned memory.
+//   "pinned bytes", "device bytes"   in use now,
+//   "peak device bytes"              since that was last asked.
 int64_t standInCount(const char* what) {
   stand_in::Machine& m = stand_in::machine();
   const std::scoped_lock lock(m.mutex);
-  return what == std::string_view("bytes in use") ? m.memory.bytes_in_use() : m.counts[what];
+  const std::string_view name = what;
+  if (name == "pinned bytes") return m.memory.pinned_bytes;
+  if (name == "device bytes") return m.memory.device_bytes;
+  if (name != "peak device bytes") return m.counts[what];
+  return std::exchange(m.memory.peak_device_bytes, m.memory.device_bytes);
 }
 
 // Lets `successes` more calls to a function pass, and makes the rest give `result` and do nothing.

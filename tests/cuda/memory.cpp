@@ -29,6 +29,8 @@ uint64_t Memory::allocate(int owner, uint64_t size) {
     address = kFirstAddress + count_++ % 2 * kZoneSize + used_addresses_;
     used_addresses_ += (size / kAlignment + 2) * kAlignment;
   }
+  (owner == kHost ? pinned_bytes : device_bytes) += std::ssize(bytes);
+  peak_device_bytes = std::max(peak_device_bytes, device_bytes);
   allocations_.emplace(address, Allocation{owner, {address, bytes}, {storage, std::free}});
   return address;
 }
@@ -37,6 +39,7 @@ void Memory::free(uint64_t address, bool pinned) {
   const auto found = allocations_.find(address);
   require(found != allocations_.end() && (found->second.owner == kHost) == pinned,
           "this is not the start of a live allocation of that kind");
+  (pinned ? pinned_bytes : device_bytes) -= std::ssize(found->second.region.bytes);
   allocations_.erase(found);
 }
 
@@ -70,13 +73,6 @@ bool Memory::is_pinned(const void* pointer, uint64_t size) const {
   require(found->owner == kHost, "a device address was given for a host one");
   require(found->region.find(address, size) != nullptr, "the range runs out of its pinned memory");
   return true;
-}
-
-int64_t Memory::bytes_in_use() const {
-  int64_t total = 0;
-  for (const auto& [address, allocation] : allocations_)
-    total += std::ssize(allocation.region.bytes);
-  return total;
 }
 
 }  // namespace stand_in

@@ -25,7 +25,10 @@ class Memory {
   [[nodiscard]] uint8_t* on_device(uint64_t address, uint64_t size) const;
   // Whether a host range is pinned. One that is partly so is a misuse.
   [[nodiscard]] bool is_pinned(const void* pointer, uint64_t size) const;
-  [[nodiscard]] int64_t bytes_in_use() const;
+
+  int64_t pinned_bytes = 0;
+  int64_t device_bytes = 0;
+  int64_t peak_device_bytes = 0;
 
  private:
   struct Allocation {

@@ -25,6 +25,7 @@ class OpenClDevice final : public Device {
 
   // Another queue in this context, for the caller to release.
   [[nodiscard]] void* create_queue(uint64_t properties = 0) const;
+  [[nodiscard]] void* id() const { return id_; }
   [[nodiscard]] void* context() const { return context_; }
 
  private:

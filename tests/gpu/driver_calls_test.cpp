@@ -1,0 +1,189 @@
+// How often the library calls CUDA's driver, and what it does when the driver fails.
+#include <dlfcn.h>
+
+#include "tests/gpu/gpu.h"
+
+namespace optim_test {
+namespace {
+
+constexpr int32_t kOutOfMemory = 2;     // CUDA_ERROR_OUT_OF_MEMORY
+constexpr int32_t kLaunchFailed = 719;  // CUDA_ERROR_LAUNCH_FAILED
+
+const Options kClippedAndScaled{{"max_grad_norm", 1}, {"loss_scale", "dynamic"}};
+
+// Makes a function of the stand-in fail for a scope, once it has succeeded `successes` times.
+class Fault {
+ public:
+  Fault(const char* function, int64_t successes, int32_t error) : function_(function) {
+    cuda().call<void>("standInFail", function, successes, error);
+  }
+  Fault(const Fault&) = delete;
+  Fault& operator=(const Fault&) = delete;
+  ~Fault() { cuda().call<void>("standInFail", function_, int64_t{0}, 0); }
+
+ private:
+  const char* function_;
+};
+
+TEST_F(StandIn, HundredsOfTensorsTakeAFewLaunchesAndAllocations) {
+  for (const int bits : {32, 8}) {
+    Optimizer adamw("adamw",
+                    kClippedAndScaled | Options{{"state_bits", bits}, {"min_quantized_size", 256}});
+    for (int64_t i = 0; i < 500; ++i) adamw.add(weights(1 + i));
+    Random random(1);
+    const Tensors grads = random_like(adamw.params, random);
+    for (const bool first : {true, false}) {
+      const auto calls = [] {
+        return Shape{count("cuLaunchKernel"), count("cuMemAlloc_v2") + count("cuMemHostAlloc"),
+                     count("cuMemcpyHtoDAsync_v2") + count("cuMemcpyDtoHAsync_v2")};
+      };
+      const Shape before = calls();
+      adamw.step(grads);
+      const Shape after = calls();
+      EXPECT_LE(after[0] - before[0], 8) << "launches at " << bits << " bits";
+      EXPECT_LE(after[1] - before[1], first ? 8 : 0) << "allocations at " << bits << " bits";
+      EXPECT_LE(after[2] - before[2], 8) << "copies at " << bits << " bits";
+    }
+  }
+}
+
+// The stand-in runs nothing until somebody waits for it.
+TEST_F(StandIn, ASteadyStepWaitsAtMostForThePreviousOne) {
+  for (Recipe recipe : all_recipes()) {
+    recipe.options = recipe.options | kClippedAndScaled | Options{{"init_scale", 4}};
+    const Optimizer optimizer = recipe.start({{5}, {4099}});
+    const Tensors clean = recipe.gradients(optimizer), spoiled = recipe.gradients(optimizer);
+    spoiled[0].assign(filled(5, kInf));
+    for (int step = 0; step < 4; ++step) optimizer.step(clean);
+    (void)optimizer.params[0].bytes();
+    for (int step = 0; step < 6; ++step) {
+      const int64_t launched = count("kernels queued"), waits = count("waits");
+      check(optimizer.try_step(step == 2 ? spoiled : clean));
+      EXPECT_GT(count("kernels queued"), launched);
+      EXPECT_LE(count("kernels run"), launched) << recipe.name << ", step " << step;
+      EXPECT_LE(count("waits") - waits, 1) << recipe.name << ", step " << step;
+    }
+    EXPECT_EQ(optimizer.stats().overflows, 1);
+  }
+}
+
+TEST_F(StandIn, RebindingStateCallsNoDriver) {
+  const Optimizer sgd("sgd", {{"momentum", 0.9}}, {weights(37)});
+  const Tensor buffer = sgd.memory_for(0, "momentum_buffer");
+  check(optim_bind_state(sgd.c(), 0, "momentum_buffer", buffer.c()));
+  sgd.train(1);
+  const int64_t before = count("calls");
+  check(optim_bind_state(sgd.c(), 0, "momentum_buffer", buffer.c()));
+  EXPECT_EQ(sgd.slot(0, "momentum_buffer").ready, 1);
+  EXPECT_EQ(count("calls"), before);
+}
+
+TEST_F(StandIn, OptimizersThatComeAndGoLeakNothing) {
+  std::vector<std::pair<Tensors, Tensors>> tensors;
+  for (const Recipe& recipe : all_recipes()) {
+    const Optimizer model = recipe.start({{5}, {4099}});
+    tensors.emplace_back(model.params, recipe.gradients(model));
+  }
+  const auto held_after_training = [&] {
+    for (size_t i = 0; const auto& [params, grads] : tensors) {
+      const Recipe& recipe = all_recipes()[i++];
+      const Optimizer optimizer(recipe.rule, recipe.options, params);
+      for (int step = 0; step < 2; ++step) check(optimizer.try_step(grads));
+    }
+    return Shape{count("device bytes"),
+                 count("pinned bytes"),
+                 count("cuEventCreate") - count("cuEventDestroy_v2"),
+                 count("cuStreamCreate") - count("cuStreamDestroy_v2"),
+                 count("cuModuleLoadData"),
+                 count("cuCtxPushCurrent_v2") - count("cuCtxPopCurrent_v2")};
+  };
+  const Shape first = held_after_training();
+  EXPECT_EQ(held_after_training(), first);
+}
+
+constexpr int64_t kMiB = 1 << 20;
+
+// With 16 MiB of state.
+Optimizer large_adam(const Options& options) {
+  const Tensor weight = Tensor::zeros(OPTIM_F32, {kMiB / 2});
+  return Optimizer("adam", options, {weight, weight.clone(), weight.clone(), weight.clone()});
+}
+
+TEST_F(StandIn, OffloadKeepsWhatTheDriverHandsOutWithinTheBudget) {
+  const Tensors grads(4, weights(kMiB / 2));
+  for (const int64_t budget : {3 * kMiB, 11 * kMiB}) {
+    const Optimizer adam = large_adam({{"offload", "cpu"}, {"memory_budget", budget}});
+    const int64_t before = count("device bytes");
+    (void)count("peak device bytes");
+    adam.step(grads);
+    const int64_t taken = count("peak device bytes") - before;
+    // The budget is for slots and windows. The table of a launch is extra.
+    EXPECT_LE(taken, budget + kMiB / 8);
+    EXPECT_GT(taken, budget / 2);
+  }
+}
+
+TEST_F(StandIn, OffloadedStateIsPinnedUnlessThatIsTurnedOff) {
+  const Tensors grads(4, weights(kMiB / 2));
+  for (const bool pin : {true, false}) {
+    const Optimizer adam = large_adam({{"offload", "cpu"}, {"pin_memory", pin}});
+    const int64_t pinned = count("pinned bytes"), pageable = count("pageable copies");
+    adam.step(grads);
+    EXPECT_EQ(count("pinned bytes") - pinned >= 16 * kMiB, pin);
+    EXPECT_EQ(count("pageable copies") == pageable, pin);
+  }
+}
+
+TEST_F(StandIn, AnAllocationThatFailsLosesNothing) {
+  int64_t failures = 0;
+  for (const char* function : {"cuMemAlloc_v2", "cuMemHostAlloc"}) {
+    for (const Recipe& recipe : all_recipes()) {
+      const Optimizer untroubled = recipe.start({{5}, {4099}});
+      const Tensors grads = recipe.gradients(untroubled);
+      for (int step = 0; step < 2; ++step) untroubled.step(grads);
+      for (int64_t successes = 0;; ++successes, ++failures) {
+        SCOPED_TRACE(recipe.name + ", " + function + " after " + std::to_string(successes));
+        const Optimizer optimizer = recipe.start({{5}, {4099}});
+        const optim_status status =
+            (Fault(function, successes, kOutOfMemory), optimizer.try_step(grads));
+        if (status == OPTIM_OK) break;
+        ASSERT_TRUE(fails(status, OPTIM_ERROR_MEMORY, {"memory"}));
+        for (int step = 0; step < 2; ++step) optimizer.step(grads);
+        ASSERT_EQ(optimizer.stats().micro_batches, 2);
+        ASSERT_EQ(optimizer.snapshot(), untroubled.snapshot());
+      }
+    }
+  }
+  EXPECT_GT(failures, 0);
+}
+
+TEST_F(StandIn, AFaultOfTheDriverIsReportedInItsWords) {
+  for (const char* function : {"cuLaunchKernel", "cuMemcpyHtoDAsync_v2", "cuEventRecord"}) {
+    const Optimizer adam("adam", kClippedAndScaled, {weights(37)});
+    const Tensors grads{weights(37)};
+    adam.step(grads);
+    const Fault fault(function, 0, kLaunchFailed);
+    EXPECT_TRUE(fails(adam.try_step(grads), OPTIM_ERROR_DEVICE, {"a fault of the stand-in"}))
+        << function;
+  }
+}
+
+TEST(NoDriver, IsAnErrorThatSaysSoAndLeavesTheCpuWorking) {
+  const Optimizer sgd("sgd", {{"lr", 1}}, {f32({1}).to(cpu())});
+  const Tensor grad = f32({3}).to(cpu());
+  for (const auto& [kind, library] :
+       {std::pair{OPTIM_DEVICE_CUDA, "libcuda.so.1"}, {OPTIM_DEVICE_OPENCL, "libOpenCL.so.1"}}) {
+    if (dlopen(library, RTLD_LAZY) != nullptr) GTEST_SKIP() << "this machine has " << library;
+    auto tensors = c_array({sgd.params[0], grad});
+    for (optim_tensor& tensor : tensors) tensor.device = kind, tensor.stream = &tensors;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      EXPECT_TRUE(fails(optim_step(sgd.c(), &tensors[0], &tensors[1], 1, nullptr),
+                        OPTIM_ERROR_UNSUPPORTED, {"driver", library}));
+    }
+  }
+  sgd.step({grad});
+  EXPECT_EQ(sgd.params[0].values(), Values{-2});
+}
+
+}  // namespace
+}  // namespace optim_test

@@ -1,0 +1,58 @@
+// What the tests of GPUs share.
+#pragma once
+
+#include <memory>
+#include <thread>
+
+#include "tests/conformance/recipes.h"
+#include "tests/support/cuda.h"
+#include "tests/support/opencl.h"
+#include "tests/support/support.h"
+
+namespace optim_test {
+
+// Fixtures that skip a test unless test_device() is of their kind.
+class Gpu : public testing::Test {
+ protected:
+  void SetUp() override;
+};
+
+class OpenCl : public testing::Test {
+ protected:
+  void SetUp() override;
+  static const OpenClDevice& device() { return static_cast<const OpenClDevice&>(test_device()); }
+};
+
+class Cuda : public testing::Test {
+ protected:
+  void SetUp() override;
+  static const CudaDevice& device() { return static_cast<const CudaDevice&>(test_device()); }
+};
+
+// The driver in tests/cuda, which counts calls and can be made to fail.
+class StandIn : public Cuda {
+ protected:
+  void SetUp() override;
+  static int64_t count(const char* what) { return cuda().call<int64_t>("standInCount", what); }
+};
+
+// The test device again, with a stream of its own.
+const Device& other_stream();
+// CUDA's device 1, or another OpenCL context. Null if there is none.
+const Device* other_gpu();
+
+// Holds up what is queued after it on a device's stream, for much longer than queueing takes.
+class Stall {
+ public:
+  explicit Stall(const Device& device);
+
+ private:
+  std::jthread opener_;
+};
+
+// Queues a copy between contiguous tensors, on the stream of `to`.
+void queue_copy(const Tensor& from, const Tensor& to);
+
+Tensors moved_to(const Device& device, const Tensors& tensors);
+
+}  // namespace optim_test
