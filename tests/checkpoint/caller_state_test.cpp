@@ -66,7 +66,7 @@ TEST_F(CallerState, StartsAfreshWhereTheFileHasNone) {
   save(first);
 
   const Optimizer second = twin(first, "sgd");
-  const Tensor step(OPTIM_F64, {9}), grad_count(OPTIM_F64, {3}), buffer = f32({5, 6, 7});
+  const Tensor step = scalar_slot(9), grad_count = scalar_slot(3), buffer = f32({5, 6, 7});
   check(optim_bind_state(second.c(), 0, "step", step.c()));
   check(optim_bind_state(second.c(), 0, "grad_count", grad_count.c()));
   check(optim_bind_state(second.c(), 0, "momentum_buffer", buffer.view({2}, {2}).c()));
@@ -91,7 +91,7 @@ TEST_F(CallerState, ThatOverlapsIsNotLoadedInto) {
 
 TEST_F(CallerState, ThatCouldNotBeLoadedIsNotSaved) {
   const Optimizer optimizer("adam", {}, {f32({1})});
-  const Tensor step(OPTIM_F64, {kNan});
+  const Tensor step = scalar_slot(kNan);
   check(optim_bind_state(optimizer.c(), 0, "step", step.c()));
   EXPECT_TRUE(fails(try_save(optimizer), OPTIM_ERROR_STATE, {"'step'", "whole number"}));
 }

@@ -60,6 +60,7 @@ class Files : public Checkpoint {
 };
 
 TEST_F(Files, AProcessKilledInMidSaveLeavesTheEarlierFile) {
+  SKIP_ON_A_GPU("no driver survives a fork");
   EXPECT_EXIT(save_half([](int) { raise(SIGKILL); }), testing::KilledBySignal(SIGKILL), "");
   EXPECT_TRUE(read() == earlier);
   EXPECT_EQ(listing() == no_litter, has_unnamed_files());

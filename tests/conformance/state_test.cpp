@@ -11,8 +11,6 @@ namespace {
 
 using Slots = std::map<std::string, Tensor>;
 
-Tensor count_of(double steps) { return Tensor(OPTIM_F64, {steps}).to(cpu()); }
-
 // Hands the caller every slot of parameter 0 that a step needs.
 Slots take_state(const Optimizer& optimizer) {
   Slots slots;
@@ -144,7 +142,7 @@ TEST(State, BoundOrWrittenWithTheProgressCarriesARunOverToAnotherOptimizer) {
 
 TEST(State, OfTheCallerIsTheTruthAndMayBeStrided) {
   Lockstep run("adam", {{"lr", 0.1}}, {weights(35).view({5, 7})});
-  const Tensor count = count_of(0);
+  const Tensor count = scalar_slot(0);
   const Tensor moment = Tensor::zeros(OPTIM_F32, {70}).view({5, 7}, {2, 10});
   check(optim_bind_state(run.library.c(), 0, "step", count.view({}).c()));
   check(optim_bind_state(run.library.c(), 0, "exp_avg", moment.c()));
@@ -178,7 +176,7 @@ TEST(State, AWrittenMomentumBufferCountsOnlyAfterStepZero) {
   for (const double steps : {0, 1}) {
     const Optimizer sgd("sgd", {{"lr", 1}, {"momentum", 0.5}}, {f32({0})});
     const Slots slots = take_state(sgd);
-    check(optim_write_state(sgd.c(), 0, "step", count_of(steps).c()));
+    check(optim_write_state(sgd.c(), 0, "step", scalar_slot(steps).c()));
     check(optim_write_state(sgd.c(), 0, "momentum_buffer", f32({8}).c()));
     sgd.step({f32({1})});
     EXPECT_EQ(sgd.params[0].values(), Values{steps == 0 ? -1.0 : -5.0});
@@ -198,7 +196,7 @@ TEST(State, AStepCountThatCannotBeOneIsRefused) {
   const Slots slots = take_state(adam);
   for (const double count : {-1.0, 0.5, 0x1p53, kNan, kInf}) {
     slots.at("step").assign({3});
-    EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "step", count_of(count).c())));
+    EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "step", scalar_slot(count).c())));
     EXPECT_EQ(adam.param(0).steps, 3);
     slots.at("step").assign({count});
     EXPECT_NE(adam.try_step({f32({1})}), OPTIM_OK) << count;

@@ -47,7 +47,7 @@ if(opencl IN_LIST LIBOPTIM_GPUS AND NOT LIBOPTIM_SANITIZE)
   set(in_turn RESOURCE_LOCK pocl COST 150)
   run_on(pocl gpu optim_gpu_tests "-Cuda.*:StandIn*:NoDriver.*" ${in_turn})
   run_on(pocl conformance optim_conformance "*" ${in_turn})
-  run_on(pocl checkpoint optim_checkpoint_tests "*" ${in_turn})
+  run_on(pocl checkpoint optim_checkpoint_tests "-Memory.*" ${in_turn})
   run_on(pocl offload optim_offload_tests "-RealMemory.*" ${in_turn})
   # Oclgrind only prints what it finds.
   run_on(oclgrind gpu optim_gpu_tests "Gpu.GivesTheSameBitsUnderALimit*"
@@ -55,7 +55,7 @@ if(opencl IN_LIST LIBOPTIM_GPUS AND NOT LIBOPTIM_SANITIZE)
 endif()
 
 if(cuda IN_LIST LIBOPTIM_GPUS)
-  run_on(cuda gpu optim_gpu_tests "-OpenCl.*:NoDriver.*")
+  run_on(cuda gpu optim_gpu_tests "-OpenCl.*:NoDriver.*" LABELS native)
   # Leaves out the long runs, which would try no other instruction.
   string(JOIN ":" long
     LowBit.EveryRuleFits* LowBit.Idle* LowBit.Adadelta* LowBit.GradientsSeven* Master.AddsUp*

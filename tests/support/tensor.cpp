@@ -148,6 +148,7 @@ void Tensor::assign(const Values& values) const {
 }
 
 Tensor f32(const Values& values) { return {OPTIM_F32, values}; }
+Tensor scalar_slot(double value) { return Tensor(OPTIM_F64, {value}).to(cpu()); }
 
 std::vector<optim_tensor> c_array(const Tensors& tensors) {
   std::vector<optim_tensor> array;

@@ -61,6 +61,8 @@ class Tensor {
 using Tensors = std::vector<Tensor>;
 
 Tensor f32(const Values& values);
+// One f64, which is on the CPU whatever test_device() is.
+Tensor scalar_slot(double value);
 std::vector<optim_tensor> c_array(const Tensors& tensors);
 // Seeded tensors with the shapes and devices of `like`, in `dtype` or else in theirs.
 Tensors random_like(const Tensors& like, Random& random, double scale = 1,
