@@ -16,6 +16,7 @@ LIMIT_BYTES = 50_000_000
 
 PROGRAMS = {
     "optim_conformance": "tests/conformance",
+    "optim_gpu_tests": "tests/gpu",
 }
 SOURCES = (
     "benchmarks/*.py",

@@ -110,6 +110,8 @@ def device_suites(device: str, small: bool) -> list[Job]:
         Job(f"Conformance, {device}", conformance(small), 260, on),
     ]
     if device == "cuda":
+        runtime = ["bin/optim_gpu_tests", "--gtest_brief=1", "--gtest_filter=-OpenCl.*:NoDriver.*"]
+        jobs.append(Job("GPU runtime", runtime, 310, on))
         jobs.append(Job("CuPy", [*pytest, "tests/python"], 350, on))
     return [*jobs, Job(f"PyTorch, {device}", [*pytest, "tests/torch", *chosen], LAST_DEADLINE, on)]
 
