@@ -328,7 +328,8 @@ typedef struct optim_result {
 OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
                                   const optim_tensor* grads, int64_t count, optim_result* result);
 
-/* The result of the last call that could have given one. Before the first, that is an error. */
+/* The result of the last call that could have given one. Before the first, and after a step that
+ * failed once its call had returned, that is an error. */
 OPTIM_API optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* result);
 
 /* optim_step() in two halves, so that a distributed caller can combine norms in between.

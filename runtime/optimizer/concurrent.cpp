@@ -58,6 +58,7 @@ void Optimizer::begin_step(Tensors params, Tensors grads, double weight,
   background_.start(
       [=, this] {
         const Busy busy(*this);
+        last_result_.reset();
         take_in(gradients->views, weight, phase, needs_norms());
         conclude_or_undo(weights->views, gradients->views);
       },

@@ -52,7 +52,7 @@ void Optimizer::apply(Tensors params, std::optional<Tensors> grads,
 }
 
 const StepResult& Optimizer::last_result() const {
-  if (!last_result_) fail(Fault::kState, "there has been no step yet");
+  if (!last_result_) fail(Fault::kState, "there has been no step yet, or the last one failed");
   return *last_result_;
 }
 
@@ -83,6 +83,7 @@ void Optimizer::conclude(Tensors params, Tensors grads) {
   if (gated && may_run_ahead(grads)) {
     update(params, grads, gated);
     ran_ahead_ = true;
+    last_result_.reset();
   } else {
     collect_norms();
     const StepResult result = judge(window_.weightless());

@@ -112,9 +112,12 @@ TEST_F(Concurrent, BadArgumentsAreRefusedAtOnceAndAFaultByTheNextCall) {
   EXPECT_TRUE(refused(try_begin(optimizer, grads, 2), {"pace"}));
   EXPECT_TRUE(refused(optim_advance(optimizer.c(), kNan, &done), {"milliseconds"}));
 
+  optimizer.step({Tensor()});
   disk.reservations.fails_after = 0;
   check(try_begin(optimizer, grads, OPTIM_BACKGROUND));
   EXPECT_TRUE(fails(optim_check_options(optimizer.c()), OPTIM_ERROR_IO, {"No space"}));
+  OPTIM_INIT(optim_result, earlier);
+  EXPECT_TRUE(fails(optim_last_result(optimizer.c(), &earlier), OPTIM_ERROR_STATE, {"failed"}));
   disk.reset();
   EXPECT_EQ(optimizer.step(grads).outcome, OPTIM_APPLIED);
 }

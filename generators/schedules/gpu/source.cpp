@@ -13,7 +13,7 @@ class NameRoundings : public ir::IRMutator {
   using IRMutator::visit;
 
   Expr visit(const ir::Call* call) override {
-    const Expr mutated = IRMutator::visit(call);
+    Expr mutated = IRMutator::visit(call);
     const auto rounded = [&](const std::string& operation) {
       const std::string name =
           "llvm.nvvm." + operation + (call->type.bits() == 64 ? ".rn.d" : ".rn.f");
