@@ -6,6 +6,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::Path;
+use std::time::Duration;
 
 use liboptim_sys as sys;
 
@@ -105,6 +106,10 @@ pub(crate) fn int(number: impl TryInto<i64>) -> i64 {
 /// For the library's counts and sizes, which are never negative.
 pub(crate) fn size(number: i64) -> usize {
     number.try_into().unwrap_or(usize::MAX)
+}
+
+pub(crate) fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
 }
 
 pub(crate) fn c_string(text: &str, what: &str) -> Result<CString> {

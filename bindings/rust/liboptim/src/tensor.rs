@@ -127,6 +127,9 @@ impl<'a> Tensor<'a> {
 }
 
 impl<'a> TensorMut<'a> {
+    /// No tensor, for a parameter that is not updated, such as a parked one.
+    pub const NONE: Self = Self(Tensor::NONE);
+
     /// As [`Tensor::new`].
     pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
         Self::from(data).0.with_shape(shape).map(Self)

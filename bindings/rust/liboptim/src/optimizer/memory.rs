@@ -14,7 +14,9 @@ pub struct MemoryPlan {
     pub grad_bytes: u64,
     /// What [`Stats`](crate::Stats) will report once every parameter has been updated.
     pub state_bytes: u64,
-    /// The sum of the three.
+    /// That, less what is offloaded, and with its windows.
+    pub resident_bytes: u64,
+    /// Weights, gradients and `resident_bytes`.
     pub total_bytes: u64,
 }
 
@@ -29,6 +31,7 @@ impl Optimizer {
             weight_bytes: raw.weight_bytes.unsigned_abs(),
             grad_bytes: raw.grad_bytes.unsigned_abs(),
             state_bytes: raw.state_bytes.unsigned_abs(),
+            resident_bytes: raw.resident_bytes.unsigned_abs(),
             total_bytes: raw.total_bytes.unsigned_abs(),
         })
     }

@@ -2,8 +2,10 @@
 
 mod checkpoint;
 pub mod memory;
+pub mod offload;
 mod options;
 pub mod params;
+pub mod pending;
 mod scaling;
 pub mod split;
 pub mod state;

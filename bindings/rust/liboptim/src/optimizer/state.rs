@@ -179,7 +179,7 @@ impl Optimizer {
         })
     }
 
-    fn views_for<const N: usize>(&self, param: usize, tensors: [Tensor; N]) -> Views {
+    pub(super) fn views_for<const N: usize>(&self, param: usize, tensors: [Tensor; N]) -> Views {
         Views::of(tensors, self.handle.shape_of(param))
     }
 

@@ -4,7 +4,7 @@ use liboptim_sys as sys;
 
 use super::Optimizer;
 use crate::Result;
-use crate::ffi::{call, get, sized, text};
+use crate::ffi::{call, duration, get, sized, text};
 
 /// What an optimizer has counted.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +57,6 @@ impl Optimizer {
     /// What has been counted since the start, or since the last reset.
     pub fn stats(&self) -> Result<Stats> {
         let raw = get(sized!(optim_stats), |out| unsafe { sys::optim_get_stats(self.raw(), out) })?;
-        let time = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
         Ok(Stats {
             steps: raw.steps.unsigned_abs(),
             applied_steps: raw.applied_steps.unsigned_abs(),
@@ -67,8 +66,8 @@ impl Optimizer {
             overflow_rate: raw.overflow_rate,
             success_rate: raw.success_rate,
             stable: raw.stable != 0,
-            total_time: time(raw.total_seconds),
-            mean_time: time(raw.mean_seconds),
+            total_time: duration(raw.total_seconds),
+            mean_time: duration(raw.mean_seconds),
             steps_per_second: raw.steps_per_second,
             state_bytes: raw.state_bytes.unsigned_abs(),
             peak_bytes: raw.peak_bytes.unsigned_abs(),

@@ -5,6 +5,7 @@ mod candle;
 mod checkpoints;
 mod cuda;
 mod gradients;
+mod offload;
 mod options;
 mod state;
 mod steps;
