@@ -132,3 +132,45 @@ def test_capture_in_a_graph_is_refused():
         torch.ones(1)  # An empty graph is warned of.
         with pytest.raises(RuntimeError, match="CUDA graph"):
             opt.step()
+
+
+def test_offloaded_state_and_a_parked_weight_leave_the_device():
+    (param,) = make_params(shapes=[(1 << 22,)])
+    opt = ours("AdamW", [param])
+    run(opt)
+    before = torch.cuda.memory_allocated()
+    opt.set_options(offload="cpu")
+    opt.step()
+    assert before - torch.cuda.memory_allocated() == 2 * param.nbytes
+    assert opt.state_dict()["state"][0]["exp_avg"].is_cpu
+    opt.park(param)
+    assert before - torch.cuda.memory_allocated() > 2.9 * param.nbytes
+    assert opt.offload_stats()["host_bytes"] == 3 * param.nbytes
+
+
+@pytest.mark.parametrize("options", [{}, {"offload": "cpu"}], ids=str)
+def test_gradients_leave_in_order_while_the_host_runs_ahead(options, monkeypatch):
+    monkeypatch.setattr("liboptim.torch._backward.IN_FLIGHT_BYTES", 8 << 20)
+    params = make_params(shapes=[(1 << 20,)] * 16)
+    opt, plain = ours("AdamW", params, **options), ours("AdamW", copies(params))
+    opt.evict_grads()
+    torch.cuda.synchronize()
+
+    def passes(each):
+        """Returns by how much they raised the device's peak."""
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch.cuda._sleep(ABOUT_A_SECOND // 8)
+        for factor in (1, 3):
+            for param in params_of(each):
+                (factor * param.sin().sum()).backward()
+        return torch.cuda.max_memory_allocated() - before
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(2):
+            assert passes(opt) < 0.6 * passes(plain)
+            for each in (opt, plain):
+                each.step()
+                each.zero_grad()
+    torch.cuda.synchronize()
+    torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)

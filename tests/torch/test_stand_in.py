@@ -108,3 +108,19 @@ def test_state_and_master_weights_are_written_before_any_step_and_read_back(gpu)
     read = opt.read_state(param)["momentum_buffer"], opt.read_master(param)
     gpu.download()
     torch.testing.assert_close(read, (values, values), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("offload_compute", ["device", "host"])
+def test_state_goes_to_the_host_and_returns(gpu, offload_compute):
+    options = {"offload": "cpu", "min_offload_bytes": 0, "offload_compute": offload_compute}
+    opt, oracle = pair("AdamW", make_params(shapes=SMALL), extra=options)
+    for offload in ("cpu", None, "cpu"):
+        opt.set_options(offload=offload)
+        run(opt, oracle, steps=1)
+        held = 2 * sum(param.nbytes for param in params_of(opt))
+        assert opt.offload_stats()["host_bytes"] == (held if offload else 0)
+    opt.begin_step()
+    opt.wait()
+    oracle.step()
+    gpu.download()
+    assert_close(opt, oracle)

@@ -1,6 +1,7 @@
 """Drop-in `torch.optim` optimizers, which take liboptim's options as further keywords."""
 
 from liboptim.torch._adams import Adam, Adamax, AdamW, NAdam, RAdam
+from liboptim.torch._custody import Offloaded
 from liboptim.torch._custom import RuleOptimizer
 from liboptim.torch._helpers import clip_grad_norm_, param_groups
 from liboptim.torch._optimizer import Optimizer
@@ -15,6 +16,7 @@ __all__ = [
     "Adamax",
     "Lion",
     "NAdam",
+    "Offloaded",
     "Optimizer",
     "RAdam",
     "RMSprop",

@@ -1,5 +1,6 @@
 """State dicts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from liboptim import _native as native
 from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS
 from liboptim._types import CheckpointError
-from liboptim.torch import _state
+from liboptim.torch import _forms, _state
+from liboptim.torch._custody import Custodian, State
 from liboptim.torch._mirror import (
     IMPLEMENTATION_KEYS,
     WIDTH_KEYS,
@@ -20,15 +22,17 @@ from liboptim.torch._mirror import (
     group_keys,
     hyperparameters,
 )
-from liboptim.torch._state import State
 
 KEY = "liboptim"  # Of what a state dict holds beside torch's "state" and "param_groups".
+# Options that describe the machine and not the run. A copy keeps them, but no checkpoint does.
+_LOCAL_KEYS = re.compile("offload.*|memory_budget|min_offload_bytes|pin_memory")
 
 
-def get_extras(handle: Handle) -> dict[str, Any]:
+def get_extras(handle: Handle, *, local: bool = False) -> dict[str, Any]:
     """All that is neither in the groups nor in the state."""
+    options = handle.options(ALL_GROUPS, per_group=False)
     return {
-        "options": handle.options(ALL_GROUPS, per_group=False),
+        "options": {k: v for k, v in options.items() if local or not _LOCAL_KEYS.fullmatch(k)},
         "progress": native.optim_get_progress(handle.c),
     }
 
@@ -36,6 +40,15 @@ def get_extras(handle: Handle) -> dict[str, Any]:
 def set_extras(handle: Handle, extras: Mapping[str, Any]) -> None:
     handle.set_options(ALL_GROUPS, extras["options"])
     native.optim_set_progress(handle.c, extras["progress"])
+
+
+def set_no_extras(handle: Handle) -> None:
+    """For a state dict of torch.optim's. The scaler and the statistics go on, if they can."""
+    handle.discard()
+    try:
+        native.optim_get_progress(handle.c)
+    except RuntimeError:  # A step broke off, and only new progress lets the next one start.
+        native.optim_set_progress(handle.c, get_extras(Handle(handle.rule))["progress"])
 
 
 def packed_shapes(state_dict: Mapping[str, Any], groups: Sequence[Group]) -> dict[int, list[int]]:
@@ -49,9 +62,12 @@ def packed_shapes(state_dict: Mapping[str, Any], groups: Sequence[Group]) -> dic
 
 
 def read_state_dict(
-    rule: str, groups: Sequence[Group], state_dict: Mapping[str, Any]
+    rule: str, groups: Sequence[Group], state_dict: Mapping[str, Any], *, offloads: bool
 ) -> tuple[list[Group], State]:
-    """The saved groups and state as they will be loaded, tried out on a spare optimizer."""
+    """The saved groups and state as they will be loaded, tried out on a spare optimizer.
+
+    For one that `offloads`, the state still has the saved tensors, for the library to copy.
+    """
     saved_groups, extras = state_dict["param_groups"], state_dict.get(KEY)
     sizes = [[len(group["params"]) for group in each] for each in (saved_groups, groups)]
     if sizes[0] != sizes[1]:
@@ -69,11 +85,11 @@ def read_state_dict(
     if extras is None:
         _fit_foreign(state)
 
-    trial = Mirror(Handle(rule))
+    trial = Mirror(Custodian(rule))
     try:
         trial.push_options(merged, lr=False)
         trial.handle.check_options()
-        _copy_state(trial.handle, state, trial.push_params(groups))
+        _copy_state(trial.handle, state, trial.push_params(groups), only_scalars=offloads)
         if extras is not None:
             set_extras(trial.handle, extras)
             _check_shapes(extras["shapes"], params)
@@ -83,15 +99,15 @@ def read_state_dict(
 
 
 def export(
-    handle: Handle, state_dict: Mapping[str, Any], groups: Sequence[Group]
+    handle: Custodian, state_dict: Mapping[str, Any], groups: Sequence[Group]
 ) -> dict[str, Any]:
     """`state_dict` as torch.optim would have written it. The state must be bound."""
-    params = all_params(groups)
+    params, device = all_params(groups), "cpu" if handle.offloads else None
     state = dict(state_dict["state"])
     for number, id_ in enumerate(all_params(state_dict["param_groups"])):
         slots = handle.slots(number)
         window = {slot.name for slot in slots if slot.accumulates}
-        entry = state.pop(id_, {}) | read_state(handle, number, params[number])
+        entry = state.pop(id_, {}) | read_state(handle, number, params[number], device)
         entry = {key: value for key, value in entry.items() if key not in {*window, "residual"}}
         for slot in slots:
             if slot.layout == native.OPTIM_LAYOUT_SCALAR and slot.name in entry:
@@ -101,9 +117,11 @@ def export(
     return {"state": state, "param_groups": state_dict["param_groups"]}
 
 
-def read_state(handle: Handle, number: int, param: Tensor) -> dict[str, Tensor]:
+def read_state(
+    handle: Handle, number: int, param: Tensor, device: str | None = None
+) -> dict[str, Tensor]:
     return handle.read_state(
-        number, lambda scalar: _state.empty_scalar() if scalar else _state.empty_wide(param)
+        number, lambda scalar: _forms.empty_scalar() if scalar else _forms.empty_wide(param, device)
     )
 
 
@@ -128,13 +146,16 @@ def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Grou
     return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
 
 
-def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
+def _copy_state(
+    handle: Custodian, state: State, params: Sequence[Tensor], *, only_scalars: bool
+) -> None:
     """Replaces each slot by a tensor of its own, of the width and memory format that we keep."""
     slots = handle.slots(0) if params else []
     scalars = {slot.name for slot in slots if slot.layout == native.OPTIM_LAYOUT_SCALAR}
+    others = {slot.name for slot in slots} - scalars
     for param, entry in state.items():
         for key, value in entry.items():
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor) and not (only_scalars and key in others):
                 entry[key] = value.to("cpu" if key in scalars else param.device)
     binding = _state.bind(handle, state, params)
     for number, param in enumerate(params):
@@ -143,7 +164,7 @@ def _copy_state(handle: Handle, state: State, params: Sequence[Tensor]) -> None:
         for slot in slots:
             if _state.is_stale(slot):
                 entry.pop(slot.name, None)
-            elif slot.name in entry:
+            elif slot.name in entry and not (only_scalars and slot.name in others):
                 _state.move(handle, number, param, slot, entry)
     del binding  # It kept the saved tensors alive while they were read.
 

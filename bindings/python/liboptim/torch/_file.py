@@ -12,8 +12,8 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._types import FilePath
 from liboptim.torch import _state
+from liboptim.torch._custody import Entry, Offloaded, State
 from liboptim.torch._mirror import WIDTH_KEYS, Group, Mirror
-from liboptim.torch._state import Entry, State
 
 _DTYPES = {
     torch.float64: "F64",
@@ -49,8 +49,7 @@ def load(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) 
             elif slot.name in overwritten and slot.ready:
                 entry[slot.name] = overwritten[slot.name]
             else:
-                _state.move(handle, number, param, slot, entry)
-                binding.hold(number, index, entry[slot.name])
+                binding.hold(number, index, _state.move(handle, number, param, slot, entry))
         if entry:
             state[param] = entry
 
@@ -67,10 +66,12 @@ def _read_header(path: FilePath, param_count: int) -> dict[str, Any]:
 
 
 def _same_in_file(entry: Entry, name: str, header: dict[str, Any]) -> Entry:
-    same = {}
+    same: Entry = {}
     for slot, value in entry.items():
         saved = header.get(f"{name}.{slot}")
-        if isinstance(saved, dict) and isinstance(value, Tensor) and not value.is_meta:
+        if isinstance(value, Offloaded):  # The library replaces its own, once the file is accepted.
+            same[slot] = value
+        elif isinstance(saved, dict) and isinstance(value, Tensor) and not value.is_meta:
             real = torch.view_as_real(value) if value.is_complex() else value
             if (saved.get("dtype"), saved.get("shape")) == (_DTYPES.get(real.dtype), [*real.shape]):
                 same[slot] = value

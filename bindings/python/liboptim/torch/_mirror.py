@@ -15,6 +15,7 @@ from liboptim._handle import Handle
 from liboptim._library import option_keys, options_of
 from liboptim._options import plain, set_option
 from liboptim._types import OptionValue
+from liboptim.torch._custody import Custodian
 
 Group: TypeAlias = dict[str, Any]
 
@@ -75,6 +76,13 @@ def all_params(groups: Sequence[Group]) -> list[Any]:
     return list(chain.from_iterable(group["params"] for group in groups))
 
 
+def params_outside(groups: Sequence[Group], chosen: Collection[int]) -> list[Tensor]:
+    """If no group is chosen, all are."""
+    if unknown := [number for number in chosen if not 0 <= number < len(groups)]:
+        raise ValueError(f"there is no group {unknown[0]}: the optimizer has {len(groups)}")
+    return all_params([group for n, group in enumerate(groups) if chosen and n not in chosen])
+
+
 class _Param(NamedTuple):
     name: str
     group: int
@@ -82,7 +90,7 @@ class _Param(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, handle: Custodian) -> None:
         self.handle = handle
         # What the C API holds: the options set in each group, and the parameters.
         self._options: list[dict[str, OptionValue]] = [{}]

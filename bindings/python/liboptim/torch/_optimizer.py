@@ -1,8 +1,9 @@
 """What the PyTorch optimizers have in common."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar, overload
 
 import torch
@@ -10,13 +11,23 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from liboptim import _native as native
-from liboptim._controls import Controls
+from liboptim._controls import chosen_groups
 from liboptim._handle import Handle
 from liboptim._library import option_keys
 from liboptim._options import ALL_GROUPS
 from liboptim._types import FilePath, MemoryPlan, OptionInput, OptionValue, StepResult
-from liboptim.torch import _checkpoint, _file, _planning, _state, _stepping
-from liboptim.torch._mirror import IMPLEMENTATION_KEYS, Group, Mirror, all_params, group_options
+from liboptim.torch import _checkpoint, _file, _forms, _planning, _state, _stepping
+from liboptim.torch._backward import Evictor
+from liboptim.torch._custody import Custodian, State
+from liboptim.torch._mirror import (
+    IMPLEMENTATION_KEYS,
+    Group,
+    Mirror,
+    all_params,
+    group_options,
+    params_outside,
+)
+from liboptim.torch._offloading import Offloading
 from liboptim.torch._stepping import Grads
 
 _T = TypeVar("_T")
@@ -30,32 +41,33 @@ def _eager(method: _Method) -> _Method:
     return disable(method)
 
 
-class Optimizer(Controls, torch.optim.Optimizer):
+class Optimizer(Offloading):
     """`state` and `param_groups` are the only truth about parameters, and are read at every call.
 
-    The C API holds just the options of the whole optimizer, the scaler, the window and statistics.
+    The C API holds just the options of the whole optimizer, the scaler, the window and statistics,
+    and any slot for which `state` has an `Offloaded`.
     """
 
     _rule: str
 
     def __init__(self, params: ParamsT, **options: Any) -> None:
         whole, defaults = self._split(options)
-        self._attach(Handle(self._rule, whole))
+        self._attach(Custodian(self._rule, whole))
         self._handle.check_options()
         self._check_group(defaults)
         super().__init__(params, defaults)
 
     @property  # type: ignore[override]
-    def state(self) -> _state.State:
+    def state(self) -> State:
         """Each parameter's slots, once the last step's outcome has made their counts final."""
         self._handle.settle()
         if "state" not in self.__dict__:
             raise AttributeError("state")  # A wrapper's __getattr__ then finds the real one.
-        state: _state.State = self.__dict__["state"]
+        state: State = self.__dict__["state"]
         return state
 
     @state.setter
-    def state(self, state: _state.State) -> None:
+    def state(self, state: State) -> None:
         self.__dict__["state"] = state
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -116,22 +128,52 @@ class Optimizer(Controls, torch.optim.Optimizer):
     @_eager
     def _step(self, weight: float, grads: Grads | None) -> None:
         with self._handle.lock:
-            self._handle.settle()
-            updates = bool(native.optim_get_window(self._handle.c).next_updates)
+            updates = self._next_updates()
             self._run(lambda call: call.step(weight), self._viewer(grads), updates=updates)
+            self._evictor.forget()
+
+    @_eager
+    def begin_step(
+        self,
+        weight: float = 1.0,
+        grads: Grads | None = None,
+        *,
+        groups: Iterable[int] | None = None,
+        sliced: bool = False,
+    ) -> None:
+        """Starts a `step` of all groups, or of these. If `sliced`, it runs only in `advance`.
+
+        Leave weights and gradients alone until it is over. Other calls first wait for that.
+        """
+        others = dict.fromkeys(params_outside(self.param_groups, chosen_groups(groups)))
+        viewer = self._viewer({**(grads or {}), **others})
+        with self._handle.lock:
+            updates = self._next_updates()
+            self._run(lambda call: call.begin(weight, sliced, updates), viewer, updates=updates)
+            self._evictor.forget(but=others)
+        self._opt_called = True  # As a scheduler's wrapper of step() sets it.
+
+    @_eager
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if self._handle.running and not set_to_none:
+            self._handle.settle()  # It is still reading them.
+        self._evictor.forget()
+        super().zero_grad(set_to_none)
 
     @_eager
     def accumulate(self, weight: float = 1.0, grads: Grads | None = None) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
         viewer = self._viewer(grads)
-        return self._run(
+        result = self._run(
             lambda call: call.accumulate(weight), viewer, updates=False, accumulates=True
         )
+        self._evictor.forget()
+        return result
 
     @_eager
     def flush(self) -> StepResult:
         """Updates with what the window holds."""
-        self._opt_called = True  # As a scheduler's wrapper of step() sets it.
+        self._opt_called = True
         return self._run(lambda call: call.flush(), lambda _: None, updates=True)
 
     @_eager
@@ -148,10 +190,11 @@ class Optimizer(Controls, torch.optim.Optimizer):
     def apply(self, norms: Iterable[float]) -> StepResult:
         """The second half, which clips or skips by these norms. The gradients must be unchanged."""
         self._opt_called = True
-        given = list(norms)
-        return self._run(
-            lambda call: call.apply(given), lambda _: self._handle.measured, updates=True
-        )
+        given, grads = list(norms), self._handle.measured
+        result = self._run(lambda call: call.apply(given), lambda _: grads, updates=True)
+        if grads is not None:
+            self._evictor.forget()
+        return result
 
     def plan_memory(self) -> MemoryPlan:
         """The bytes that training will need. Frozen parameters get no gradients or new state."""
@@ -176,7 +219,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
     def read_master(self, param: Tensor) -> Tensor:
         """A weight at the full precision that is kept for it."""
         with self._bound() as handle:
-            master = _state.empty_wide(param)
+            master = _forms.empty_wide(param)
             handle.read_master(self._number(param), param, master)
             return master
 
@@ -186,11 +229,16 @@ class Optimizer(Controls, torch.optim.Optimizer):
             _state.write_master(handle, self.state, self._number(param), param, values)
 
     def state_dict(self) -> dict[str, Any]:
-        """torch's state dict, with the scaler, the window and the rest under "liboptim"."""
+        """torch's state dict, with the scaler, the window and the rest under "liboptim".
+
+        Offloaded state comes as copies on the CPU, which map a nameless file if it is on disk.
+        """
 
         def add_extras(_: object, state_dict: dict[str, Any]) -> None:
+            extras = _checkpoint.get_extras(self._handle)
+            state_dict["state"] = self._snapshots(state_dict["state"])
             shapes = _checkpoint.packed_shapes(state_dict, self.param_groups)
-            state_dict[_checkpoint.KEY] = {**_checkpoint.get_extras(self._handle), "shapes": shapes}
+            state_dict[_checkpoint.KEY] = {**extras, "shapes": shapes}
 
         # As a hook, so that the user's hooks see the whole dict.
         with self._handle.lock, self.register_state_dict_post_hook(add_extras, prepend=True):
@@ -205,14 +253,16 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
-        state: _state.State = {}
+        state: State = {}
         extras: dict[str, Any] = {}
         own: list[Group] = []
 
         # The base class would cast the state to each parameter's dtype, so it is shown none.
         def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
             own.extend(self._mirror.without_inherited(self.param_groups))
-            groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved)
+            self._handle.settle()
+            offloads = self._handle.offloads
+            groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved, offloads=offloads)
             state.update(loaded)
             extras.update(saved.get(_checkpoint.KEY, {}))
             ids = set(all_params(groups))
@@ -226,7 +276,8 @@ class Optimizer(Controls, torch.optim.Optimizer):
                 if extras:
                     _checkpoint.set_extras(handle, extras)
                 else:
-                    handle.discard()
+                    _checkpoint.set_no_extras(handle)
+                _state.hand_over(handle, self.state, all_params(self.param_groups))
 
         with (
             self._handle.lock,
@@ -247,17 +298,19 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._handle.lock:
-            extras = {
-                **_checkpoint.get_extras(self._handle),
-                "inherited": [*self._mirror.inherited],
-            }
-            return {**super().__getstate__(), _checkpoint.KEY: extras}
+            state = super().__getstate__()
+            if self._handle.parking.parked:
+                raise RuntimeError("an optimizer cannot be copied while a parameter is parked")
+            extras = _checkpoint.get_extras(self._handle, local=True)
+            if self._handle.holds_state:
+                state["state"] = defaultdict(dict, self._snapshots(self.state, wrap=True))
+            return {**state, _checkpoint.KEY: {**extras, "inherited": [*self._mirror.inherited]}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rest = dict(state)
         if (extras := rest.pop(_checkpoint.KEY, None)) is not None:
             super().__setstate__(rest)
-            self._attach(Handle(self._rule))
+            self._attach(Custodian(self._rule))
             _checkpoint.set_extras(self._handle, extras)
             self._mirror.inherited.update(extras["inherited"])
             return
@@ -269,9 +322,10 @@ class Optimizer(Controls, torch.optim.Optimizer):
         self.param_groups[:] = rest.pop("param_groups", self.param_groups)
         self.__dict__.update(rest)
 
-    def _attach(self, handle: Handle) -> None:
+    def _attach(self, handle: Custodian) -> None:
         self._handle = handle
         self._mirror = Mirror(handle)
+        self._evictor = Evictor()
 
     def _split(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options of the whole optimizer, and those of a group, once each has proved valid."""
@@ -284,18 +338,26 @@ class Optimizer(Controls, torch.optim.Optimizer):
         Handle(self._rule, group_options(self._rule, group)).check_options()
 
     @contextmanager
-    def _configured(self, *, lr: bool = False) -> Iterator[Handle]:
+    def _configured(self, *, lr: bool = False) -> Iterator[Custodian]:
         with self._handle.lock:
             self._handle.settle()
             self._mirror.push_options(self.param_groups, lr=lr)
             yield self._handle
 
     @contextmanager
-    def _bound(self) -> Iterator[Handle]:
+    def _bound(self) -> Iterator[Custodian]:
         with self._configured() as handle:
             binding = _state.bind(handle, self.state, self._mirror.push_params(self.param_groups))
             yield handle
             del binding  # It kept the state alive, whatever other threads did.
+
+    def _snapshots(self, entries: Mapping[Any, Any], *, wrap: bool = False) -> dict[Any, Any]:
+        with self._bound() if self._handle.holds_state else nullcontext():
+            return self._handle.snapshots(entries, wrap)
+
+    def _next_updates(self) -> bool:
+        self._handle.settle()
+        return bool(native.optim_get_window(self._handle.c).next_updates)
 
     def _run(
         self, action: Callable[[_stepping.Call], _T], viewer: _stepping.Viewer, **purpose: bool
@@ -306,10 +368,9 @@ class Optimizer(Controls, torch.optim.Optimizer):
             )
 
     def _viewer(self, given: Grads | None) -> _stepping.Viewer:
-        return lambda params: self._handle.view_grads(_stepping.gradients(params, given))
+        return lambda params: self._handle.view_grads(
+            _stepping.gradients(params, self._evictor, given)
+        )
 
     def _number(self, param: Tensor) -> int:
-        for number, each in enumerate(all_params(self.param_groups)):
-            if each is param:
-                return number
-        raise ValueError("that tensor is not one of this optimizer's parameters")
+        return self._numbers([param])[0]

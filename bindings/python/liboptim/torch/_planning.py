@@ -7,7 +7,7 @@ from torch.nn.parameter import is_lazy
 
 from liboptim._handle import Handle
 from liboptim._types import MemoryPlan
-from liboptim.torch._state import State
+from liboptim.torch._custody import State
 
 
 def plan(handle: Handle, state: State, params: Sequence[Tensor]) -> MemoryPlan:

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,21 +13,13 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim._handle import Handle
-
-Entry: TypeAlias = dict[str, Any]
-State: TypeAlias = dict[Tensor, Entry]
-
-_DTYPES = {
-    native.OPTIM_F32: torch.float32,
-    native.OPTIM_F64: torch.float64,
-    native.OPTIM_BF16: torch.bfloat16,
-    native.OPTIM_I16: torch.int16,
-    native.OPTIM_I8: torch.int8,
-}
+from liboptim.torch._custody import Custodian, Entry, Offloaded, State
+from liboptim.torch._forms import allocate, empty_scalar, retire
 
 
-def bind(handle: Handle, state: State, params: Sequence[Tensor]) -> native.StateBinding:
+def bind(handle: Custodian, state: State, params: Sequence[Tensor]) -> native.StateBinding:
     """Points every slot at its tensor. Keep the result for as long as the C API may use them."""
+    handle.follow(state, params)
     try:
         return native.StateBinding(handle.c, state, params, handle.names)
     except (TypeError, ValueError):
@@ -36,11 +29,30 @@ def bind(handle: Handle, state: State, params: Sequence[Tensor]) -> native.State
     return native.StateBinding(handle.c, state, params, handle.names)
 
 
+def hand_over(handle: Custodian, state: State, params: Sequence[Tensor]) -> native.StateBinding:
+    """As `bind`, once the slots are the library's if it offloads, and tensors if not."""
+    binding = bind(handle, state, params)
+    offloads = handle.offloads
+    if not params or not (offloads or handle.holds_state):
+        return binding
+    slots = enumerate(handle.slots(0))
+    names = [(index, s.name) for index, s in slots if s.layout != native.OPTIM_LAYOUT_SCALAR]
+    wrong, moved = Tensor if offloads else Offloaded, False
+    for number, param in enumerate(params):
+        entry = state.get(param, {})
+        for index, name in names:
+            if isinstance(entry.get(name), wrong):
+                slot = native.optim_get_slot(handle.c, number, index)
+                binding.hold(number, index, move(handle, number, param, slot, entry))
+                moved = True
+    return bind(handle, state, params) if moved else binding
+
+
 @dataclass
 class Outdated:
     """The slots that an update will use, and that exist in another form than it needs."""
 
-    handle: Handle
+    handle: Custodian
     binding: native.StateBinding
     slots: list[tuple[int, int, Tensor, Entry]] = field(default_factory=list)
 
@@ -51,13 +63,12 @@ class Outdated:
         """One at a time, letting each old tensor go."""
         for number, index, param, entry in self.slots:
             slot = native.optim_get_slot(self.handle.c, number, index)
-            move(self.handle, number, param, slot, entry)
-            self.binding.hold(number, index, entry[slot.name])
+            self.binding.hold(number, index, move(self.handle, number, param, slot, entry))
 
 
 @contextmanager
 def provided(
-    handle: Handle,
+    handle: Custodian,
     state: State,
     params: Sequence[Tensor],
     views: native.Tensors,
@@ -72,7 +83,7 @@ def provided(
     What is no longer used is dropped once its parameter has been updated. State follows a parameter
     that has moved to another device.
     """
-    binding = bind(handle, state, params)
+    binding = hand_over(handle, state, params)
     if misplaced := binding.misplaced(views):
         del binding  # So that each old tensor goes as it is replaced.
         for number, name in misplaced:
@@ -90,24 +101,37 @@ def provided(
             if not (slot.needed or (slot.accumulates and accumulates)):
                 unused.append((number, slot))
             elif exists and not slot.accumulates:
-                outdated.slots.append((number, index, params[number], entry))
+                if slot.owner == native.OPTIM_OWNER_CALLER:  # The library converts its own.
+                    outdated.slots.append((number, index, params[number], entry))
             else:
                 if not exists:
                     made.append((number, slot))
-                move(handle, number, params[number], slot, entry)
-                binding.hold(number, index, entry[slot.name])
+                binding.hold(number, index, move(handle, number, params[number], slot, entry))
         yield outdated
         made = [(number, slot) for number, slot in made if not slot.accumulates]
     finally:
         handle.keep_until_settled(binding)
-        if made or unused:
-            handle.settle()  # What stays depends on the outcome. A steady step has neither.
-        updated = binding.updated()
-        torch.autograd.graph.increment_version(updated)
-        if made or unused:
-            changed = set(updated)
-            _drop(handle, state, params, [(n, s) for n, s in made if params[n] not in changed])
-            _drop(handle, state, params, [(n, s) for n, s in unused if params[n] in changed])
+        tidy = partial(_tidy, binding, state, params, made, unused) if made or unused else None
+        if handle.running:
+            handle.after_run = tidy
+        else:
+            if tidy is not None:  # A steady step has nothing to tidy, and so does not wait.
+                tidy(handle)
+            torch.autograd.graph.increment_version(binding.updated())
+
+
+def _tidy(
+    binding: native.StateBinding,
+    state: State,
+    params: Sequence[Tensor],
+    made: list[tuple[int, Any]],
+    unused: list[tuple[int, Any]],
+    handle: Handle,
+) -> None:
+    handle.settle()  # What stays depends on the outcome.
+    changed = set(binding.updated())
+    _drop(handle, state, params, [(n, s) for n, s in made if params[n] not in changed])
+    _drop(handle, state, params, [(n, s) for n, s in unused if params[n] in changed])
 
 
 def in_window(state: State, param: Tensor) -> bool:
@@ -120,7 +144,7 @@ def is_stale(slot: Any) -> bool:
 
 
 def write(
-    handle: Handle, state: State, number: int, param: Tensor, name: str, values: Tensor | float
+    handle: Custodian, state: State, number: int, param: Tensor, name: str, values: Tensor | float
 ) -> None:
     """Sets a slot, whose tensor is made if it has none. The state must be bound."""
     if not isinstance(values, Tensor) or (values.ndim == 0 and not values.is_complex()):
@@ -131,68 +155,40 @@ def write(
         move(handle, number, param, slot, state.setdefault(param, {}))
 
 
-def write_master(handle: Handle, state: State, number: int, param: Tensor, values: Tensor) -> None:
+def write_master(
+    handle: Custodian, state: State, number: int, param: Tensor, values: Tensor
+) -> None:
     """Sets a weight, and the residual that it calls for. The state must be bound."""
     residual = next(slot for slot in handle.slots(number) if slot.name == "residual")
-    tensor = allocate(param, residual) if residual.needed else None
-    memory = None if tensor is None else view(tensor, "residual", writable=True)
-    native.optim_bind_state(handle.c, number, "residual", memory)
+    if residual.owner == native.OPTIM_OWNER_CALLER:  # It may be of an earlier width.
+        native.optim_bind_state(handle.c, number, "residual", None)
     handle.write_master(number, param, values)
     torch.autograd.graph.increment_version(param)
-    if tensor is None:
-        remove(state.get(param, {}), "residual")
+    if residual.needed:
+        move(handle, number, param, residual, state.setdefault(param, {}))
     else:
-        _replace(state.setdefault(param, {}), "residual", tensor)
+        remove(state.get(param, {}), "residual")
 
 
-def move(handle: Handle, number: int, param: Tensor, slot: Any, entry: Entry) -> None:
-    """Moves a slot into a new tensor in `entry`, of the form that the options call for."""
+def move(handle: Custodian, number: int, param: Tensor, slot: Any, entry: Entry) -> Tensor | None:
+    """Moves a slot to where the options call for, in their form. Returns its tensor, if any."""
+    if slot.layout != native.OPTIM_LAYOUT_SCALAR and handle.offloads:
+        _replace(entry, slot.name, handle.take(number, param, slot.name))
+        return None
     tensor = allocate(param, slot)
     native.optim_move_state(handle.c, number, slot.name, view(tensor, slot.name, writable=True))
+    handle.note_replaced(number, slot.name, tensor)
     _replace(entry, slot.name, tensor)
+    return tensor
 
 
 def remove(entry: Entry, name: str) -> None:
-    _retire(entry.pop(name, None))
+    retire(entry.pop(name, None))
 
 
-def _replace(entry: Entry, name: str, tensor: Tensor) -> None:
-    _retire(entry.get(name))
+def _replace(entry: Entry, name: str, tensor: Tensor | Offloaded) -> None:
+    retire(entry.get(name))
     entry[sys.intern(name)] = tensor  # Every step finds such a key by its address alone.
-
-
-def _retire(old: object) -> None:
-    """Work on this stream may yet use a tensor that PyTorch would reuse on the one that made it."""
-    if isinstance(old, Tensor) and old.is_cuda:
-        old.record_stream(torch.cuda.current_stream(old.device))
-
-
-def allocate(param: Tensor, slot: Any) -> Tensor:
-    if slot.layout == native.OPTIM_LAYOUT_SCALAR:
-        return empty_scalar()
-    if slot.layout == native.OPTIM_LAYOUT_PACKED:
-        return torch.empty(slot.bytes, dtype=torch.uint8, device=param.device)
-    return _empty_like(param, _DTYPES[slot.dtype])
-
-
-def empty_scalar() -> Tensor:
-    return torch.empty((), dtype=torch.float64, device="cpu")
-
-
-def empty_wide(param: Tensor) -> Tensor:
-    """Like the parameter, in the dtype that its maths is done in."""
-    return _empty_like(param, torch.promote_types(param.dtype.to_real(), torch.float32))
-
-
-def _empty_like(param: Tensor, dtype: torch.dtype) -> Tensor:
-    """In the parameter's memory format, and complex if it is and PyTorch has such a dtype."""
-    like = param.detach()
-    if param.is_complex():
-        if dtype in (torch.float32, torch.float64):
-            dtype = dtype.to_complex()
-        else:
-            like = torch.view_as_real(like)
-    return torch.empty_like(like, dtype=dtype)
 
 
 def _adopt(entry: Entry, slots: list[Any]) -> None:
@@ -201,6 +197,8 @@ def _adopt(entry: Entry, slots: list[Any]) -> None:
         value = entry.get(slot.name)
         if value is None:
             entry.pop(slot.name, None)
+        elif isinstance(value, Offloaded) and slot.owner != native.OPTIM_OWNER_LIBRARY:
+            entry[slot.name] = value.tensor()
         elif slot.layout == native.OPTIM_LAYOUT_SCALAR:
             entry[slot.name] = empty_scalar().fill_(float(value))
     moments = {slot.name for slot in slots if not slot.accumulates} - {"step", "residual"}

@@ -12,6 +12,8 @@ from liboptim._arrays import Encoded
 from liboptim._handle import Handle
 from liboptim._types import StepResult
 from liboptim.torch import _state
+from liboptim.torch._backward import Evictor
+from liboptim.torch._custody import State
 from liboptim.torch._mirror import Group, Mirror
 
 Grads: TypeAlias = Mapping[Tensor, Tensor | Encoded | None]
@@ -32,12 +34,23 @@ class Call(NamedTuple):
     params: native.Tensors
     grads: native.Tensors | None
     outdated: _state.Outdated
+    active: Callable[[], list[Tensor]]  # The parameters that an update would change.
 
     def step(self, weight: float) -> StepResult:
         assert self.grads is not None
         if self.outdated:
             return self._in_halves(weight)
         return self.handle.step(self.params, self.grads, weight)
+
+    def begin(self, weight: float, sliced: bool, updates: bool) -> None:
+        """Weights count as changed at once: a graph may use one group's before the step ends."""
+        assert self.grads is not None
+        if self.outdated:
+            self._in_halves(weight)
+            return
+        changing = self.active() if updates else []
+        self.handle.begin_step(self.params, self.grads, weight, (), sliced)
+        torch.autograd.graph.increment_version(changing)
 
     def accumulate(self, weight: float) -> StepResult:
         assert self.grads is not None
@@ -61,18 +74,21 @@ class Call(NamedTuple):
         return self.apply(self.handle.measure(self.grads, weight, with_norms=False))
 
 
-def gradients(params: list[Tensor], given: Grads | None) -> list[Tensor | Encoded | None]:
+def gradients(
+    params: list[Tensor], evictor: Evictor, given: Grads | None
+) -> Sequence[Tensor | Encoded | None]:
+    own = evictor.gradients(params)
     if given is None:
-        return [param.grad for param in params]
+        return own
     if not set(params).issuperset(given):
         raise ValueError("grads has a key that is not one of this optimizer's parameters")
-    return [given.get(param, param.grad) for param in params]
+    return list(map(given.get, params, own))
 
 
 def run(
     mirror: Mirror,
     groups: Sequence[Group],
-    state: _state.State,
+    state: State,
     view_grads: Viewer,
     action: Callable[[Call], _T],
     **purpose: bool,
@@ -82,6 +98,7 @@ def run(
     A parameter without a gradient may be anything, such as lazy, sparse or expanded. Looking for
     those would slow every step, so they are left out only once a call has been refused.
     """
+    mirror.handle.settle()
     mirror.push_options(groups)
     params = mirror.current_params(groups)
     grads = view_grads(params)
@@ -90,14 +107,18 @@ def run(
         missing = (n for n in numbers if grads is None or grads.dtype(n) == native.OPTIM_NONE)
         return {n for n in missing if not _state.in_window(state, params[n])}
 
+    def active() -> list[Tensor]:
+        unchanged = idle(range(len(params)))
+        return [param for number, param in enumerate(params) if number not in unchanged]
+
     def attempt(left_out: set[int]) -> _T:
-        views = mirror.view_params(groups, params, left_out)
+        views = mirror.view_params(groups, params, left_out | mirror.handle.parking.numbers(params))
         if views.any_on_gpu() and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "a step cannot be captured in a CUDA graph: its counts are on the CPU"
             )
         with _state.provided(mirror.handle, state, params, views, grads, **purpose) as outdated:
-            return action(Call(mirror.handle, groups, views, grads, outdated))
+            return action(Call(mirror.handle, groups, views, grads, outdated, active))
 
     known = idle(mirror.suspects)
     try:

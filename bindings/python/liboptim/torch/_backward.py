@@ -1,0 +1,122 @@
+"""Takes each gradient off its device as soon as the backward pass has finished it."""
+
+import weakref
+from collections import deque
+from collections.abc import Container, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+from torch.utils.hooks import RemovableHandle
+
+IN_FLIGHT_BYTES = 64 << 20  # Backward waits for its copies once they hold more of the device.
+
+
+class _Lane:
+    """Copies from one device to the host, on a stream beside that of the backward pass."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._api: Any = torch.get_device_module(device)  # The CPU's streams do nothing.
+        self._stream = self._api.Stream() if device.type == "cpu" else self._api.Stream(device)
+        # Each gradient being read, the stream that would reuse its memory, and the copy's end.
+        self._in_flight: deque[tuple[Tensor, Any, Any]] = deque()
+
+    def send(self, grad: Tensor, earlier: Tensor | None) -> Tensor:
+        """The sum of the two, on the host. The device adds them, as autograd would have it do."""
+        source, copied = self._api.current_stream(self._device), self._api.Event()
+        self._stream.wait_stream(source)
+        with self._api.stream(self._stream):
+            if earlier is None:
+                pinned = self._device.type != "cpu"
+                host = torch.empty(grad.shape, dtype=grad.dtype, device="cpu", pin_memory=pinned)
+                host.copy_(grad, non_blocking=True)
+            else:
+                total = earlier.to(self._device, non_blocking=True).add_(grad)
+                host = earlier.copy_(total, non_blocking=True)
+            copied.record(self._stream)
+        self._in_flight.append((grad, source, copied))
+        self._let_go(IN_FLIGHT_BYTES)
+        return host
+
+    def finish(self) -> None:
+        """Waits until the host has all that was sent."""
+        arrived = self._api.Event()
+        arrived.record(self._stream)
+        arrived.synchronize()
+        self._in_flight.clear()
+
+    def _let_go(self, limit: int) -> None:
+        """Unlike record_stream(), it frees memory at once for a host that runs ahead."""
+        held = sum(grad.nbytes for grad, _, _ in self._in_flight)
+        while self._in_flight and (held > limit or self._in_flight[0][2].query()):
+            grad, source, copied = self._in_flight.popleft()
+            source.wait_event(copied)
+            held -= grad.nbytes
+
+
+class Evictor:
+    """While it is `enabled`, gradients gather here in place of `.grad`, until a step takes them."""
+
+    def __init__(self) -> None:
+        self.enabled = False
+        self._hooks: dict[Tensor, RemovableHandle] = {}
+        self._lanes: dict[torch.device, _Lane] = {}
+        self._grads: dict[Tensor, Tensor] = {}
+
+    def __del__(self) -> None:
+        for hook in self._hooks.values():
+            hook.remove()
+        self._finish()
+
+    def watch(self, params: Sequence[Tensor]) -> None:
+        """Hooks these parameters, and gives any others their gradients back."""
+        wanted = {p for p in params if self.enabled and p.requires_grad and not is_lazy(p)}
+        for param in self._hooks.keys() - wanted:
+            self._hooks.pop(param).remove()
+            self._give_back(param)
+        for param in wanted - self._hooks.keys():
+            hook = partial(_on_gradient, weakref.ref(self))
+            self._hooks[param] = param.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
+
+    def gradients(self, params: Sequence[Tensor]) -> list[Tensor | None]:
+        """Each parameter's, wherever it is."""
+        if not self.enabled:
+            return [param.grad for param in params]
+        self.watch(params)
+        self._finish()
+        if any(param.grad is not None for param in self._grads):
+            raise RuntimeError(
+                "a parameter has a .grad beside its evicted gradient: evict_grads() does not work "
+                "with code that sets .grad after backward, such as DistributedDataParallel"
+            )
+        return [self._grads.get(param, param.grad) for param in params]
+
+    def forget(self, but: Container[Tensor] = frozenset()) -> None:
+        self._grads = {param: grad for param, grad in self._grads.items() if param in but}
+
+    def _evict(self, param: Tensor) -> None:
+        grad = param.grad
+        if grad is None or grad.layout != torch.strided:
+            return
+        if grad.device not in self._lanes:
+            self._lanes[grad.device] = _Lane(grad.device)
+        self._grads[param] = self._lanes[grad.device].send(grad.detach(), self._grads.get(param))
+        param.grad = None
+
+    def _give_back(self, param: Tensor) -> None:
+        if param in self._grads:
+            self._finish()
+            grad = self._grads.pop(param).to(param.device)
+            param.grad = grad if param.grad is None else grad.add_(param.grad)
+
+    def _finish(self) -> None:
+        for lane in self._lanes.values():
+            lane.finish()
+
+
+def _on_gradient(evictor: weakref.ref[Evictor], param: Tensor) -> None:
+    if (alive := evictor()) is not None:
+        alive._evict(param)
