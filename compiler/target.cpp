@@ -1,6 +1,9 @@
 #include "compiler/target.h"
 
+#include <cstdlib>
+
 #include "generators/schedules/cpu.h"
+#include "generators/schedules/hexagon.h"
 #include "generators/schedules/riscv.h"
 
 namespace optim::compiler {
@@ -20,14 +23,32 @@ Target host_target() {
   return target;
 }
 
+// Halide hands LLVM this variable before it first generates code, and offers no other way.
+void set_llvm_options(const Target& target) {
+  const char* options = nullptr;
+  if (target.arch == Target::Hexagon) {
+    // These passes would take most of the time. Two tidy scalar code, and the pipeliner gives up on
+    // loops as long as a rule's.
+    options = "-hexagon-bit=0 -hexagon-insert=0 -enable-pipeliner=0";
+  } else if (target.arch == Target::ARM && target.os == Target::Android) {
+    // Android keeps its shadow call stack there, and Halide does not tell LLVM.
+    options = "-reserve-regs-for-regalloc=X18";
+  }
+  if (options != nullptr) setenv("HL_LLVM_ARGS", options, /*replace=*/1);
+}
+
 }  // namespace
 
 // Strict floats keep NaN visible, and give every target the same bits. Without checks the kernels
 // need none of Halide's runtime, and a call costs a few nanoseconds.
 Target kernel_target(const std::string& text) {
   Target target = text == "host" ? host_target() : Target(text);
-  if (target.has_gpu_feature() || target.arch == Target::Hexagon) {
+  const bool has_hvx = target.has_feature(Target::HVX);
+  if (target.has_gpu_feature() || has_hvx != (target.arch == Target::Hexagon)) {
     throw std::invalid_argument("there is no schedule for target " + text);
+  }
+  if (has_hvx && !target.features_any_of({Target::HVX_v66, Target::HVX_v68})) {
+    throw std::invalid_argument("target " + text + " must name hvx_v66 or hvx_v68");
   }
   target.set_features(
       {Target::StrictFloat, Target::NoAsserts, Target::NoBoundsQuery, Target::NoRuntime});
@@ -48,6 +69,7 @@ std::vector<std::string> cpu_features(const Target& target) {
   rest.set_features({Target::StrictFloat, Target::NoAsserts, Target::NoBoundsQuery,
                      Target::NoRuntime, Target::SSE41, Target::HVX},
                     false);
+  if (target.arch != Target::Hexagon) rest.set_feature(Target::HVX_v68, false);
   if (avx2) rest.set_features({Target::AVX, Target::F16C, Target::FMA, Target::AVX2}, false);
   if (avx512) rest.set_features({Target::AVX512, Target::AVX512_Skylake}, false);
   for (int number = 0; number < Target::FeatureEnd; ++number) {
@@ -61,16 +83,23 @@ std::vector<std::string> cpu_features(const Target& target) {
 }
 
 void schedule(gen::MapPipeline& pipeline, const Target& target, const gen::Tuning& tuning) {
-  gen::schedule_for_cpu(pipeline, target, tuning);
+  if (target.arch != Target::Hexagon) return gen::schedule_for_cpu(pipeline, target, tuning);
+  if (tuning != gen::Tuning()) {
+    throw std::invalid_argument("Hexagon's schedule has no --vector-width, --unroll or --batch");
+  }
+  gen::schedule_for_hexagon(pipeline);
 }
 
 void schedule(gen::SumPipeline& pipeline, const Target& target, const gen::Tuning&) {
+  if (target.arch == Target::Hexagon) return gen::schedule_for_hexagon(pipeline);
   gen::schedule_for_cpu(pipeline, target);
 }
 
 Halide::Module lower(const gen::Callable& callable, const std::string& symbol,
                      const Target& target) {
+  set_llvm_options(target);
   Halide::Pipeline pipeline(callable.outputs);
+  gen::add_hvx_passes(pipeline, target);
   if (target.arch == Target::RISCV) gen::adapt_for_riscv(pipeline);
   return pipeline.compile_to_module(callable.inputs, symbol, target, Halide::LinkageType::External);
 }

@@ -1,6 +1,10 @@
 // Included by generated tables: hands plain pointers to a Halide pipeline.
 #pragma once
 
+#ifdef __hexagon__
+// Halide's header assumes that Clang has this type on every target.
+#define _Float16 struct AbsentFloat16
+#endif
 #include <HalideRuntime.h>
 
 #include <cstdint>

@@ -176,11 +176,12 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
 SumPipeline sum_squares_pipeline(abi::Format format) {
   SumPipeline pipeline;
   Scalars scalars(element_type({format}));
-  const Expr factor = scalars[abi::kFineFactor];
-  const Expr blocks = add_common_inputs(pipeline, scalars);
+  pipeline.factor = scalars[abi::kFineFactor];
+  const Expr blocks = pipeline.block_count = add_common_inputs(pipeline, scalars);
+  pipeline.element(lane(), block()) = add_operand(pipeline, *codec_for(format), 0, blocks);
 
   Func square("square");
-  const Expr value = add_operand(pipeline, *codec_for(format), 0, blocks) * factor;
+  const Expr value = pipeline.element(lane(), block()) * pipeline.factor;
   square(lane(), block()) = value * value;
 
   Func block_sum("block_sum");
@@ -200,13 +201,16 @@ SumPipeline sum_squares_pipeline(abi::Format format) {
   pipeline.total(lane()) = Expr(0.0);
   pipeline.total(lane()) += across_parts;
   pipeline.total(lane()) += block_sum(lane(), pipeline.blocks[1]);
-
-  Func sums("sums");
-  sums(lane()) = pipeline.total(lane());
-  sums.bound(lane(), 0, abi::kPartialSums).output_buffer().dim(0).set_bounds(0, abi::kPartialSums);
-  pipeline.outputs = {sums};
+  pipeline.output_from(pipeline.total);
   pipeline.sources.emplace_back("call.sums");
   return pipeline;
+}
+
+void SumPipeline::output_from(const Func& partial_sums) {
+  Func sums("sums");
+  sums(lane()) = partial_sums(lane());
+  sums.bound(lane(), 0, abi::kPartialSums).output_buffer().dim(0).set_bounds(0, abi::kPartialSums);
+  outputs = {sums};
 }
 
 }  // namespace optim::gen

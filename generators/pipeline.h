@@ -67,6 +67,11 @@ struct MapPipeline : Callable {
 struct SumPipeline : Callable {
   Halide::Func total{"total"};  // (lane), with one update over each of `blocks`.
   std::vector<Halide::RDom> blocks;
+
+  // For a schedule that groups the sum in its own way, and makes another total the output.
+  Halide::Func element{"element"};  // (lane, block)
+  Expr factor, block_count;
+  void output_from(const Halide::Func& partial_sums);
 };
 
 // f64 if all of these are, or else f32.

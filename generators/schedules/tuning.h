@@ -9,6 +9,8 @@ struct Tuning {
   // Finding a block's scale is one long chain of dependent steps. Doing it for several blocks in a
   // row lets the chains overlap.
   int batch = 4;
+
+  bool operator==(const Tuning&) const = default;
 };
 
 }  // namespace optim::gen

@@ -86,6 +86,12 @@ def test_progress_on_a_terminal_stays_in_one_line(tmp_path):
     [
         (["--target", "x86-64-linux-warp9"], 1, "x86-64-linux-warp9"),
         (["--target", "x86-64-linux-metal"], 1, "no schedule"),
+        (["--target", "hexagon-32-noos-hvx"], 1, "must name hvx_v66 or hvx_v68"),
+        (
+            ["--target", "hexagon-32-noos-hvx-hvx_v68", "--no-link", "--batch", "2"],
+            1,
+            "no --vector",
+        ),
         (["--name", 'a"; int x'], 2, "identifier"),
         (["--name", "../a"], 2, "identifier"),
         (["--rules", "adamw,adamz"], 1, "unknown rule 'adamz'; there are ada"),
