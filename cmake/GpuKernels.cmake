@@ -1,13 +1,6 @@
 # Generates the GPUs' kernels, or takes them ready-made. They are source text, the same for every
 # machine, and need no toolkit. Defines `gpu_tables`.
 
-set(LIBOPTIM_GPUS cuda opencl CACHE STRING "GPU APIs to build kernels in for: cuda, opencl")
-if(LIBOPTIM_PACK)
-  set(LIBOPTIM_GPUS "${pack_gpus}")
-elseif(CMAKE_CROSSCOMPILING AND NOT LIBOPTIM_KERNEL_DIR)
-  set(LIBOPTIM_GPUS "")
-endif()
-
 foreach(gpu IN LISTS LIBOPTIM_GPUS)
   set(table "${kernel_dir}/${gpu}/${gpu}.cpp")
   if(NOT gpu MATCHES "^(cuda|opencl)$")

@@ -5,9 +5,15 @@
 # optim_kernels_<machine> and optim_kernels_<machine>_<set>.
 
 set(LIBOPTIM_KERNEL_SETS ${sets_${machine}} CACHE STRING "Kernel sets to build in, best first")
+set(LIBOPTIM_GPUS cuda opencl CACHE STRING "GPU APIs to build kernels in for: cuda, opencl")
 set(LIBOPTIM_KERNEL_DIR "" CACHE PATH "The kernels/ folder of another build, to use as it is")
 
+if(LIBOPTIM_MINIMAL)
+  set(LIBOPTIM_GPUS "")
+endif()
+
 if(LIBOPTIM_PACK)
+  set(LIBOPTIM_GPUS "${pack_gpus}")
   set(kernel_dir "${pack_dir}")
   set(LIBOPTIM_KERNEL_SETS ${pack_name})
 elseif(LIBOPTIM_KERNEL_DIR)
@@ -66,6 +72,10 @@ endfunction()
 function(add_host_build)
   include(ExternalProject)
   list(TRANSFORM LIBOPTIM_KERNEL_SETS PREPEND optim_kernels_${machine}_ OUTPUT_VARIABLE targets)
+  foreach(gpu IN LISTS LIBOPTIM_GPUS)
+    list(APPEND targets optim_kernels_${gpu})
+    list(APPEND gpu_sources "${kernel_dir}/${gpu}/${gpu}.cpp")
+  endforeach()
   ExternalProject_Add(
     optim_host_kernels
     SOURCE_DIR "${PROJECT_SOURCE_DIR}"
@@ -73,7 +83,7 @@ function(add_host_build)
     CMAKE_ARGS "-DPython_EXECUTABLE=${Python_EXECUTABLE}"
                "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
     BUILD_COMMAND ${CMAKE_COMMAND} --build . --target ${targets} optim_jax_source
-    BUILD_BYPRODUCTS "${jax_source}" ${kernel_objects} ${kernel_tables}
+    BUILD_BYPRODUCTS "${jax_source}" ${kernel_objects} ${kernel_tables} ${gpu_sources}
     BUILD_ALWAYS ON
     USES_TERMINAL_BUILD ON
     INSTALL_COMMAND "")

@@ -9,6 +9,12 @@ add_library(liboptim::optim_minimal ALIAS optim_minimal)
 target_include_directories(optim_minimal PRIVATE . PUBLIC capi/include)
 target_compile_definitions(optim_minimal PUBLIC OPTIM_MINIMAL)
 
+if(machine STREQUAL "hexagon")
+  # The kernels' object also holds some of Halide's QuRT support, which nothing calls.
+  target_link_options(optim_kernels INTERFACE LINKER:--gc-sections)
+  target_link_options(optim_minimal INTERFACE LINKER:--gc-sections)
+endif()
+
 if(LIBOPTIM_MINIMAL)
   set_target_properties(optim_kernels optim_minimal PROPERTIES EXCLUDE_FROM_ALL OFF)
   install(TARGETS optim_kernels optim_minimal)

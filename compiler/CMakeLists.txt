@@ -1,6 +1,10 @@
 find_wheel(halide halide_wheel)
-find_package(Halide 21 REQUIRED COMPONENTS Halide HINTS "${halide_wheel}/lib64/cmake"
+find_package(Halide 21 QUIET COMPONENTS Halide HINTS "${halide_wheel}/lib64/cmake"
              "${halide_wheel}/lib/cmake")
+if(NOT Halide_FOUND)
+  message(FATAL_ERROR "Halide 21 was not found. Install its wheel, or name an installed Halide in "
+                      "CMAKE_PREFIX_PATH, or kernels from another machine in LIBOPTIM_KERNEL_DIR")
+endif()
 
 # The generated tables need this one header. With it the kernels folder serves a build that has no
 # Halide.
