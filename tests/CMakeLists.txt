@@ -4,6 +4,11 @@
 #   hardware  may be skipped, on a machine that lacks what it tests
 #   qemu      runs in an emulator
 # A test that takes over half a minute has a COST, roughly its seconds, so that it starts early.
+if(CMAKE_CROSSCOMPILING)
+  include(Emulated.cmake)
+  return()
+endif()
+
 find_package(GTest)  # Without it, the suites that need it leave themselves out.
 find_package(Threads REQUIRED)
 

@@ -39,11 +39,22 @@ GTEST_PACKAGE = SystemPackage(
     "echo '#include <gtest/gtest.h>' | ${CXX:-c++} -std=c++20 -E -x c++ -",
 )
 
+TARGET_PACKAGES = (
+    SystemPackage("g++-aarch64-linux-gnu", "the suites on ARM", "command -v aarch64-linux-gnu-g++"),
+    SystemPackage("lld-19", "the suite on Hexagon", "command -v ld.lld-19"),
+    SystemPackage("llvm-19", "the tests that read assembly", "command -v llvm-objdump-19"),
+    SystemPackage(
+        "bochs-term", "the suite on AVX-512", "ls /usr/lib/*/bochs/plugins/*_term_gui.so"
+    ),
+    SystemPackage("bochs", "the suite on AVX-512", "command -v bochs"),
+)
+
 TEST_PACKAGES = (
     *JAVA_PACKAGES,
     *MLIR_PACKAGES,
     SystemPackage("g++-riscv64-linux-gnu", "the porting guide", "command -v riscv64-linux-gnu-g++"),
     *ABI_PACKAGES,
+    *TARGET_PACKAGES,
     GTEST_PACKAGE,
     SystemPackage("pkg-config", "the tests of the C archive", "command -v pkg-config"),
     SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),

@@ -20,8 +20,19 @@ target_compile_definitions(optim_conformance PRIVATE
   SANITIZER_OWNS_HEAP=$<BOOL:${heap_sanitizer}>
   SKIP_RETURN_CODE=${skipped})
 
+# Death tests start the program again by its argv[0], so in a cross build that must name a script
+# which goes through the emulator.
+set(conformance optim_conformance)
+if(CMAKE_CROSSCOMPILING)
+  set(conformance "${CMAKE_CURRENT_BINARY_DIR}/emulated_conformance")
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  file(GENERATE OUTPUT "${conformance}"
+       CONTENT "#!/bin/sh\nexec ${emulator} -0 \"$0\" '$<TARGET_FILE:optim_conformance>' \"$@\"\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+endif()
+
 foreach(set IN LISTS LIBOPTIM_KERNEL_SETS)
-  add_test(NAME conformance.${set} COMMAND optim_conformance --gtest_brief=1)
+  add_test(NAME conformance.${set} COMMAND ${conformance} --gtest_brief=1)
   set_tests_properties(conformance.${set} PROPERTIES
     ENVIRONMENT LIBOPTIM_KERNELS=${set} SKIP_RETURN_CODE ${skipped} LABELS "native;hardware")
 endforeach()

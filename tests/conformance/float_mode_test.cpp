@@ -1,5 +1,4 @@
 // The caller's floating-point mode is as it left it, and does not change the results.
-#include <xmmintrin.h>
 #include <vector>
 
 #include "tests/conformance/machine.h"
@@ -9,24 +8,15 @@
 namespace optim_test {
 namespace {
 
-// The control bits of x86's MXCSR. The rest record exceptions, which any arithmetic may set.
-unsigned float_mode() { return _mm_getcsr() & ~_MM_EXCEPT_MASK; }
-
-constexpr unsigned kDefaultMode = _MM_MASK_MASK;
-constexpr unsigned kDenormalsAreZero = 0x40;
-const std::vector<unsigned> kModes{
-    kDefaultMode,
-    kDefaultMode | _MM_FLUSH_ZERO_ON | kDenormalsAreZero,
-    kDefaultMode | _MM_ROUND_UP,
-    kDefaultMode & ~(_MM_MASK_INVALID | _MM_MASK_DIV_ZERO | _MM_MASK_OVERFLOW),
-};
+const std::vector<uint64_t> kModes = float_modes();
+const uint64_t kDefaultMode = kModes[0];
 
 template <typename Function, typename... Args>
-optim_status call_in_mode(unsigned mode, Function function, Args... args) {
-  _mm_setcsr(mode);
+optim_status call_in_mode(uint64_t mode, Function function, Args... args) {
+  set_float_mode(mode);
   const optim_status status = function(args...);
-  const unsigned after = float_mode();
-  _mm_setcsr(kDefaultMode);
+  const uint64_t after = float_mode();
+  set_float_mode(kDefaultMode);
   EXPECT_EQ(after, mode);
   return status;
 }
@@ -39,7 +29,7 @@ TEST(FloatMode, IsLeftAloneByEveryCallThatComputes) {
   const Optimizer adam("adam", {{"max_grad_norm", 1}}, {weights(3, OPTIM_F16)});
   const optim_tensor* weight = adam.params[0].c();
   double norm = 0;
-  for (const unsigned mode : kModes) {
+  for (const uint64_t mode : kModes) {
     check(call_in_mode(mode, optim_step, adam.c(), weight, values.c(), 1, nullptr));
     check(call_in_mode(mode, optim_step, adam.c(), weight, spoiled.c(), 1, nullptr));
     check(call_in_mode(mode, optim_accumulate, adam.c(), values.c(), 1, 1, nullptr));
@@ -58,11 +48,11 @@ TEST(FloatMode, DoesNotReachTheResults) {
   const ThreadCount threads(2);
   const Tensor grad = weights(140'001);
   std::vector<Snapshot> results;
-  for (const unsigned mode : kModes) {
+  for (const uint64_t mode : kModes) {
     const Optimizer adam("adam", {{"max_grad_norm", 1}}, {grad.clone()});
     check(call_in_mode(mode, optim_step, adam.c(), adam.params[0].c(), grad.c(), 1, nullptr));
     results.push_back(adam.snapshot());
-    EXPECT_EQ(results.back(), results.front()) << "MXCSR " << mode;
+    EXPECT_EQ(results.back(), results.front()) << "mode " << mode;
   }
 }
 

@@ -1,6 +1,11 @@
 #include "tests/conformance/machine.h"
 
 #include <unistd.h>
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#else
+#include <xmmintrin.h>
+#endif
 
 #include <filesystem>
 #include <fstream>
@@ -12,15 +17,46 @@
 
 namespace optim_test {
 
-std::vector<std::string> runnable_kernel_sets() {
+using CpuSupport = std::vector<std::pair<std::string, bool>>;
+
+#ifdef __aarch64__
+
+static CpuSupport cpu_support() {
+  return {{"neon_fp16", (getauxval(AT_HWCAP) & HWCAP_ASIMDHP) != 0}, {"neon", true}};
+}
+
+uint64_t float_mode() { return __builtin_aarch64_get_fpcr(); }
+void set_float_mode(uint64_t mode) { __builtin_aarch64_set_fpcr(mode); }
+
+// The default; flush to zero; round up; the default NaN and the alternative f16.
+std::vector<uint64_t> float_modes() { return {0, 1 << 24, 1 << 22, 3 << 25}; }
+
+#else
+
+static CpuSupport cpu_support() {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  const bool sse41 = __builtin_cpu_supports("sse4.1");
-  const std::string_view built = BUILT_KERNEL_SETS;
+  return {{"avx512", avx512}, {"avx2", avx2}, {"sse41", __builtin_cpu_supports("sse4.1")}};
+}
+
+uint64_t float_mode() { return _mm_getcsr() & ~_MM_EXCEPT_MASK; }
+void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
+
+std::vector<uint64_t> float_modes() {
+  constexpr unsigned kDefault = _MM_MASK_MASK;
+  constexpr unsigned kDenormalsAreZero = 0x40;
+  return {kDefault, kDefault | _MM_FLUSH_ZERO_ON | kDenormalsAreZero, kDefault | _MM_ROUND_UP,
+          kDefault & ~(_MM_MASK_INVALID | _MM_MASK_DIV_ZERO | _MM_MASK_OVERFLOW)};
+}
+
+#endif
+
+std::vector<std::string> runnable_kernel_sets() {
+  const std::string_view built = "," BUILT_KERNEL_SETS ",";
   std::vector<std::string> sets;
-  for (const auto& [name, runs] : {std::pair{"avx512", avx512}, {"avx2", avx2}, {"sse41", sse41}}) {
-    if (runs && built.find(name) != std::string_view::npos) sets.emplace_back(name);
+  for (const auto& [name, runs] : cpu_support()) {
+    if (runs && built.find("," + name + ",") != std::string_view::npos) sets.push_back(name);
   }
   return sets;
 }

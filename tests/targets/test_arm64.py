@@ -1,0 +1,36 @@
+"""ARM against x86, under QEMU."""
+
+import pytest
+from built import BUILD, NATIVE, parse_sweep, reference_sweep, reference_training
+
+from commands import run
+
+ARM64 = BUILD / "tests/targets/arm64/tests/targets/programs"
+CORES = [("cortex-a53", "neon"), ("neoverse-n1", "neon_fp16")]
+
+
+def emulate(core, program, *arguments, cwd=None):
+    qemu = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", core
+    return run(*qemu, ARM64 / program, *arguments, cwd=cwd)
+
+
+@pytest.mark.parametrize(("core", "kernels"), CORES)
+def test_every_kernel_gives_the_bits_of_x86(core, kernels):
+    assert parse_sweep(emulate(core, "target_sweep", kernels)) == reference_sweep()
+
+
+@pytest.mark.parametrize(("core", "kernels"), CORES)
+def test_the_minimal_configuration_chooses_its_kernels_and_trains_to_the_bits_of_x86(core, kernels):
+    assert emulate(core, "target_minimal").splitlines() == [kernels, *reference_training()]
+
+
+def test_a_checkpoint_from_x86_resumes_to_the_same_bits(tmp_path):
+    run(NATIVE / "target_resume", "save", cwd=tmp_path)
+    for core, _ in CORES:
+        resumed = emulate(core, "target_resume", "load", cwd=tmp_path)
+        assert resumed.splitlines() == reference_training()
+
+
+def test_a_checkpoint_from_arm_resumes_on_x86(tmp_path):
+    emulate("cortex-a53", "target_resume", "save", cwd=tmp_path)
+    assert run(NATIVE / "target_resume", "load", cwd=tmp_path).splitlines() == reference_training()

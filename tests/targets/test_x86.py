@@ -1,0 +1,35 @@
+"""AVX-512 in Bochs, and the minimal configuration on this machine."""
+
+import re
+
+from bochs import run_in_bochs
+from built import BUILD, NATIVE, parse_sweep, reference_sweep, reference_training
+
+from commands import run
+
+
+def test_every_avx512_kernel_gives_the_bits_of_sse41(tmp_path):
+    sweep = parse_sweep(run_in_bochs(tmp_path, NATIVE / "target_sweep", "avx512"))
+    assert len(sweep) > 100
+    assert sweep == reference_sweep()
+
+
+def test_a_cpu_with_avx512_chooses_it_and_trains_to_the_same_bits(tmp_path):
+    printed = run_in_bochs(tmp_path, NATIVE / "target_minimal")
+    assert printed.splitlines() == ["avx512", *reference_training()]
+
+
+def test_the_minimal_configuration_trains_to_the_bits_of_the_full_library(tmp_path):
+    assert run(NATIVE / "target_resume", "save", cwd=tmp_path).splitlines() == reference_training()
+
+
+def test_the_minimal_configuration_asks_for_no_thread_file_library_or_heap():
+    def needs(library):
+        symbols = run("nm", "--undefined-only", "--just-symbols", "--demangle", BUILD / library)
+        system = r"pthread_(create|atfork)|std::thread::.*|dl(open|sym)|(f|m)?(open|map)(at)?(64)?"
+        return {
+            s for s in symbols.splitlines() if re.fullmatch(system + r"|\w*(alloc|memalign)", s)
+        }
+
+    assert {"dlopen", "posix_memalign", "pthread_atfork"} <= needs("liboptim.a")
+    assert needs("liboptim_minimal.a") == set()
