@@ -4,8 +4,6 @@
 
 namespace optim::compiler {
 
-using Halide::Expr;
-
 namespace {
 
 // In f32, Halide's exp, log and pow are vector polynomials that turn NaN and infinity into ordinary

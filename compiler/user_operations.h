@@ -7,7 +7,9 @@
 
 namespace optim::compiler {
 
+using Halide::Expr;
+
 // One of mlir/operations.h, with operands `x`. A comparison is named by its predicate.
-Halide::Expr lower_operation(const std::string& name, const std::vector<Halide::Expr>& x);
+Expr lower_operation(const std::string& name, const std::vector<Expr>& x);
 
 }  // namespace optim::compiler

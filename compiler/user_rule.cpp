@@ -12,7 +12,6 @@
 namespace optim::compiler {
 namespace {
 
-using gen::Expr;
 using Json = nlohmann::json;
 
 // Lives as long as `object`.

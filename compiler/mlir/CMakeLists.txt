@@ -22,6 +22,7 @@ target_link_options(optim-opt PRIVATE LINKER:--gc-sections)
 # optimc looks for it beside itself.
 set_target_properties(optim-opt PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/..")
 compile_in_batches(optim-opt)
+target_include_directories(optim-opt_by_file SYSTEM PRIVATE "${LIBOPTIM_MLIR_ROOT}/include")
 install(TARGETS optim-opt COMPONENT optimc)
 install(FILES /usr/share/doc/libmlir-19-dev/copyright DESTINATION "${CMAKE_INSTALL_LIBDIR}/optimc"
         RENAME MLIR-LICENSE.txt COMPONENT optimc OPTIONAL)

@@ -9,9 +9,6 @@ MLIR_DEFINE_EXPLICIT_TYPE_ID(optim::frontend::OptimDialect)
 namespace optim::frontend {
 namespace {
 
-using mlir::Attribute;
-using mlir::emitError;
-
 // What an attribute may hold.
 struct Kind {
   const char* words;

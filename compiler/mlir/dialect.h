@@ -8,9 +8,12 @@
 
 namespace optim::frontend {
 
+using mlir::Attribute;
+using mlir::emitError;
 using mlir::LogicalResult;
 using mlir::Operation;
 using mlir::StringRef;
+using mlir::success;
 using mlir::Value;
 using Rule = mlir::func::FuncOp;
 

@@ -10,9 +10,7 @@
 namespace optim::frontend {
 namespace {
 
-using mlir::arith::AddFOp;
-using mlir::arith::DivFOp;
-using mlir::arith::MulFOp;
+namespace arith = mlir::arith;
 
 class Simplifier {
  public:
@@ -33,7 +31,7 @@ class Simplifier {
     const std::vector<Port> arguments = arguments_of(rule_);
     const Value grad = find(arguments, "grad")->value;
     if (!grad.hasOneUse() || find(results_of(rule_), "l2_decay") != nullptr) return;
-    auto sum = dyn_cast<AddFOp>(*grad.user_begin());
+    auto sum = dyn_cast<arith::AddFOp>(*grad.user_begin());
     if (!sum) return;
     const auto [element, scalar] = factors(sum.getLhs() == grad ? sum.getRhs() : sum.getLhs());
     if (element != find(arguments, "param")->value) return;
@@ -50,22 +48,22 @@ class Simplifier {
 
   // Null unless the value is an element times a scalar.
   Product factors(Value value) {
-    auto product = value.getDefiningOp<MulFOp>();
+    auto product = value.getDefiningOp<arith::MulFOp>();
     if (!product || is_element(product.getLhs()) == is_element(product.getRhs())) return {};
     if (is_element(product.getLhs())) return {product.getLhs(), product.getRhs()};
     return {product.getRhs(), product.getLhs()};
   }
 
-  Value times(Value a, Value b) { return builder_.create<MulFOp>(a, b); }
+  Value times(Value a, Value b) { return builder_.create<arith::MulFOp>(a, b); }
 
   // element * scalar, merged with a scalar that `element` already has as a factor.
   Value scaled(Value element, Value scalar) {
     if (const Product inner = factors(element); inner.element) {
       return times(inner.element, times(inner.scalar, scalar));
     }
-    auto quotient = element.getDefiningOp<DivFOp>();
+    auto quotient = element.getDefiningOp<arith::DivFOp>();
     if (quotient && element.hasOneUse() && factors(quotient.getLhs()).element) {
-      return builder_.create<DivFOp>(scaled(quotient.getLhs(), scalar), quotient.getRhs());
+      return builder_.create<arith::DivFOp>(scaled(quotient.getLhs(), scalar), quotient.getRhs());
     }
     return times(element, scalar);
   }
@@ -81,10 +79,10 @@ class Simplifier {
 
   Value rewritten(Operation* op) {
     if (isa<mlir::math::PowFOp>(op)) return power(op->getOperand(0), op->getOperand(1));
-    if (auto quotient = dyn_cast<DivFOp>(op); quotient && !is_element(quotient.getRhs())) {
+    if (auto quotient = dyn_cast<arith::DivFOp>(op); quotient && !is_element(quotient.getRhs())) {
       const Value one =
-          builder_.create<mlir::arith::ConstantOp>(builder_.getFloatAttr(quotient.getType(), 1));
-      return scaled(quotient.getLhs(), builder_.create<DivFOp>(one, quotient.getRhs()));
+          builder_.create<arith::ConstantOp>(builder_.getFloatAttr(quotient.getType(), 1));
+      return scaled(quotient.getLhs(), builder_.create<arith::DivFOp>(one, quotient.getRhs()));
     }
     const auto [element, scalar] = factors(op->getResult(0));
     return element ? scaled(element, scalar) : Value();
@@ -137,8 +135,7 @@ LogicalResult hoist_scalars(Rule rule) {
       if (first_element == nullptr) first_element = &op;
       continue;
     }
-    if (!isa<mlir::arith::ConstantOp>(op))
-      op.setAttr(kPerStep, mlir::UnitAttr::get(op.getContext()));
+    if (!isa<arith::ConstantOp>(op)) op.setAttr(kPerStep, mlir::UnitAttr::get(op.getContext()));
     if (first_element != nullptr) op.moveBefore(first_element);
   }
 

@@ -8,10 +8,6 @@
 namespace optim::frontend {
 namespace {
 
-using mlir::emitError;
-using mlir::failed;
-using mlir::success;
-
 std::string label(const Port& port) {
   return ("optim." + port.role + (port.name.empty() ? "" : " \"" + port.name + "\"")).str();
 }

@@ -3,18 +3,16 @@
 namespace optim::gen {
 namespace {
 
-using Halide::Expr;
-
 // Halide hands LLVM's vector select a scalar where all lanes share a condition, and LLVM aborts.
 class SpreadConditions : public Halide::Internal::IRMutator {
   using IRMutator::visit;
 
-  Expr visit(const Halide::Internal::Select* select) override {
+  Halide::Expr visit(const Halide::Internal::Select* select) override {
     using namespace Halide::Internal;
-    Expr condition = mutate(select->condition);
+    Halide::Expr condition = mutate(select->condition);
     if (const auto* shared = condition.as<Broadcast>()) condition = shared->value;
     if (const int lanes = select->type.lanes(); lanes > 1 && condition.type().is_scalar()) {
-      const Expr spread = Broadcast::make(Halide::cast<int32_t>(condition), lanes);
+      const Halide::Expr spread = Broadcast::make(Halide::cast<int32_t>(condition), lanes);
       condition = NE::make(spread, make_zero(spread.type()));
     }
     return Select::make(condition, mutate(select->true_value), mutate(select->false_value));
