@@ -113,7 +113,7 @@ Signatures update_signatures(const gen::Rule& rule, unsigned variant, const Name
   };
   const bool no_half = !wanted("bf16") && !wanted("f16");  // State alone means with f32 weights.
   for (const Format stored : {kF32, kBF16, kF16}) {
-    if (!wanted(abi::name_of(stored)) && !(stored == kF32 && no_half)) continue;
+    if (!wanted(abi::name_of(stored)) && (stored != kF32 || !no_half)) continue;
     for (const int master_bits : {32, 24, 16}) {
       for (const int state_bits : {32, 16, 8, 4}) {
         if (state_bits != 32 && !wanted(concat("state", state_bits))) continue;

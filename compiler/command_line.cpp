@@ -130,6 +130,14 @@ std::optional<Request> parse_command_line(int argc, char** argv) {
     return {};
   }
   if (request.directory.empty()) throw UsageError("give the pack's folder with -o");
+  const bool makes_pack =
+      request.target != "jax" && request.target != "cuda" && request.target != "opencl";
+  if (request.tuning != gen::Tuning() && (!makes_pack || request.target.starts_with("hexagon"))) {
+    throw UsageError("the schedule of " + request.target + " has no choices");
+  }
+  if (!makes_pack && !request.gpus.empty()) {
+    throw UsageError("--gpus adds to a pack, and " + request.target + " makes none");
+  }
   request.gpus = choose_gpus(request);
   // The name goes into symbols, file names and generated source.
   if (request.name.find_first_of("abcdefghijklmnopqrstuvwxyz") != 0 ||

@@ -59,6 +59,7 @@ class FlagFolder {
 
   void gate(const Port& slot) {
     std::vector<bool> used;  // In each setting.
+    used.reserve(needed_.size());
     for (const auto& needed : needed_) used.push_back(needed.contains(slot.value));
     if (llvm::all_equal(used)) return;
 

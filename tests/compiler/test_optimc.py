@@ -64,6 +64,16 @@ def test_schedule_flags_shape_the_loop(tmp_path):
     assert subtractions("--vector-width", "1") == 0
 
 
+def test_batch_changes_only_the_kernels_of_block_formats(tmp_path):
+    def kernel_sizes(*flags):
+        _, assembly = generate(tmp_path, "-r", "sgd", "-f", "state8", *SMALL[-2:], *flags)
+        found = re.findall(r"^liboptim_custom_(\w+):(.*?)func_end", assembly, re.S | re.M)
+        return {name: body.count("\n\t") for name, body in found}
+
+    usual, single = kernel_sizes(), kernel_sizes("--batch", "1")
+    assert {name for name in usual if usual[name] != single[name]} == {"sgd1_f32_f32_e4m3"}
+
+
 def test_progress_is_a_list_of_steps_unless_quiet(tmp_path):
     assert optimc(*SSE, *SMALL, "-o", tmp_path).stderr.splitlines() == [
         "[1/2] Lowering sgd",
@@ -98,6 +108,8 @@ def test_progress_on_a_terminal_stays_in_one_line(tmp_path):
         (["--rules", ""], 1, "unknown rule ''"),
         (["--formats", "f8"], 1, "unknown format 'f8'; there are f32"),
         (["--gpus", "metal"], 2, "--gpus takes cuda, opencl or none, not 'metal'"),
+        (["--target", "cuda", "--unroll", "2"], 2, "the schedule of cuda has no choices"),
+        (["--target", "jax", "--gpus", "cuda"], 2, "jax makes none"),
         (["--unroll", "3"], 2, "--unroll must be 1, 2, 4 ... 64, not '3'"),
         (["--vector-width", "128"], 2, "--vector-width must be"),
         (["--fast"], 2, "--fast"),
