@@ -638,7 +638,7 @@ OPTIM_API optim_status optim_declare_frozen(optim_optimizer* optimizer, const in
                                             int64_t count, int64_t other_bytes);
 
 /* What training will need with the present options. Allocates nothing, and the parameters may have
- * been added without data. */
+ * been added without data; with offload "cpu", those count as on a GPU until a step shows them. */
 OPTIM_API optim_status optim_plan_memory(const optim_optimizer* optimizer, optim_memory_plan* plan);
 
 /* How many items of `item_bytes` (samples, or bytes with 1) fit `budget_bytes` beside total_bytes.

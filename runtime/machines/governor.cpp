@@ -56,11 +56,13 @@ void Governor::close_update(bool applied) {
 void Governor::take_sample(double watts) {
   state_.last_watts = watts;
   state_.last_estimated = !state_.metered;
-  if (state_.bar.samples_left > 0) --state_.bar.samples_left;
-  if (state_.trial.samples_left > 0 && --state_.trial.samples_left == 0 &&
-      state_.trial.bits >= state_.bar.bits) {
+  const bool trial_passed = state_.trial.samples_left == 1;
+  if (trial_passed && state_.trial.bits >= state_.bar.bits) {
     state_.bar = {};
     state_.failures = 0;
+  }
+  for (Note* note : {&state_.trial, &state_.bar}) {
+    if (note->samples_left > 0) --note->samples_left;
   }
 
   state_.samples.add(watts);

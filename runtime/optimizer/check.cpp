@@ -177,6 +177,7 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
   for (size_t i = 0; i < count; ++i) {
     Param& param = store_.params()[i];
     param.home = home_of(param, item_or_none(params, i), item_or_none(grads, i));
+    param.seen = param.seen || item_or_none(params, i).present();
   }
 }
 

@@ -9,9 +9,10 @@ namespace optim {
 
 // The governor's width caps state_bits and does not replace it, so that options stay the caller's.
 void Optimizer::govern() {
+  const bool on = defaults_.has(kPowerBudget);
+  if (!on && !governor_.is_on()) return;
   int64_t widest = 0;
   for (const Group& group : groups_) widest = std::max(widest, group.integer(kStateBits));
-  const bool on = defaults_.has(kPowerBudget);
   governor_.configure({on ? std::optional(defaults_.limit(kPowerBudget)) : std::nullopt,
                        number_of(defaults_[kWattsPerByte]),
                        static_cast<int>(defaults_.integer(kInitBits)),

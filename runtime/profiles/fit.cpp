@@ -49,8 +49,6 @@ class Sketch {
       if (budget) options.push_back({key, true});
     }
     profile.apply_to(optimizer_);
-    // Placeholders are on no GPU, and so could not leave one. A disk takes the same slots.
-    if (budget) optimizer_.set(kAllGroups, "offload", std::string_view("disk"));
 
     const MemoryPlan plan = optimizer_.plan_memory();
     const bool recodes = terms_.governed && widths.state_bits > Governor::kNarrowest && !budget;

@@ -32,8 +32,7 @@ Pool& Placement::far_pool(const Param& param) {
   return options_.flag(kPinMemory) ? param.home->pinned() : heap();
 }
 
-bool Placement::may_leave(const Param& param, size_t slot) const {
-  if (!has_far_tier(param)) return false;
+bool Placement::may_leave(size_t slot) const {
   const SlotKind kind = store_.specs()[slot].kind;
   return (kind == SlotKind::kMoment && options_.flag(kOffloadState)) ||
          (kind == SlotKind::kResidual && options_.flag(kOffloadMaster)) ||
@@ -42,7 +41,7 @@ bool Placement::may_leave(const Param& param, size_t slot) const {
 
 Pool& Placement::spare_pool(const Param& param, size_t slot) {
   if (store_.specs()[slot].is_scalar()) return heap();
-  return may_leave(param, slot) ? far_pool(param) : pool_of(param.home);
+  return has_far_tier(param) && may_leave(slot) ? far_pool(param) : pool_of(param.home);
 }
 
 Pool& Placement::wanted_pool(const Param& param, size_t slot) {
@@ -52,7 +51,7 @@ Pool& Placement::wanted_pool(const Param& param, size_t slot) {
 
 Budget::Rank Placement::rank_of(const Param& param, size_t slot, int64_t bytes) const {
   using enum Budget::Rank;
-  if (!may_leave(param, slot) || param.slots[slot].owner() == Owner::kCaller) return kFixed;
+  if (!may_leave(slot) || param.slots[slot].owner() == Owner::kCaller) return kFixed;
   if (param.wish != 0) return param.wish > 0 ? kPrefetched : kEvicted;
   if (bytes < options_.integer(kMinOffloadBytes)) return kSmall;
   // An accumulator would cross with every micro-batch, and the rest only once.
@@ -60,13 +59,16 @@ Budget::Rank Placement::rank_of(const Param& param, size_t slot, int64_t bytes) 
 }
 
 template <typename BytesOf>
-void Placement::settle(Budget& budget, const BytesOf& bytes_of) const {
+void Placement::settle(Budget& budget, const BytesOf& bytes_of, bool planning) const {
   budget.clear();
   for (size_t index = 0; const Param& param : store_.params()) {
+    // A plan takes a weight that it has not seen to be where offload applies.
+    const bool has_tier = has_far_tier(param) || (planning && offloads() && !param.seen);
     for (size_t slot = 0; slot < param.slots.size(); ++slot) {
       const int64_t bytes = store_.specs()[slot].is_scalar() ? 0 : bytes_of(param, slot);
       if (bytes == 0) continue;
-      budget.add({param.home, rank_of(param, slot, bytes), -param.wish, bytes, index, slot});
+      const Budget::Rank rank = has_tier ? rank_of(param, slot, bytes) : Budget::Rank::kFixed;
+      budget.add({param.home, rank, -param.wish, bytes, index, slot});
     }
     ++index;
   }
@@ -80,15 +82,16 @@ void Placement::settle(Budget& budget, const BytesOf& bytes_of) const {
 int64_t Placement::plan_resident(
     const std::function<int64_t(const Param&, size_t)>& bytes_of) const {
   Budget budget;
-  settle(budget, bytes_of);
+  settle(budget, bytes_of, /*planning=*/true);
   return budget.resident_bytes();
 }
 
 void Placement::choose(std::span<const Group> groups) {
-  settle(budget_, [&](const Param& param, size_t slot) {
+  const auto bytes_of = [&](const Param& param, size_t slot) {
     if (param.slots[slot].exists()) return param.slots[slot].bytes();
     return is_wanted(param, slot) ? store_.wanted_bytes(param, slot, groups[param.group]) : 0;
-  });
+  };
+  settle(budget_, bytes_of, /*planning=*/false);
   for (Param& param : store_.params()) param.away = 0;
   for (const Budget::Claim& claim : budget_.claims()) {
     if (!claim.stays) store_.params()[claim.param].away |= 1U << claim.slot;

@@ -48,10 +48,10 @@ class Placement {
   [[nodiscard]] OffloadReport report() const;
 
  private:
-  [[nodiscard]] bool may_leave(const Param& param, size_t slot) const;
+  [[nodiscard]] bool may_leave(size_t slot) const;
   [[nodiscard]] Budget::Rank rank_of(const Param& param, size_t slot, int64_t bytes) const;
   template <typename BytesOf>
-  void settle(Budget& budget, const BytesOf& bytes_of) const;
+  void settle(Budget& budget, const BytesOf& bytes_of, bool planning) const;
   void choose(std::span<const Group> groups);
   void move_all(std::span<const Group> groups, bool away);
   Pool& wanted_pool(const Param& param, size_t slot);

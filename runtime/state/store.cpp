@@ -53,7 +53,7 @@ void Store::add(size_t group, std::span<const char* const> names, std::span<cons
       overlap.add_written(tensor, static_cast<int64_t>(params_.size()));
       params_.push_back({name, std::vector(tensor.shape.begin(), tensor.shape.end()),
                          tensor.elements, tensor.format, group, std::vector<Slot>(specs_.size()),
-                         tensor.queue()});
+                         tensor.queue(), tensor.data != nullptr || tensor.queue() != nullptr});
       names_.insert(name);
     }
     if (const auto clash = overlap.check_written()) {

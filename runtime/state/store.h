@@ -36,6 +36,7 @@ struct Param {
   std::vector<Slot> slots;
 
   Queue* home = nullptr;  // Where its weight was last seen; null for the host.
+  bool seen = false;      // Whether its weight has been, with its data.
   Slot parked = {};       // Its weight, while the caller has none.
   int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
   bool frozen = false;    // To plans only.

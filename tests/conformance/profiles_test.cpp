@@ -73,6 +73,13 @@ TEST(Profile, ForAGpuNarrowsTheStateAndThenOffloadsIt) {
   }
 }
 
+TEST(Profile, ThatOffloadsFromAGpuCanBePlannedWithoutOne) {
+  const Optimizer optimizer = sketched(100 * kMillion, OPTIM_BF16);
+  profiled(optimizer, on_gpu(90), 8000 * kMillion);
+  EXPECT_LE(optimizer.plan().total_bytes, 6000 * kMillion);
+  EXPECT_GT(optimizer.plan().total_bytes, 5890 * kMillion);
+}
+
 TEST(Profile, ForAGpuChoosesWeightsByItsComputeCapability) {
   for (const auto& [capability, dtype] :
        {std::pair{0, OPTIM_NONE}, {61, OPTIM_NONE}, {75, OPTIM_F16}, {80, OPTIM_BF16}}) {
@@ -91,6 +98,19 @@ TEST(Profile, ForAGpuDetectsTheOneThatHoldsTheParameters) {
   check(optim_declare_frozen(optimizer.c(), nullptr, 0, int64_t{1} << 50));
   optim_profile unused = profile;
   EXPECT_TRUE(refused(on_gpu(0)(optimizer, OPTIM_DETECT, &unused), {"too small"}));
+}
+
+TEST(Profile, OnAFullGpuTrainingStaysUnder75PercentOfTheMemory) {
+  if (!on_a_gpu()) GTEST_SKIP() << "the parameters are on the CPU";
+  constexpr int64_t kElements = 1 << 19;
+  const Optimizer optimizer("adamw", {}, {Tensor::zeros(OPTIM_BF16, {kElements})});
+  const int64_t memory = memory_needed(optimizer, on_gpu(80));
+  profiled(optimizer, on_gpu(80), memory);
+  optimizer.step({Tensor::zeros(OPTIM_BF16, {kElements})});
+  OPTIM_INIT(optim_offload_stats, held);
+  check(optim_get_offload_stats(optimizer.c(), &held));
+  EXPECT_GT(held.host_bytes, 0);
+  EXPECT_LE(4 * kElements + held.resident_bytes + held.window_bytes, memory * 3 / 4);
 }
 
 TEST(Profile, CanBeListedPrintedAndOverridden) {

@@ -96,6 +96,14 @@ TEST(Governor, WidensPastAFailureOnceTheLoadHasClearlyFallen) {
   EXPECT_EQ((Board{0.2, 0.35, 0.7}.run(governor, 200)), Moves{16});
 }
 
+TEST(Governor, ForgetsItsFailuresOnceAWideningHasLasted) {
+  Governor governor = governor_at(8);
+  const Board crossing{0.25, 0.48, 0.95};
+  EXPECT_EQ(crossing.run(governor, 200), (Moves{16, 8}));
+  EXPECT_EQ((Board{0.2, 0.35, 0.7}.run(governor, 4200)), Moves{16});
+  EXPECT_EQ(crossing.run(governor, 4300), (Moves{8, 16, 8, 16, 8}));
+}
+
 TEST(Governor, FollowsALoadThatReallyComesAndGoes) {
   Governor governor = governor_at(16);
   for (int round = 0; round < 5; ++round) {
