@@ -51,6 +51,15 @@ def set_no_extras(handle: Handle) -> None:
         native.optim_set_progress(handle.c, get_extras(Handle(handle.rule))["progress"])
 
 
+def with_own_governor(handle: Handle, state_dict: dict[str, Any]) -> dict[str, Any]:
+    """An optimizer that has a power budget keeps it, as it keeps its widths."""
+    own, extras = handle.options(ALL_GROUPS, per_group=False), state_dict.get(KEY)
+    if own["power_budget"] is None or not isinstance(extras, dict) or "options" not in extras:
+        return state_dict
+    kept = {key: own[key] for key in ("power_budget", "init_bits", "watts_per_byte")}
+    return {**state_dict, KEY: {**extras, "options": {**extras["options"], **kept}}}
+
+
 def packed_shapes(state_dict: Mapping[str, Any], groups: Sequence[Group]) -> dict[int, list[int]]:
     """The shapes that packed state stands for, which its bytes cannot tell."""
     ids = all_params(state_dict["param_groups"])
@@ -89,9 +98,10 @@ def read_state_dict(
     try:
         trial.push_options(merged, lr=False)
         trial.handle.check_options()
+        if extras is not None:
+            set_extras(trial.handle, extras)  # First, since a governor has a say in the widths.
         _copy_state(trial.handle, state, trial.push_params(groups), only_scalars=offloads)
         if extras is not None:
-            set_extras(trial.handle, extras)
             _check_shapes(extras["shapes"], params)
     except (KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"the state dict does not fit this optimizer: {error}") from error

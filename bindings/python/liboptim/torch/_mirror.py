@@ -183,6 +183,7 @@ class Mirror:
             shared = min(len(wanted), len(self._params))
             self._replace_params(next((n for n, (a, b) in pairs if a != b), shared), wanted)
         self._layout = _layout(groups)
+        self._declare_frozen(params, placeholders)
         return params
 
     def current_params(self, groups: Sequence[Group]) -> list[Tensor]:
@@ -201,6 +202,16 @@ class Mirror:
             self.push_params(groups)
             self._signature = signature
         return views
+
+    def _declare_frozen(self, params: list[Tensor], placeholders: list[Placeholder]) -> None:
+        frozen, other_bytes = [], 0
+        for number, (param, placeholder) in enumerate(zip(params, placeholders, strict=True)):
+            if placeholder is _NOTHING:
+                frozen.append(number)
+                other_bytes += 0 if is_lazy(param) else param.numel() * param.element_size()
+            elif not param.requires_grad and param.grad is None:
+                frozen.append(number)
+        native.optim_declare_frozen(self.handle.c, frozen, other_bytes)
 
     def _unexpected(self, group: int, held: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
         """Options in force that are neither in `held` nor the rule's defaults: a file set them."""

@@ -1,6 +1,5 @@
 """What the PyTorch optimizers have in common."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -15,8 +14,8 @@ from liboptim._controls import chosen_groups
 from liboptim._handle import Handle
 from liboptim._library import option_keys
 from liboptim._options import ALL_GROUPS
-from liboptim._types import FilePath, MemoryPlan, OptionInput, OptionValue, StepResult
-from liboptim.torch import _checkpoint, _file, _forms, _planning, _state, _stepping
+from liboptim._types import FilePath, OptionInput, OptionValue, StepResult
+from liboptim.torch import _checkpoint, _file, _forms, _state, _stepping
 from liboptim.torch._backward import Evictor
 from liboptim.torch._custody import Custodian, State
 from liboptim.torch._mirror import (
@@ -28,6 +27,7 @@ from liboptim.torch._mirror import (
     params_outside,
 )
 from liboptim.torch._offloading import Offloading
+from liboptim.torch._profiles import TorchProfiles
 from liboptim.torch._stepping import Grads
 
 _T = TypeVar("_T")
@@ -41,7 +41,7 @@ def _eager(method: _Method) -> _Method:
     return disable(method)
 
 
-class Optimizer(Offloading):
+class Optimizer(TorchProfiles, Offloading):
     """`state` and `param_groups` are the only truth about parameters, and are read at every call.
 
     The C API holds just the options of the whole optimizer, the scaler, the window and statistics,
@@ -196,16 +196,6 @@ class Optimizer(Offloading):
             self._evictor.forget()
         return result
 
-    def plan_memory(self) -> MemoryPlan:
-        """The bytes that training will need. Frozen parameters get no gradients or new state."""
-        with self._bound() as handle:
-            return _planning.plan(handle, self.state, all_params(self.param_groups))
-
-    def plan_headroom(self, budget_bytes: int, item_bytes: int = 1) -> int:
-        """How many items, such as samples, fit the budget beside the plan's total."""
-        sizes = operator.index(budget_bytes), operator.index(item_bytes)
-        return _planning.headroom(self.plan_memory()["total_bytes"], *sizes)
-
     def read_state(self, param: Tensor) -> dict[str, Tensor]:
         """Copies of a parameter's counts, moments and accumulated gradient, decoded to floats."""
         with self._bound() as handle:
@@ -261,6 +251,7 @@ class Optimizer(Offloading):
         def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
             own.extend(self._mirror.without_inherited(self.param_groups))
             self._handle.settle()
+            saved = _checkpoint.with_own_governor(self._handle, saved)
             offloads = self._handle.offloads
             groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved, offloads=offloads)
             state.update(loaded)

@@ -43,6 +43,7 @@ pub use optimizer::memory::MemoryPlan;
 pub use optimizer::offload::OffloadStats;
 pub use optimizer::params::{Param, ParamInfo};
 pub use optimizer::pending::{PendingStep, Schedule};
+pub use optimizer::profiles::{GpuHardware, Power, Profile};
 pub use optimizer::split::Measurement;
 pub use optimizer::state::{Layout, Owner, Slot};
 pub use optimizer::stats::Stats;

@@ -6,6 +6,7 @@ pub mod offload;
 mod options;
 pub mod params;
 pub mod pending;
+pub mod profiles;
 mod scaling;
 pub mod split;
 pub mod state;

@@ -7,6 +7,7 @@ mod cuda;
 mod gradients;
 mod offload;
 mod options;
+mod profiles;
 mod state;
 mod steps;
 mod support;
