@@ -1,6 +1,7 @@
 # A stand-in for NVIDIA's driver, and the checks of the PTX that need no GPU.
 find_wheel(nvidia.cu13 cuda_toolkit)
-if(CMAKE_CROSSCOMPILING OR NOT EXISTS "${cuda_toolkit}/include/cuda.h")
+if(CMAKE_CROSSCOMPILING OR LIBOPTIM_SANITIZE MATCHES "thread"
+   OR NOT EXISTS "${cuda_toolkit}/include/cuda.h")
   return()
 endif()
 

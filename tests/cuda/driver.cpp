@@ -1,6 +1,5 @@
-// The driver API, as far as liboptim and its tests use it.
+// The driver API for devices, kernels and streams, as far as liboptim and its tests use it.
 #include <algorithm>
-#include <cstring>
 
 #include "tests/cuda/machine.h"
 
@@ -13,7 +12,6 @@ constexpr int kMaxThreads = 1024;
 constexpr int kMaxSharedBytes = 48 << 10;
 constexpr ptx::Extents kMaxBlock{1024, 1024, 64};
 constexpr ptx::Extents kMaxGrid{0x7fffffff, 65535, 65535};
-constexpr size_t kMemoryBytes = size_t{16} << 30;
 constexpr size_t kMaxParameterBytes = 4096;
 
 int attribute_of(CUdevice_attribute attribute) {
@@ -47,40 +45,6 @@ ptx::Kernel& kernel_of(const void* handle) {
 CUevent_st& event_of(Machine& m, CUevent handle) {
   require(m.events.contains(handle), "the event is not a live one");
   return *handle;
-}
-
-uint64_t allocate(Machine& m, int owner, size_t size) {
-  require(size > 0, "an allocation cannot be empty");
-  const uint64_t address = size <= kMemoryBytes ? m.memory.allocate(owner, size) : 0;
-  if (address == 0) throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
-  return address;
-}
-
-// Such a copy may hold up the host, and so counts as a wait.
-bool note_if_pageable(Machine& m, const void* host, size_t size) {
-  if (m.memory.is_pinned(host, size)) return false;
-  ++m.counts["pageable copies"];
-  ++m.counts["waits"];
-  return true;
-}
-
-// Pageable memory is read before the call returns, but may be written as late as pinned memory is.
-void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, CUstream stream) {
-  (void)m.memory.on_device(to, size);
-  if (!note_if_pageable(m, from, size)) {
-    Machine::enqueue(stream, [=, &m] { std::memcpy(m.memory.on_device(to, size), from, size); });
-    return;
-  }
-  const auto* bytes = static_cast<const uint8_t*>(from);
-  Machine::enqueue(stream, [=, &m, staged = std::vector(bytes, bytes + size)] {
-    std::memcpy(m.memory.on_device(to, size), staged.data(), size);
-  });
-}
-
-void copy_to_host(Machine& m, void* to, CUdeviceptr from, size_t size, CUstream stream) {
-  (void)m.memory.on_device(from, size);
-  note_if_pageable(m, to, size);
-  Machine::enqueue(stream, [=, &m] { std::memcpy(to, m.memory.on_device(from, size), size); });
 }
 
 }  // namespace
@@ -121,7 +85,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
   return enter(__func__, [&](Machine& m) {
     m.context_of(device);
-    *bytes = kMemoryBytes;
+    *bytes = Memory::kCapacity;
   });
 }
 
@@ -169,7 +133,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return enter(__func__, [&](Machine&) {
-    if (kernel_of(module).name() != name) throw Failure{CUDA_ERROR_NOT_FOUND};
+    if (kernel_of(module).name() != name) throw Failure(CUDA_ERROR_NOT_FOUND);
     *function = reinterpret_cast<CUfunction>(module);
   });
 }
@@ -199,74 +163,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   return enter(__func__, [&](Machine&) { Machine::enqueue(stream, [=] { function(data); }); });
-}
-
-// ---- Memory
-
-CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
-  return enter(__func__,
-               [&](Machine& m) { *address = allocate(m, Machine::current().device, size); });
-}
-
-CUresult cuMemFree(CUdeviceptr address) {
-  return enter(__func__, [&](Machine& m) {
-    // The real driver waits here, but does not promise to, so work that is left will fault.
-    Machine::current();
-    ++m.counts["waits"];
-    m.memory.free(address, false);
-  });
-}
-
-CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned flags) {
-  return enter(__func__, [&](Machine& m) {
-    Machine::current();
-    require(flags < 2 * CU_MEMHOSTALLOC_WRITECOMBINED, "unknown flags");
-    *pointer = std::bit_cast<void*>(allocate(m, Memory::kHost, size));
-  });
-}
-
-CUresult cuMemFreeHost(void* pointer) {
-  return enter(__func__, [&](Machine& m) {
-    m.wait_for(Machine::current());
-    m.memory.free(reinterpret_cast<uint64_t>(pointer), true);
-  });
-}
-
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
-  return enter(__func__, [&](Machine& m) { copy_to_device(m, to, from, size, stream); });
-}
-
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
-  return enter(__func__, [&](Machine& m) { copy_to_host(m, to, from, size, stream); });
-}
-
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
-  return enter(__func__, [&](Machine& m) {
-    copy_to_device(m, to, from, size, nullptr);
-    m.wait_for(Machine::stream(nullptr).end());
-  });
-}
-
-CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
-  return enter(__func__, [&](Machine& m) {
-    copy_to_host(m, to, from, size, nullptr);
-    m.wait_for(Machine::stream(nullptr).end());
-  });
-}
-
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  return enter(__func__, [&](Machine& m) {
-    require(to + size <= from || from + size <= to, "the ranges overlap");
-    Machine::enqueue(stream, [=, &m] {
-      std::memcpy(m.memory.on_device(to, size), m.memory.on_device(from, size), size);
-    });
-  });
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream) {
-  return enter(__func__, [&](Machine& m) {
-    Machine::enqueue(stream, [=, &m] { std::memset(m.memory.on_device(to, size), value, size); });
-  });
 }
 
 // ---- Streams and events
@@ -327,7 +223,7 @@ CUresult cuEventQuery(CUevent handle) {
   return enter(__func__, [&](Machine& m) {
     CUevent_st& event = event_of(m, handle);
     if (++event.queries == kPatience) m.wait_for(event.mark);
-    if (!event.mark.reached()) throw Failure{CUDA_ERROR_NOT_READY};
+    if (!event.mark.reached()) throw Failure(CUDA_ERROR_NOT_READY);
   });
 }
 

@@ -18,7 +18,7 @@ CUctx_st& Machine::current() {
 }
 
 CUctx_st& Machine::context_of(CUdevice device) {
-  if (device < 0 || device >= std::ssize(contexts)) throw Failure{CUDA_ERROR_INVALID_DEVICE};
+  if (device < 0 || device >= std::ssize(contexts)) throw Failure(CUDA_ERROR_INVALID_DEVICE);
   return contexts[device];
 }
 

@@ -7,6 +7,7 @@
 #pragma GCC visibility pop
 
 #include <array>
+#include <exception>
 #include <functional>
 #include <list>
 #include <map>
@@ -38,7 +39,8 @@ struct CUevent_st {
 namespace stand_in {
 
 // Thrown for an error that a correct program may meet.
-struct Failure {
+struct Failure : std::exception {
+  explicit Failure(CUresult result) : result(result) {}
   CUresult result;
 };
 

@@ -14,6 +14,7 @@ class Memory {
  public:
   // The owner of pinned memory. Every device can reach it.
   static constexpr int kHost = -1;
+  static constexpr uint64_t kCapacity = uint64_t{16} << 30;
 
   // Gives 0 if the host has no room.
   uint64_t allocate(int owner, uint64_t size);

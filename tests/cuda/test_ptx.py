@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from commands import run
 
 KERNELS = {path.stem: path for path in sorted(Path(os.environ["PTX_DIR"]).glob("*.ptx"))}

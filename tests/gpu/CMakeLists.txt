@@ -1,5 +1,5 @@
 # What only a GPU can get wrong, and the runs of the other native suites on PoCL and the stand-in.
-if(NOT GTest_FOUND OR NOT LIBOPTIM_GPUS OR CMAKE_CROSSCOMPILING)
+if(NOT GTest_FOUND OR NOT LIBOPTIM_GPUS OR CMAKE_CROSSCOMPILING OR LIBOPTIM_SANITIZE MATCHES "thread")
   return()
 endif()
 

@@ -12,7 +12,8 @@ class StandInDeathTest : public StandIn {
   static void run(const Tensor& tensor, const std::string& body) {
     const std::string text =
         ".entry probe(.param .u64 p) { ld.param.u64 %rd0, [p]; mov.u32 %r0, %tid.x;" + body + "}";
-    void *module = nullptr, *function = nullptr, *address = tensor.c()->data, *argument = &address;
+    void *module = nullptr, *function = nullptr, *address = tensor.c()->data;
+    void* argument = static_cast<void*>(&address);
     device()("cuModuleLoadData", &module, text.c_str());
     device()("cuModuleGetFunction", &function, module, "probe");
     device()("cuLaunchKernel", function, 1U, 1U, 1U, 64U, 1U, 1U, 256U, device().stream, &argument,

@@ -110,7 +110,7 @@ class Parser {
 
   Statement statement() {
     Statement statement;
-    const char* begin = peek().data();
+    const auto* begin = peek().begin();
     if (accept("@")) {
       statement.guard_is_negated = accept("!");
       statement.guard = next();
@@ -122,7 +122,7 @@ class Parser {
       statement.operands.push_back(operand());
       accept(",");
     }
-    statement.text.assign(begin, peek().data());
+    statement.text.assign(begin, peek().begin());
     ++at_;
     return statement;
   }
