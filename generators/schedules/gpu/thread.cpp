@@ -177,11 +177,9 @@ void Thread::barrier() {
 }
 
 Program Thread::finish() {
-  // OpenCL takes no empty shared memory.
-  const int shared_bytes = std::max(shared_bytes_, abi::kGpuAlignment);
   Stmt body = loop(thread_name(), abi::kGpuThreads, ir::ForType::GPUThread, close_scope(0));
-  body = allocation(kShared, Halide::UInt(8), Halide::MemoryType::GPUShared, shared_bytes, body);
-  return {loop(group_name(), record_count(), ir::ForType::GPUBlock, body), shared_bytes};
+  body = allocation(kShared, Halide::UInt(8), Halide::MemoryType::GPUShared, shared_bytes_, body);
+  return {loop(group_name(), record_count(), ir::ForType::GPUBlock, body), shared_bytes_};
 }
 
 }  // namespace optim::gen::gpu

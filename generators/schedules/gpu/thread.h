@@ -87,7 +87,8 @@ class Thread {
 
   std::vector<Step> steps_;
   int names_ = 0;
-  int shared_bytes_ = 0;
+  // Halide addresses shared memory from 0, and newer NVIDIA GPUs keep its first KiB for themselves.
+  int shared_bytes_ = 1024;
 };
 
 }  // namespace optim::gen::gpu
