@@ -102,7 +102,9 @@ bool Job::may_walk_in_memory_order() const {
 
 void Job::seal() {
   if (operands_[0].planes[0].strides != nullptr && may_walk_in_memory_order()) {
-    for (Operand& operand : operands_) operand.planes[0].strides = operand.planes[1].strides = {};
+    for (Operand& operand : std::span(operands_).first(count_)) {
+      operand.planes[0].strides = operand.planes[1].strides = {};
+    }
   }
   choose_site();
   choose_kernels();
@@ -113,6 +115,14 @@ bool Job::lies_at_site(const Operand::Plane& plane) const {
 }
 
 void Job::choose_site() {
+  const auto is_on_host = [](const Operand& operand) {
+    return operand.planes[0].address.place.space == nullptr &&
+           operand.planes[1].address.place.space == nullptr;
+  };
+  if (site_.value_or(nullptr) == nullptr && std::ranges::all_of(operands(), is_on_host)) {
+    site_ = nullptr;
+    return;
+  }
   Queue* some_gpu = nullptr;
   for (const Operand& operand : operands()) {
     for (const auto& [address, strides] : operand.used_planes()) {

@@ -136,7 +136,10 @@ class Job {
   bool wide_ = false;
   bool gated_ = false;
   std::array<double, abi::kMaxScalars> scalars_;
-  std::array<Operand, abi::kMaxOperands> operands_;
+  // Left uninitialised: clearing the unused ones would cost a small tensor a tenth of its step.
+  union {
+    std::array<Operand, abi::kMaxOperands> operands_;
+  };
 };
 
 template <typename Visit>
