@@ -1,11 +1,14 @@
 """ARM against x86, under QEMU."""
 
+import re
+
 import pytest
 from built import BUILD, NATIVE, parse_sweep, reference_sweep, reference_training
 
 from commands import run
 
 ARM64 = BUILD / "tests/targets/arm64/tests/targets/programs"
+EXAMPLES = BUILD / "tests/targets/arm64/examples/c"
 CORES = [("cortex-a53", "neon"), ("neoverse-n1", "neon_fp16")]
 
 
@@ -34,3 +37,9 @@ def test_a_checkpoint_from_x86_resumes_to_the_same_bits(tmp_path):
 def test_a_checkpoint_from_arm_resumes_on_x86(tmp_path):
     emulate("cortex-a53", "target_resume", "save", cwd=tmp_path)
     assert run(NATIVE / "target_resume", "load", cwd=tmp_path).splitlines() == reference_training()
+
+
+def test_the_example_for_a_small_board_learns_as_its_governor_follows_the_power():
+    report = emulate("cortex-a53", EXAMPLES / "small_board")  # It fails unless it has learnt.
+    assert "kernels: neon\n" in report
+    assert re.findall(r"(\d+) bits", report) == ["16", "8", "4", "8", "16"]
