@@ -6,7 +6,7 @@ add_library(optim_foreign_by_file OBJECT EXCLUDE_FROM_ALL ${sources} programs/he
 target_include_directories(optim_foreign_by_file PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(optim_foreign_by_file PRIVATE __HVX_ARCH__=68 HWCAP_ASIMDHP=0)
 
-if(NOT TARGET optimc OR NOT machine STREQUAL "linux-x86_64")
+if(NOT TARGET optimc OR NOT LIBOPTIM_KERNEL_SETS STREQUAL "${sets_linux-x86_64}")
   return()
 endif()
 add_subdirectory(programs)
@@ -54,7 +54,7 @@ add_target_test(arm64.build SETS_UP arm64 AFTER arm64_folder NEEDS ${arm64_tools
 
 # Only the second core has arm_fp16. QEMU cannot start a thread in the child of a threaded process.
 foreach(core IN ITEMS cortex-a53 neoverse-n1)
-  add_target_test(conformance.${core} AFTER arm64 NEEDS ${arm64_tools} COST 50
+  add_target_test(conformance.${core} AFTER arm64 NEEDS ${arm64_tools} COST 80
     COMMAND "${arm64}/tests/conformance/emulated_conformance" --gtest_brief=1 --gtest_filter=-Fork.*
     ENVIRONMENT QEMU_CPU=${core})
 endforeach()

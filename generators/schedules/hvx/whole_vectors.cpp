@@ -91,8 +91,8 @@ class WholeVectors final : public IRMutator {
 
   Expr visit(const Call* op) override {
     if (op->type.is_scalar()) return IRMutator::visit(op);
-    std::vector<Expr> arguments;
-    for (const Expr& argument : op->args) arguments.push_back(mutate(argument));
+    std::vector<Expr> arguments = op->args;
+    for (Expr& argument : arguments) argument = mutate(argument);
     return Call::make(widened(op->type), op->name, arguments, op->call_type);
   }
 
@@ -118,8 +118,8 @@ class WholeVectors final : public IRMutator {
       for (int lane = 0; lane < vector.type().lanes(); ++lane) places.push_back(first + lane);
       first += vectors.back().type().lanes();
     }
-    std::vector<int> indices;
-    for (const int index : op->indices) indices.push_back(places[index]);
+    std::vector<int> indices = op->indices;
+    for (int& index : indices) index = places[index];
     return op->type.is_scalar() ? Shuffle::make(vectors, indices) : gathered(vectors, indices);
   }
 
@@ -127,8 +127,8 @@ class WholeVectors final : public IRMutator {
     const int used = static_cast<int>(indices.size());
     const int lanes = padded_lanes(vectors[0].type().with_lanes(used));
     const bool in_order = std::ranges::equal(indices, std::views::iota(0, used));
-    for (int lane = used; lane < lanes; ++lane)
-      indices.push_back(in_order ? lane : indices[lane % used]);
+    indices.resize(lanes);
+    for (int i = used; i < lanes; ++i) indices[i] = in_order ? i : indices[i % used];
     return Shuffle::make(vectors, indices);
   }
 

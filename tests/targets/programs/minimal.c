@@ -34,6 +34,26 @@ static void refuses_threads_and_files(workload* run) {
   REQUIRE(unsupported(optim_set_num_threads(2), "one thread"));
   REQUIRE(unsupported(optim_save(run->optimizer, "state"), "no files"));
   REQUIRE(unsupported(optim_load(run->optimizer, "state"), "no files"));
+  REQUIRE(unsupported(optim_load_pack("pack"), "no files"));
+}
+
+static void steps_without_a_background_thread_or_a_disk(void) {
+  float w = 1;
+  float g = 0.25F;
+  const optim_tensor weight = OPTIM_TENSOR(&w, OPTIM_F32, 0, NULL);
+  const optim_tensor grad = OPTIM_TENSOR(&g, OPTIM_F32, 0, NULL);
+  optim_optimizer* sgd = NULL;
+  REQUIRE(optim_create("sgd", &sgd) == OPTIM_OK);
+  REQUIRE(optim_set_float(sgd, OPTIM_ALL_GROUPS, "lr", 1) == OPTIM_OK);
+  REQUIRE(optim_add_params(sgd, 0, NULL, &weight, 1) == OPTIM_OK);
+  REQUIRE(optim_begin_step(sgd, &weight, &grad, 1, 1, NULL, 0, OPTIM_BACKGROUND) == OPTIM_OK);
+  REQUIRE(optim_wait(sgd, OPTIM_ALL_GROUPS) == OPTIM_OK && w == 0.75F);
+
+  REQUIRE(optim_set_float(sgd, OPTIM_ALL_GROUPS, "momentum", 0.5) == OPTIM_OK);
+  REQUIRE(optim_set_string(sgd, OPTIM_ALL_GROUPS, "offload", "disk") == OPTIM_OK);
+  REQUIRE(optim_set_int(sgd, OPTIM_ALL_GROUPS, "min_offload_bytes", 0) == OPTIM_OK);
+  REQUIRE(unsupported(optim_step(sgd, &weight, &grad, 1, NULL), "no files") && w == 0.75F);
+  optim_destroy(sgd);
 }
 
 static void survives_a_full_arena(workload* run) {
@@ -66,5 +86,6 @@ int main(void) {
     workload_finish(&run);
   }
   takes_memory_from_the_arena_and_returns_it(&run);
+  steps_without_a_background_thread_or_a_disk();
   return 0;
 }

@@ -76,7 +76,8 @@ void workload_train(workload* run, int first, int end) {
 void workload_finish(workload* run) {
   uint64_t digest = 0;
   const unsigned char* bytes = (const unsigned char*)run->weights;
-  for (size_t i = 0; i < sizeof run->weights; ++i) digest = (digest ^ bytes[i]) * 0x100000001b3U;
+  const size_t count = sizeof run->weights;
+  for (size_t i = 0; i < count; ++i) digest = (digest ^ bytes[i]) * 0x100000001b3U;
   printf("%s %016" PRIx64 "\n", run->rule, digest);
   optim_destroy(run->optimizer);
 }
