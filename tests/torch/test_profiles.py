@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from twins import assert_same, copies, give_grads, make_params, ours, params_of, run
 
+import liboptim
+
 
 def test_a_gpu_profile_goes_into_the_groups_and_counts_on_the_cast():
     with torch.device("meta"):
@@ -25,6 +27,20 @@ def test_a_group_can_override_a_profile_with_the_value_that_it_had_before():
     opt.param_groups[0]["state_bits"] = 16
     run(opt, steps=1)
     assert opt.state[params_of(opt)[0]]["exp_avg"].dtype == torch.bfloat16
+
+
+def test_gradients_can_be_compressed_as_backward_finishes_them():
+    param = nn.Parameter(torch.ones(4096, device="cpu"))
+    opt, encoded = ours("SGD", [param], lr=0.25), {}
+    dtype = opt.use_mobile_profile(1 << 20, cores=4, latency_ms=10).grad_dtype
+
+    def compress(param):
+        encoded[param], param.grad = liboptim.encode(param.grad, dtype), None
+
+    param.register_post_accumulate_grad_hook(compress)
+    param.square().sum().backward()
+    opt.step(grads=encoded)
+    torch.testing.assert_close(param.detach(), torch.full_like(param, 0.5))
 
 
 def train_at(watts, *opts, steps):

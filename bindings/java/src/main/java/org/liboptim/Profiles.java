@@ -24,7 +24,7 @@ public final class Profiles {
   /**
    * Fits training into 75% of a GPU's memory.
    *
-   * @param computeCapability 10 × major + minor, or 0 if there is none
+   * @param computeCapability 10 * major + minor, or 0 if there is none
    * @param cudaDevice the one to {@link #DETECT}, unless a GPU holds the parameters
    */
   public Profile useGpu(long memoryBytes, int computeCapability, int cudaDevice) {
