@@ -13,6 +13,13 @@ endfunction()
 
 add_pack_test(loading 10 test_loading.py)
 
+add_pack_test(porting 150 test_porting.py)
+find_program(RISCV_CXX riscv64-linux-gnu-g++)
+find_program(ARM64_CXX aarch64-linux-gnu-g++)
+find_program(QEMU_RISCV64 qemu-riscv64)
+set_tests_properties(packs.porting PROPERTIES LABELS "compiler;qemu" TIMEOUT 1200
+  DISABLED $<NOT:$<AND:$<BOOL:${RISCV_CXX}>,$<BOOL:${ARM64_CXX}>,$<BOOL:${QEMU_RISCV64}>>>)
+
 add_pack_test(rules 30 test_tracer.py test_operations.py test_rules.py test_torch.py)
 set_tests_properties(packs.rules PROPERTIES DISABLED $<NOT:$<TARGET_EXISTS:optim-opt>>)
 

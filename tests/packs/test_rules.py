@@ -92,6 +92,15 @@ def test_a_run_resumes_from_a_checkpoint_with_the_same_bits(name, tmp_path):
     assert weights.tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("name", ["adabelief", "traced_nadam"])
+def test_state_on_disk_gives_the_same_bits(name, tmp_path):
+    options = {"state_bits": 8, "accumulation_steps": 2, "max_grad_norm": 1.0, "lr": 0.05}
+    disk = {"offload": "disk", "offload_dir": str(tmp_path), "min_offload_bytes": 0}
+    weights, opt = train(name, 6, **options, **disk)
+    assert opt.offload_stats()["disk_bytes"] >= 2 * COUNT
+    assert weights.tobytes() == train(name, 6, **options)[0].tobytes()
+
+
 WITHOUT_THE_PACK = """
 import numpy
 for attempt in (lambda: liboptim.Optimizer("adam", {"w": numpy.ones(3)}).load(sys.argv[1]),
