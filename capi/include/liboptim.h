@@ -397,9 +397,9 @@ enum {
 /* Checks its arguments as optim_step_weighted() does, starts that step, and returns. The result is
  * the same. With a `group_count` over 0, parameters outside `groups` count as having no gradient.
  *
- * The tensors' memory is borrowed until the step is over. Any later call for this optimizer but the
- * two below first waits for that, and fails if the step did; optim_last_result() gives its result.
- */
+ * The tensors' memory and streams are borrowed until the step is over. Any later call for this
+ * optimizer but the two below first waits for that, and fails if the step did; optim_last_result()
+ * gives its result. */
 OPTIM_API optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* params,
                                         const optim_tensor* grads, int64_t count, double weight,
                                         const int64_t* groups, int64_t group_count,

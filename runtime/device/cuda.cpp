@@ -16,6 +16,7 @@ using DevicePointer = uint64_t;
 
 constexpr Result kOutOfMemory = 2;
 constexpr unsigned kStreamNonBlocking = 1;
+constexpr uintptr_t kStreamPerThread = 2;
 constexpr unsigned kEventDisableTiming = 2;
 constexpr unsigned kHostAllocPortable = 1;
 constexpr int kCapabilityMajor = 75;
@@ -136,6 +137,9 @@ class CudaDevice final : public Device {
     return stream;
   }
   void destroy_stream(Stream stream) noexcept override { attempt(cu_.destroy_stream, stream); }
+  [[nodiscard]] bool is_per_thread(Stream stream) const override {
+    return reinterpret_cast<uintptr_t>(stream) == kStreamPerThread;
+  }
 
   // Streams have no count of references, so this waits for them all.
   void hold(Stream) override {}

@@ -50,6 +50,8 @@ class Device {
 
   virtual Stream create_stream() = 0;
   virtual void destroy_stream(Stream stream) noexcept = 0;
+  // Whether it stands for another stream in each thread.
+  [[nodiscard]] virtual bool is_per_thread(Stream stream) const = 0;
   // Between hold() and let_go(), drain() can wait for a stream that its owner has destroyed.
   virtual void hold(Stream stream) = 0;
   virtual void let_go(Stream stream) noexcept = 0;

@@ -75,6 +75,7 @@ class OpenClDevice final : public Device {
 
   Stream create_stream() override { return create(cl_.create_queue, context_, device_, 0); }
   void destroy_stream(Stream stream) noexcept override { cl_.release_queue.call(stream); }
+  [[nodiscard]] bool is_per_thread(Stream) const override { return false; }
   void hold(Stream stream) override { call(cl_.retain_queue, stream); }
   void let_go(Stream stream) noexcept override { cl_.release_queue.call(stream); }
   void drain(Stream stream) override { finish(stream); }

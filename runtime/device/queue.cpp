@@ -9,9 +9,9 @@ namespace optim {
 namespace {
 
 // With room to spare, since growing waits for the device.
-void grow(Allocation& memory, Pool& pool, int64_t bytes) {
+int64_t roomy(int64_t bytes) {
   constexpr int64_t kGranule = int64_t{32} << 10;
-  if (bytes > memory.bytes()) memory.reserve(pool, (2 * bytes / kGranule + 1) * kGranule);
+  return (2 * bytes / kGranule + 1) * kGranule;
 }
 
 // A whole buffer, as a kernel's argument.
@@ -77,6 +77,13 @@ void Queue::follow(int64_t index, Stream stream) {
   named_ = true;
 }
 
+void Queue::check_stream_is_shared() const {
+  if (named_ && device_.is_per_thread(*callers_)) {
+    fail(Fault::kUnsupported, "a step that goes on after its call cannot use the per-thread ",
+         "default stream of ", device_.name(), ": name another stream");
+  }
+}
+
 Stream Queue::own_stream(Lane lane) {
   Stream& stream = own_streams_[static_cast<size_t>(lane)];
   if (stream == nullptr) stream = device_.create_stream();
@@ -132,10 +139,15 @@ void Queue::zero(const Address& at, int64_t bytes) {
 }
 
 void Queue::reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes) {
-  grow(table_, whole_buffers_, table_bytes);
-  host_tables_.reserve(whole_pinned_, table_.bytes() * static_cast<int64_t>(kTables));
-  grow(results_, whole_buffers_, result_bytes);
-  grow(host_results_, whole_pinned_, read_back_bytes);
+  if (table_bytes > table_.bytes()) {
+    Allocation table(whole_buffers_, roomy(table_bytes));
+    host_tables_ = {whole_pinned_, table.bytes() * static_cast<int64_t>(kTables)};
+    table_ = std::move(table);
+  }
+  if (result_bytes > results_.bytes()) results_ = {whole_buffers_, roomy(result_bytes)};
+  if (read_back_bytes > host_results_.bytes()) {
+    host_results_ = {whole_pinned_, roomy(read_back_bytes)};
+  }
 }
 
 std::byte* Queue::next_table() {

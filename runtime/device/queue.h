@@ -19,6 +19,8 @@ class Queue final : public Space {
   [[nodiscard]] Device& device() const { return device_; }
   Queue* queue() override { return this; }
   [[nodiscard]] SlabPool& memory() { return memory_; }
+  // For what offload may free piece by piece, and so must keep no large slab alive.
+  [[nodiscard]] SlabPool& loose_memory() { return loose_memory_; }
   [[nodiscard]] SlabPool& pinned() { return pinned_; }
 
   // A call that names no stream waits for the last one named, and for each piece of its own work.
@@ -27,6 +29,7 @@ class Queue final : public Space {
   [[nodiscard]] bool was_named(abi::GpuApi api, int64_t index, Stream stream) const {
     return named_ && stream == callers_ && index == index_ && api == device_.api();
   }
+  void check_stream_is_shared() const;
 
   void read(const Address& from, std::span<std::byte> to, Lane lane) override;
   void write(std::span<const std::byte> from, const Address& to, Lane lane) override;
@@ -37,7 +40,8 @@ class Queue final : public Space {
   // Makes the other lanes ready, before any thread takes one.
   void open_lanes();
 
-  // Launching, in order. Nothing allocates after reserve(). Growing forgets the results.
+  // Launching, in order. Nothing allocates after reserve(). Growing forgets the results. If it
+  // fails, what was reserved before can still be used.
   void reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes);
   [[nodiscard]] std::byte* next_table();
   void send_table(int64_t bytes);
@@ -83,7 +87,7 @@ class Queue final : public Space {
   size_t table_index_ = 0;
 
   DriverPool whole_buffers_{*this, false}, whole_pinned_{*this, true};
-  SlabPool memory_{whole_buffers_}, pinned_{whole_pinned_};
+  SlabPool memory_{whole_buffers_}, loose_memory_{whole_buffers_}, pinned_{whole_pinned_};
   Allocation table_, results_, host_tables_, host_results_;
 };
 

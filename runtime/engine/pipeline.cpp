@@ -91,8 +91,7 @@ class Streamer::Pipeline {
   }
 
   [[nodiscard]] Address frame_of(int64_t window) const {
-    const Ring& ring = streamer_.rings_[streamer_.windows_[window].ring];
-    return ring.memory.address() + residency_.frame_of(window) * ring.frame_bytes;
+    return streamer_.stage_of(streamer_.windows_[window], residency_.frame_of(window));
   }
 
   bool bring(int64_t window) { return move(window, State::kAway, Lane::kArriving); }

@@ -39,14 +39,14 @@ void Streamer::cut(const Job& job) {
                             ? job.elements()
                             : begin + room / chunk_bytes * Job::kChunk;
     if (end == begin) {
-      windows_.push_back({segments_.size(), 0, ring});
+      windows_.push_back({segments_.size(), 0, ring, rings_[ring].staged});
       filled_ = 0;
       continue;
     }
     segments_.push_back({&job, begin, end, filled_});
     ++windows_.back().count;
     filled_ += job.staged_bytes(begin, end);
-    rings_[ring].frame_bytes = std::max(rings_[ring].frame_bytes, filled_);
+    rings_[ring].staged += job.staged_bytes(begin, end);
     begin = end;
   }
 }
@@ -55,21 +55,32 @@ void Streamer::prepare(std::span<const Job> jobs) {
   segments_.clear();
   windows_.clear();
   queues_.clear();
+  for (Ring& ring : rings_) ring.staged = 0;
+  size_t far_jobs = 0;
   for (const Job& job : jobs) {
     if (!job.is_far()) continue;
+    ++far_jobs;
     cut(job);
     note_queue(job.site());
     job.for_each_far_plane(
         0, 0, [&](const Job::FarPlane& plane) { note_queue(queue_of(plane.address.place)); });
   }
   for (Queue* queue : queues_) queue->open_lanes();
-  for (const Window& window : windows_) {
-    slices_.reserve(window.count);
-    Ring& ring = rings_[window.ring];
-    Pool& on_host = settings_.pinned && !queues_.empty() ? queues_[0]->pinned() : heap();
-    ring.memory.reserve(ring.site != nullptr ? ring.site->memory() : on_host,
-                        ring.frame_bytes * settings_.frames);
+  slices_.reserve(far_jobs);
+  segments_.reserve(far_jobs + windows_.size());
+  Pool& on_host = settings_.pinned && !queues_.empty() ? queues_[0]->pinned() : heap();
+  for (Ring& ring : rings_) {
+    if (ring.staged == 0) continue;
+    ring.memory.reserve(ring.site != nullptr ? ring.site->loose_memory() : on_host,
+                        std::min(ring.staged, settings_.bytes()));
   }
+}
+
+Address Streamer::stage_of(const Window& window, int frame) const {
+  const Ring& ring = rings_[window.ring];
+  const bool end_to_end = ring.staged <= settings_.bytes();
+  return ring.memory.address() +
+         (end_to_end ? window.staged_before : frame * settings_.frame_bytes);
 }
 
 void Streamer::await_devices() const {

@@ -42,7 +42,8 @@ class Streamer {
 
   void configure(const Settings& settings);
 
-  // Takes the far ones among `jobs`. After this, run() allocates nothing that it cannot do without.
+  // Takes the far ones among `jobs`. After this, run() allocates nothing that it cannot do without,
+  // and neither does preparing for some of the same jobs.
   void prepare(std::span<const Job> jobs);
   // Waits for what is queued on the GPUs that those jobs touch.
   void await_devices() const;
@@ -65,17 +66,19 @@ class Streamer {
   struct Window {
     size_t first, count;
     size_t ring;
+    int64_t staged_before;  // By the earlier windows of its ring.
   };
-  // The frames at one site.
+  // The frames at one site. If all its windows take less than those would, they lie end to end.
   struct Ring {
     Queue* site;
-    int64_t frame_bytes = 0;
+    int64_t staged = 0;  // By all its windows together.
     Allocation memory = {};
   };
 
   size_t ring_for(Queue* site);
   void cut(const Job& job);
   void note_queue(Queue* queue);
+  [[nodiscard]] Address stage_of(const Window& window, int frame) const;
   [[nodiscard]] std::span<const Segment> segments_of(const Window& window) const {
     return std::span(segments_).subspan(window.first, window.count);
   }

@@ -47,15 +47,24 @@ void Disk::write(std::span<const std::byte> from, const Address& to, Lane) {
 
 Address Disk::allocate(int64_t bytes) {
   check_own();
-  explained("make room for", [&] { file_.reserve(end_, on_disk(bytes)); });
-  ++allocations_;
-  return Address::at(std::exchange(end_, end_ + on_disk(bytes)), {this});
+  return explained("make room for", [&] {
+    const std::optional<int64_t> offset = free_.take(on_disk(bytes));
+    if (!offset) fail(Fault::kIo, "no file can be so long");
+    const Address address = Address::at(*offset, {this});
+    try {
+      file_.reserve(*offset, on_disk(bytes));
+    } catch (...) {
+      release(address, bytes);  // It may have taken the disk's last blocks.
+      throw;
+    }
+    return address;
+  });
 }
 
 void Disk::release(const Address& address, int64_t bytes) noexcept {
-  --allocations_;
-  if (process_ != platform::process_id()) return;
-  file_.discard(static_cast<int64_t>(address.offset()), on_disk(bytes));
+  const auto offset = static_cast<int64_t>(address.offset());
+  free_.give_back(offset, on_disk(bytes));
+  if (process_ == platform::process_id()) gives_zeros_ &= file_.discard(offset, on_disk(bytes));
 }
 
 }  // namespace optim

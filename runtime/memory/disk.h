@@ -10,7 +10,8 @@
 namespace optim {
 
 // The disk's blocks are taken as memory is allocated, so a full disk is found then and not in the
-// middle of a step. Addresses are never reused; the file system reuses the blocks.
+// middle of a step. Offsets are reused, since a file system limits the length of a file, holes and
+// all.
 class Disk final : public Space, public Pool {
  public:
   // An empty `folder` is the system's temporary one.
@@ -21,10 +22,10 @@ class Disk final : public Space, public Pool {
 
   Address allocate(int64_t bytes) override;
   void release(const Address& address, int64_t bytes) noexcept override;
-  [[nodiscard]] bool gives_zeros() const override { return true; }
+  [[nodiscard]] bool gives_zeros() const override { return gives_zeros_; }
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
-  [[nodiscard]] bool empty() const { return allocations_ == 0; }
+  [[nodiscard]] bool empty() const { return free_.is_unused(); }
   // A forked child shares the file with its parent, who goes on changing it.
   void check_own() const;
 
@@ -35,8 +36,8 @@ class Disk final : public Space, public Pool {
   std::string folder_;
   platform::ScratchFile file_;
   int64_t process_ = platform::process_id();
-  int64_t end_ = 0;
-  int64_t allocations_ = 0;
+  FreeList free_{INT64_MAX};
+  bool gives_zeros_ = true;  // Until the file system keeps something that was released.
 };
 
 }  // namespace optim

@@ -44,29 +44,16 @@ int64_t SlabPool::slab_size(int64_t bytes) const {
   return std::max(bytes, kSmallestSlab);
 }
 
-Address SlabPool::cut(Slab& slab, std::vector<Hole>::iterator hole, int64_t bytes) {
-  const Address address = slab.memory.address() + hole->offset;
-  *hole = {hole->offset + bytes, hole->bytes - bytes};
-  if (hole->bytes == 0) slab.holes.erase(hole);
-  ++slab.allocations;
-  return address;
-}
-
 Address SlabPool::allocate(int64_t bytes) {
   bytes = in_slab(bytes);
   if (!expected_.empty()) expected_.pop_front();
-  const auto fits = [&](const Hole& hole) { return hole.bytes >= bytes; };
   for (Slab& slab : slabs_) {
-    if (std::ranges::none_of(slab.holes, fits)) continue;
-    if (slab.holes.capacity() < slab.allocations + 2) slab.holes.reserve(2 * slab.allocations + 2);
-    return cut(slab, std::ranges::find_if(slab.holes, fits), bytes);
+    if (const auto offset = slab.free.take(bytes)) return slab.memory.address() + *offset;
   }
   const int64_t size = slab_size(bytes);
-  Slab slab{{source_, size}, 0, {}};
-  slab.holes.reserve(2);
-  slab.holes.push_back({0, size});
-  Slab& added = slabs_.emplace_back(std::move(slab));
-  return cut(added, added.holes.begin(), bytes);
+  Slab slab{{source_, size}, FreeList(size)};
+  slab.free.take(bytes);
+  return slabs_.emplace_back(std::move(slab)).memory.address();
 }
 
 void SlabPool::release(const Address& address, int64_t bytes) noexcept {
@@ -77,22 +64,8 @@ void SlabPool::release(const Address& address, int64_t bytes) noexcept {
     return each.memory.address().place == address.place &&
            std::cmp_less(offset_in(each), each.memory.bytes());
   });
-  if (--slab->allocations == 0) {
-    slabs_.erase(slab);
-    return;
-  }
-  std::vector<Hole>& holes = slab->holes;
-  Hole freed{static_cast<int64_t>(offset_in(*slab)), in_slab(bytes)};
-  auto next = std::ranges::lower_bound(holes, freed.offset, {}, &Hole::offset);
-  if (next != holes.end() && next->offset == freed.offset + freed.bytes) {
-    freed.bytes += next->bytes;
-    next = holes.erase(next);
-  }
-  if (next != holes.begin() && (next - 1)->offset + (next - 1)->bytes == freed.offset) {
-    (next - 1)->bytes += freed.bytes;
-  } else {
-    holes.insert(next, freed);
-  }
+  slab->free.give_back(static_cast<int64_t>(offset_in(*slab)), in_slab(bytes));
+  if (slab->free.is_unused()) slabs_.erase(slab);
 }
 
 }  // namespace optim

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/memory/free_list.h"
 #include "runtime/memory/space.h"
 
 namespace optim {
@@ -76,17 +77,12 @@ class SlabPool final : public Pool {
   void release(const Address& address, int64_t bytes) noexcept override;
 
  private:
-  struct Hole {
-    int64_t offset, bytes;
-  };
   struct Slab {
     Allocation memory;
-    size_t allocations;
-    std::vector<Hole> holes;  // In order. It has room for one beside each allocation.
+    FreeList free;
   };
 
   [[nodiscard]] int64_t slab_size(int64_t bytes) const;
-  static Address cut(Slab& slab, std::vector<Hole>::iterator hole, int64_t bytes);
 
   Pool& source_;
   std::vector<Slab> slabs_;

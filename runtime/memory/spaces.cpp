@@ -16,6 +16,10 @@ Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
   return **found;
 }
 
+void Spaces::check_streams_are_shared() const {
+  for (const auto& queue : queues_) queue->check_stream_is_shared();
+}
+
 Disk& Spaces::disk(std::string_view folder) {
   const auto found = std::ranges::find(disks_, folder, &Disk::folder);
   return found != disks_.end() ? **found
@@ -26,7 +30,8 @@ void Spaces::close_empty_disks() {
   std::erase_if(disks_, [](const auto& disk) { return disk->empty(); });
 }
 
-void Spaces::check_disks() const {
+void Spaces::check_disks() {
+  close_empty_disks();
   for (const auto& disk : disks_) disk->check_own();
 }
 

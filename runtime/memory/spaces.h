@@ -20,10 +20,13 @@ class Spaces {
 
   // The queue for a tensor's GPU, which now follows the tensor's stream.
   Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
+  // That this call's streams are the same ones to another thread.
+  void check_streams_are_shared() const;
 
   Disk& disk(std::string_view folder);
   void close_empty_disks();
-  void check_disks() const;
+  // That no state is on the disk of a process that forked this one.
+  void check_disks();
 
   [[nodiscard]] Streamer& streamer() { return streamer_; }
   [[nodiscard]] const Streamer& streamer() const { return streamer_; }

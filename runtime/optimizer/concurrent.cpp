@@ -44,6 +44,7 @@ void Optimizer::begin_step(Tensors params, Tensors grads, double weight,
                            std::span<const int64_t> chosen, bool sliced) {
   check_weight(weight);
   for (const int64_t group : chosen) check_group(group);
+  spaces_.check_streams_are_shared();
   const auto weights = std::make_shared<KeptTensors>(params);
   const auto gradients = std::make_shared<KeptTensors>(grads);
   if (!chosen.empty()) {

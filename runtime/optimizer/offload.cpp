@@ -4,26 +4,38 @@
 
 namespace optim {
 
-void Optimizer::wish_for(std::span<const int64_t> indices, bool resident) {
+Optimizer::Wishes Optimizer::wish_for(std::span<const int64_t> indices, bool resident) {
   check_whole();
   for (const int64_t index : indices) {
     if (placement_.has_far_tier(param(index)) || (resident && placement_.offloads())) continue;
     fail(Fault::kState, "the state of parameter '", param(index).name, "' has nowhere else to be: ",
          param(index).home == nullptr ? "set offload to \"disk\"" : "set offload");
   }
+  Wishes before;
+  for (Param& param : store_.params()) {
+    before.push_back(param.wish);
+    param.needed = 0;
+  }
   ++wishes_;
   for (const int64_t index : indices) mutable_param(index).wish = resident ? wishes_ : -1;
-  for (Param& param : store_.params()) param.needed = 0;
+  return before;
+}
+
+// A wish that cannot be granted would otherwise fail every later step too.
+void Optimizer::grant_or_go_back_to(const Wishes& before) try {
+  placement_.arrange(groups_);
+} catch (...) {
+  for (size_t i = 0; Param& param : store_.params()) param.wish = before[i++];
+  throw;
 }
 
 void Optimizer::prefetch(std::span<const int64_t> indices) {
-  wish_for(indices, /*resident=*/true);
-  background_.start([this] { placement_.arrange(groups_); }, /*sliced=*/false);
+  const Wishes before = wish_for(indices, /*resident=*/true);
+  background_.start([this, before] { grant_or_go_back_to(before); }, /*sliced=*/false);
 }
 
 void Optimizer::evict(std::span<const int64_t> indices) {
-  wish_for(indices, /*resident=*/false);
-  placement_.arrange(groups_);
+  grant_or_go_back_to(wish_for(indices, /*resident=*/false));
 }
 
 void Optimizer::park(int64_t index, const Tensor& weight) {

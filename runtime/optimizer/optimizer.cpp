@@ -70,6 +70,7 @@ void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
   } else {
     if (index == kAccumulationSteps)
       accumulators_idle_ = window_.length() > 1 || accumulators_idle_;
+    if (index == kMemoryBudget && admitted != defaults_[index]) placement_.await_new_budget();
     defaults_.set(index, admitted);
     for (Group& each : groups_) each.set(index, admitted);
     window_.configure(defaults_.integer(kAccumulationSteps),

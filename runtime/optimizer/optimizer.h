@@ -213,7 +213,10 @@ class Optimizer {
   void govern();
   void settle_precision();
   void release_idle_accumulators();
-  void wish_for(std::span<const int64_t> indices, bool resident);
+  // Each Param::wish. wish_for() returns them as they were.
+  using Wishes = std::vector<int64_t>;
+  Wishes wish_for(std::span<const int64_t> indices, bool resident);
+  void grant_or_go_back_to(const Wishes& before);
   void restore(const checkpoint::Progress& progress);
 
   Spaces spaces_;  // First, since all that follows may hold memory there.

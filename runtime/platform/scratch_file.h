@@ -10,10 +10,10 @@ class ScratchFile {
   // An empty `folder` is $TMPDIR, or else the system's folder for large temporary files.
   explicit ScratchFile(const char* folder);
 
-  // Takes the disk's blocks for a range that has never been written. It reads as zeros.
+  // Takes the disk's blocks for a range. What was never written, or was discarded, reads as zeros.
   void reserve(int64_t offset, int64_t bytes);
-  // Gives them back, where the file system can.
-  void discard(int64_t offset, int64_t bytes) noexcept;
+  // Gives them back. Returns false if the file system cannot.
+  bool discard(int64_t offset, int64_t bytes) noexcept;
 
   // Two threads may call these at once.
   void read(int64_t offset, std::span<std::byte> out) const;

@@ -35,11 +35,12 @@ void Budget::for_each_home(const Visit& visit) {
 
 // Frames take half of what is free at most, but first shrink and only then grow fewer.
 void Budget::fit_frames(std::span<const Claim> claims, int64_t limit) {
-  if (all_stay(claims, limit)) return;
   constexpr int64_t kSmallest = Streamer::kSmallestFrame;
   const int64_t fixed = bytes_up_to(claims, Rank::kFixed);
   const int64_t movable = bytes_up_to(claims, Rank::kEvicted) - fixed;
-  const int64_t free = limit - fixed;
+  // Even if all stay, frames serve re-encoding and gradients that are on the host.
+  const int64_t free =
+      all_stay(claims, limit) ? std::max(limit - fixed - movable, kSmallest) : limit - fixed;
   if (free < kSmallest) {
     const bool evicts = claims.back().rank == Rank::kEvicted;
     refuse("a memory_budget of ", limit,

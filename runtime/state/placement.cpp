@@ -32,6 +32,11 @@ Pool& Placement::far_pool(const Param& param) {
   return options_.flag(kPinMemory) ? param.home->pinned() : heap();
 }
 
+// State changes pools when offload is turned on, or the slots that stay would keep its slabs.
+Pool& Placement::home_pool(const Param& param) const {
+  return param.home != nullptr && offloads() ? param.home->loose_memory() : pool_of(param.home);
+}
+
 bool Placement::may_leave(size_t slot) const {
   const SlotKind kind = store_.specs()[slot].kind;
   return (kind == SlotKind::kMoment && options_.flag(kOffloadState)) ||
@@ -41,12 +46,12 @@ bool Placement::may_leave(size_t slot) const {
 
 Pool& Placement::spare_pool(const Param& param, size_t slot) {
   if (store_.specs()[slot].is_scalar()) return heap();
-  return has_far_tier(param) && may_leave(slot) ? far_pool(param) : pool_of(param.home);
+  return has_far_tier(param) && may_leave(slot) ? far_pool(param) : home_pool(param);
 }
 
 Pool& Placement::wanted_pool(const Param& param, size_t slot) {
   if (store_.specs()[slot].is_scalar()) return heap();
-  return param.is_away(slot) ? far_pool(param) : pool_of(param.home);
+  return param.is_away(slot) ? far_pool(param) : home_pool(param);
 }
 
 Budget::Rank Placement::rank_of(const Param& param, size_t slot, int64_t bytes) const {
@@ -97,6 +102,11 @@ void Placement::choose(std::span<const Group> groups) {
     if (!claim.stays) store_.params()[claim.param].away |= 1U << claim.slot;
   }
   spaces_.streamer().configure(budget_.frames());
+}
+
+void Placement::await_new_budget() {
+  spaces_.streamer().configure({1, Streamer::kSmallestFrame, options_.flag(kPinMemory)});
+  chose_ = true;
 }
 
 void Placement::move_all(std::span<const Group> groups, bool away) {

@@ -38,6 +38,9 @@ class Placement {
   // For a slot that is made between steps. It is out of the budget's way, if it may be.
   Pool& spare_pool(const Param& param, size_t slot);
 
+  // Until the next arrange(), whatever streams does so through the least memory that it can.
+  void await_new_budget();
+
   // Creates the slots that each Param::needed names, and moves those that are in the wrong place.
   // If it fails, no value has changed.
   void arrange(std::span<const Group> groups);
@@ -54,13 +57,14 @@ class Placement {
   void settle(Budget& budget, const BytesOf& bytes_of, bool planning) const;
   void choose(std::span<const Group> groups);
   void move_all(std::span<const Group> groups, bool away);
+  [[nodiscard]] Pool& home_pool(const Param& param) const;
   Pool& wanted_pool(const Param& param, size_t slot);
 
   Spaces& spaces_;
   Store& store_;
   const Group& options_;
   Budget budget_;
-  bool chose_ = false;  // Whether any Param::away may be set.
+  bool chose_ = false;  // Whether any Param::away may be set, or the frames be cut down.
 };
 
 }  // namespace optim

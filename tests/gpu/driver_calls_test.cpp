@@ -123,6 +123,32 @@ TEST_F(StandIn, OffloadKeepsWhatTheDriverHandsOutWithinTheBudget) {
   }
 }
 
+TEST_F(StandIn, TurningOffloadOnFreesASlabThoughItsSmallSlotsStay) {
+  Optimizer adam = large_adam({});
+  adam.add(weights(5));
+  const Tensors grads{Tensor(), Tensor(), adam.params[0].clone(), adam.params[0].clone(),
+                      weights(5)};
+  const int64_t before = count("device bytes");
+  adam.step(grads);
+  adam.set({{"offload", "cpu"}, {"memory_budget", 5 * kMiB}});
+  adam.step(grads);
+  // Four frames, and the smallest slab.
+  EXPECT_LE(count("device bytes") - before, 6 * kMiB + kMiB / 8);
+}
+
+TEST_F(StandIn, GradientsFromTheHostStreamWithinTheBudget) {
+  const Tensors grads(4, weights(kMiB / 2).to(cpu()));
+  // The first has to stream before any state has been placed, and the second has room for all.
+  for (const int64_t budget : {3 * kMiB, 18 * kMiB}) {
+    const Optimizer adam =
+        large_adam({{"offload", "cpu"}, {"memory_budget", budget}, {"max_grad_norm", 1}});
+    const int64_t before = count("device bytes");
+    (void)count("peak device bytes");
+    adam.step(grads);
+    EXPECT_LE(count("peak device bytes") - before, budget + kMiB / 8);
+  }
+}
+
 TEST_F(StandIn, OffloadedStateIsPinnedUnlessThatIsTurnedOff) {
   const Tensors grads(4, weights(kMiB / 2));
   for (const bool pin : {true, false}) {
@@ -155,6 +181,24 @@ TEST_F(StandIn, AnAllocationThatFailsLosesNothing) {
     }
   }
   EXPECT_GT(failures, 0);
+}
+
+// Strides take room in the table of a launch, so it grows between the norm and the update.
+TEST_F(StandIn, AnApplyCanBeTriedAgainIfItsTableCouldNotGrow) {
+  for (const char* function : {"cuMemAlloc_v2", "cuMemHostAlloc"}) {
+    Optimizer sgd("sgd", {{"lr", 1}, {"max_grad_norm", 100}});
+    const Shape shape{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2};
+    for (int i = 0; i < 20; ++i) sgd.add(f32({0, 0, 0}).view(shape, Shape(shape.size(), 2)));
+    const Tensors grads(20, f32({3, 4}).view(shape));
+    const auto apply = [&] {
+      return optim_apply(sgd.c(), c_array(sgd.params).data(), c_array(grads).data(), 20, nullptr, 0,
+                         nullptr);
+    };
+    check(optim_measure(sgd.c(), c_array(grads).data(), 20, 1, nullptr, 0));
+    EXPECT_EQ((Fault(function, 0, kOutOfMemory), apply()), OPTIM_ERROR_MEMORY);
+    check(apply());
+    EXPECT_EQ(sgd.params[19].values(), (Values{-3, -4}));
+  }
 }
 
 TEST_F(StandIn, AFaultOfTheDriverIsReportedInItsWords) {

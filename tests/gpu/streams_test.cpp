@@ -152,6 +152,18 @@ TEST_F(Cuda, TakesTheDefaultStream) {
   EXPECT_EQ(sgd.params[0].values(), (Values{-2, -3}));
 }
 
+// The step's own thread would have another, which does not wait for the gradients.
+TEST_F(Cuda, RefusesThePerThreadStreamForAStepThatGoesOn) {
+  const Optimizer sgd("sgd", {}, {f32({1, 2})});
+  const Tensor grad = f32({3, 5});
+  auto tensors = c_array({sgd.params[0], grad});
+  void* const per_thread = reinterpret_cast<void*>(2);  // NOLINT(performance-no-int-to-ptr)
+  for (optim_tensor& tensor : tensors) tensor.stream = per_thread;
+  EXPECT_TRUE(
+      fails(optim_begin_step(sgd.c(), &tensors[0], &tensors[1], 1, 1, nullptr, 0, OPTIM_BACKGROUND),
+            OPTIM_ERROR_UNSUPPORTED, {"per-thread"}));
+}
+
 TEST_F(Cuda, RefusesADeviceThatIsNotThere) {
   const Tensor values = weights(3);
   for (const int64_t index : {int64_t{-1}, int64_t{99}, int64_t{1} << 32}) {

@@ -93,6 +93,21 @@ TEST_F(Concurrent, AGroupCanBeWaitedForAlone) {
   EXPECT_EQ(other.snapshot(), plain.snapshot());
 }
 
+// Growing them for the second group would come after the first was written.
+TEST_F(Concurrent, GoingAGroupAtATimeNeedsNoLargerWindows) {
+  const auto start = [&] {
+    Optimizer optimizer = adamw({100}, on_disk({{"min_offload_bytes", 0}}));
+    optimizer.add_group({}, {weights(kMiB / 2)});
+    return optimizer;
+  };
+  const Optimizer whole = start(), grouped = start();
+  const Tensors grads = gradients_for(whole);
+  whole.step(grads);
+  check(try_begin(grouped, grads, OPTIM_BACKGROUND));
+  EXPECT_EQ(offload_stats(grouped).window_bytes, offload_stats(whole).window_bytes);
+  EXPECT_EQ(grouped.snapshot(), whole.snapshot());
+}
+
 TEST_F(Concurrent, ChosenGroupsStepAsIfTheOthersHadNoGradient) {
   const Optimizer plain = in_three_groups();
   const Optimizer other = in_three_groups();

@@ -13,7 +13,7 @@ namespace optim_test {
 DiskCalls disk;
 
 void DiskCalls::reset() {
-  for (Kind* kind : {&reads, &writes, &reservations}) {
+  for (Kind* kind : {&reads, &writes, &reservations, &discards}) {
     kind->calls = kind->bytes = kind->off_the_main_thread = 0;
     kind->fails_after = INT64_MAX;
   }
@@ -54,7 +54,14 @@ ssize_t pwrite(int fd, const void* buf, size_t n, off_t offset) {
 int posix_fallocate(int fd, off_t offset, off_t len) {
   using namespace optim_test;
   if (!may_pass(disk.reservations, fd, len)) return ENOSPC;
-  return fallocate(fd, 0, offset, len) == 0 ? 0 : errno;
+  return syscall(SYS_fallocate, fd, 0, offset, len) == 0 ? 0 : errno;
+}
+
+int fallocate(int fd, int mode, off_t offset, off_t len) {
+  using namespace optim_test;
+  return static_cast<int>(may_pass(disk.discards, fd, len)
+                              ? syscall(SYS_fallocate, fd, mode, offset, len)
+                              : io_fault());
 }
 
 #pragma GCC visibility pop

@@ -1,5 +1,5 @@
-// This program's own pread, pwrite and posix_fallocate, which the library calls in place of the C
-// library's. They count, and fail, only for files that have no name.
+// This program's own pread, pwrite, fallocate and posix_fallocate, which the library calls in place
+// of the C library's. They count, and fail, only for files that have no name.
 #pragma once
 
 #include <atomic>
@@ -17,7 +17,7 @@ struct DiskCalls {
   DiskCalls() { reset(); }
   void reset();
 
-  Kind reads, writes, reservations;
+  Kind reads, writes, reservations, discards;
   std::atomic<int> file;  // The last one seen.
 };
 

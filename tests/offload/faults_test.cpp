@@ -108,6 +108,14 @@ TEST_F(Forked, NoFileOutlivesAKilledProcess) {
   EXPECT_TRUE(std::filesystem::is_empty(folder));
 }
 
+TEST_F(Forked, AChildMayStepIfNothingIsLeftOnDisk) {
+  const Optimizer optimizer = adamw({1000}, on_disk());
+  check(optim_park(optimizer.c(), 0, optimizer.params[0].c()));
+  check(optim_fetch(optimizer.c(), 0, optimizer.params[0].c()));
+  EXPECT_EXIT(std::_Exit(optimizer.try_step(gradients_for(optimizer))),
+              testing::ExitedWithCode(OPTIM_OK), "");
+}
+
 TEST_F(Forked, AChildCannotSpoilItsParentsState) {
   std::optional<Optimizer> optimizer = adamw(kSizes, on_disk());
   optimizer->train(1);

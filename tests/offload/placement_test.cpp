@@ -8,11 +8,13 @@ namespace {
 // Each moment of such a parameter takes 1 MiB.
 constexpr int64_t kLarge = kMiB / 4;
 
-int64_t bytes_on_disk() {
+struct stat file_status() {
   struct stat status{};
   fstat(disk.file, &status);
-  return status.st_blocks * 512;
+  return status;
 }
+
+int64_t bytes_on_disk() { return file_status().st_blocks * 512; }
 
 TEST_F(Offload, WithNoBudgetOnlySmallSlotsStay) {
   const Optimizer optimizer = adamw({kLarge, kLarge - 1}, offloaded());
@@ -154,6 +156,46 @@ TEST_F(Offload, TheDiskGetsItsBlocksBack) {
   EXPECT_GE(bytes_on_disk(), 4 * kMiB);
   check(optim_remove_params(optimizer.c(), 1));
   EXPECT_LT(bytes_on_disk(), 3 * kMiB);
+}
+
+TEST_F(Offload, TheFileDoesNotGrowAsWeightsComeAndGo) {
+  const Optimizer optimizer = adamw({kLarge}, on_disk());
+  optimizer.train(1);
+  for (int round = 0; round < 3; ++round) {
+    check(optim_park(optimizer.c(), 0, optimizer.params[0].c()));
+    check(optim_fetch(optimizer.c(), 0, optimizer.params[0].c()));
+  }
+  EXPECT_EQ(file_status().st_size, 3 * kMiB);
+}
+
+TEST_F(Offload, NewStateStartsAtZeroWhereOldStateLay) {
+  const Options all = on_disk({{"min_offload_bytes", 0}});
+  const Optimizer plain = adamw({5000});
+  plain.train(1);
+  for (const bool punches_holes : {true, false}) {
+    if (!punches_holes) disk.discards.fails_after = 0;
+    const Optimizer optimizer = adamw({5000}, all);
+    check(optim_write_state(optimizer.c(), 0, "grad_sum", weights(5000).c()));
+    check(optim_write_state(optimizer.c(), 0, "exp_avg", weights(5000).c()));
+    check(optim_bind_state(optimizer.c(), 0, "exp_avg", nullptr));
+    optimizer.train(1);
+    EXPECT_EQ(optimizer.snapshot(), plain.snapshot()) << punches_holes;
+  }
+}
+
+TEST_F(Offload, WindowsTakeNoMoreThanTheStateThatTheyServe) {
+  const Optimizer optimizer = adamw({kLarge}, offloaded());
+  optimizer.train(1);
+  EXPECT_EQ(offload_stats(optimizer).window_bytes, 2 * kMiB);
+  EXPECT_EQ(offload_stats(optimizer).saved_bytes, 0);
+}
+
+TEST_F(Offload, AnEvictionThatFailsIsForgotten) {
+  const Optimizer optimizer = adamw({100}, offloaded({{"memory_budget", 1000}}));
+  const int64_t first = 0;
+  optimizer.train(1);
+  EXPECT_TRUE(refused(optim_evict(optimizer.c(), &first, 1), {"memory_budget"}));
+  EXPECT_EQ(optimizer.try_step(gradients_for(optimizer)), OPTIM_OK);
 }
 
 TEST_F(Offload, StateFollowsItsFolder) {

@@ -29,16 +29,11 @@ ScratchFile::ScratchFile(const char* folder) {
 }
 
 void ScratchFile::reserve(int64_t offset, int64_t bytes) {
-  try {
-    checked([&] { return (errno = posix_fallocate(file_.get(), offset, bytes)) == 0 ? 0 : -1; });
-  } catch (const Error&) {
-    discard(offset, bytes);  // It may have taken the disk's last blocks.
-    throw;
-  }
+  checked([&] { return (errno = posix_fallocate(file_.get(), offset, bytes)) == 0 ? 0 : -1; });
 }
 
-void ScratchFile::discard(int64_t offset, int64_t bytes) noexcept {
-  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+bool ScratchFile::discard(int64_t offset, int64_t bytes) noexcept {
+  return fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes) == 0;
 }
 
 void ScratchFile::read(int64_t offset, std::span<std::byte> out) const {

@@ -39,7 +39,7 @@ void ReplacementFile::commit() { no_files(); }
 
 ScratchFile::ScratchFile(const char*) { no_files(); }
 void ScratchFile::reserve(int64_t, int64_t) { no_files(); }
-void ScratchFile::discard(int64_t, int64_t) noexcept {}
+bool ScratchFile::discard(int64_t, int64_t) noexcept { return false; }
 void ScratchFile::read(int64_t, std::span<std::byte>) const { no_files(); }
 void ScratchFile::write(int64_t, std::span<const std::byte>) const { no_files(); }
 
