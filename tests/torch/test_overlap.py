@@ -88,6 +88,9 @@ STEPS = {
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
 def test_evicted_gradients_add_up_and_one_step_takes_them(step):
     opt, plain = twins()
+    run(opt, plain, steps=1)  # A first measure() sees no weights, and would compute on the CPU.
+    for each in (opt, plain):
+        each.zero_grad()
     opt.evict_grads()
     for _ in range(3):
         for used in (slice(None), slice(2), slice(1)):

@@ -23,6 +23,7 @@ class _Lane:
         self._stream = self._api.Stream() if device.type == "cpu" else self._api.Stream(device)
         # Each gradient being read, the stream that would reuse its memory, and the copy's end.
         self._in_flight: deque[tuple[Tensor, Any, Any]] = deque()
+        self._bytes = 0
 
     def send(self, grad: Tensor, earlier: Tensor | None) -> Tensor:
         """The sum of the two, on the host. The device adds them, as autograd would have it do."""
@@ -38,7 +39,8 @@ class _Lane:
                 host = earlier.copy_(total, non_blocking=True)
             copied.record(self._stream)
         self._in_flight.append((grad, source, copied))
-        self._let_go(IN_FLIGHT_BYTES)
+        self._bytes += grad.nbytes
+        self._let_go()
         return host
 
     def finish(self) -> None:
@@ -47,14 +49,14 @@ class _Lane:
         arrived.record(self._stream)
         arrived.synchronize()
         self._in_flight.clear()
+        self._bytes = 0
 
-    def _let_go(self, limit: int) -> None:
+    def _let_go(self) -> None:
         """Unlike record_stream(), it frees memory at once for a host that runs ahead."""
-        held = sum(grad.nbytes for grad, _, _ in self._in_flight)
-        while self._in_flight and (held > limit or self._in_flight[0][2].query()):
+        while self._in_flight and (self._bytes > IN_FLIGHT_BYTES or self._in_flight[0][2].query()):
             grad, source, copied = self._in_flight.popleft()
             source.wait_event(copied)
-            held -= grad.nbytes
+            self._bytes -= grad.nbytes
 
 
 class Evictor:

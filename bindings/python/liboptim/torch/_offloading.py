@@ -1,24 +1,17 @@
 """The calls that move a PyTorch optimizer's state, weights and gradients by hand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
 from torch import Tensor
 
 from liboptim import _native as native
-from liboptim._controls import Controls
 from liboptim.torch import _state
-from liboptim.torch._backward import Evictor
-from liboptim.torch._custody import Custodian
-from liboptim.torch._mirror import Mirror, all_params
+from liboptim.torch._base import Mirrored
+from liboptim.torch._mirror import all_params
 
 
-class Offloading(Controls, torch.optim.Optimizer):
-    _handle: Custodian
-    _mirror: Mirror
-    _evictor: Evictor
-
+class Offloading(Mirrored):
     def prefetch(self, *params: Tensor) -> None:
         """Starts to bring these parameters' state back, and keeps it before all others'."""
         with self._handed_over():
@@ -57,9 +50,3 @@ class Offloading(Controls, torch.optim.Optimizer):
             binding = _state.hand_over(self._handle, self.state, params)
             yield
             del binding  # It kept the state alive, whatever other threads did.
-
-    def _numbers(self, params: Sequence[Tensor]) -> list[int]:
-        numbers = {param: number for number, param in enumerate(all_params(self.param_groups))}
-        if not all(isinstance(param, Tensor) and param in numbers for param in params):
-            raise ValueError("that tensor is not one of this optimizer's parameters")
-        return [numbers[param] for param in params]

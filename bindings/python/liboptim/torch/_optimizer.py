@@ -1,8 +1,6 @@
 """What the PyTorch optimizers have in common."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, overload
 
 import torch
@@ -14,20 +12,13 @@ from liboptim._controls import chosen_groups
 from liboptim._handle import Handle
 from liboptim._library import option_keys
 from liboptim._options import ALL_GROUPS
-from liboptim._types import FilePath, OptionInput, OptionValue, StepResult
-from liboptim.torch import _checkpoint, _file, _forms, _state, _stepping
-from liboptim.torch._backward import Evictor
-from liboptim.torch._custody import Custodian, State
-from liboptim.torch._mirror import (
-    IMPLEMENTATION_KEYS,
-    Group,
-    Mirror,
-    all_params,
-    group_options,
-    params_outside,
-)
+from liboptim._types import OptionInput, OptionValue, StepResult
+from liboptim.torch import _checkpoint, _forms, _state, _stepping
+from liboptim.torch._custody import Custodian
+from liboptim.torch._mirror import IMPLEMENTATION_KEYS, group_options, params_outside
 from liboptim.torch._offloading import Offloading
 from liboptim.torch._profiles import TorchProfiles
+from liboptim.torch._saving import Saving
 from liboptim.torch._stepping import Grads
 
 _T = TypeVar("_T")
@@ -41,14 +32,8 @@ def _eager(method: _Method) -> _Method:
     return disable(method)
 
 
-class Optimizer(TorchProfiles, Offloading):
-    """`state` and `param_groups` are the only truth about parameters, and are read at every call.
-
-    The C API holds just the options of the whole optimizer, the scaler, the window and statistics,
-    and any slot for which `state` has an `Offloaded`.
-    """
-
-    _rule: str
+class Optimizer(TorchProfiles, Saving, Offloading):
+    """The base of liboptim's optimizers for PyTorch."""
 
     def __init__(self, params: ParamsT, **options: Any) -> None:
         whole, defaults = self._split(options)
@@ -56,19 +41,6 @@ class Optimizer(TorchProfiles, Offloading):
         self._handle.check_options()
         self._check_group(defaults)
         super().__init__(params, defaults)
-
-    @property  # type: ignore[override]
-    def state(self) -> State:
-        """Each parameter's slots, once the last step's outcome has made their counts final."""
-        self._handle.settle()
-        if "state" not in self.__dict__:
-            raise AttributeError("state")  # A wrapper's __getattr__ then finds the real one.
-        state: State = self.__dict__["state"]
-        return state
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self.__dict__["state"] = state
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):  # The base class refuses anything else.
@@ -218,106 +190,6 @@ class Optimizer(TorchProfiles, Offloading):
         with self._bound() as handle:
             _state.write_master(handle, self.state, self._number(param), param, values)
 
-    def state_dict(self) -> dict[str, Any]:
-        """torch's state dict, with the scaler, the window and the rest under "liboptim".
-
-        Offloaded state comes as copies on the CPU, which map a nameless file if it is on disk.
-        """
-
-        def add_extras(_: object, state_dict: dict[str, Any]) -> None:
-            extras = _checkpoint.get_extras(self._handle)
-            state_dict["state"] = self._snapshots(state_dict["state"])
-            shapes = _checkpoint.packed_shapes(state_dict, self.param_groups)
-            state_dict[_checkpoint.KEY] = {**extras, "shapes": shapes}
-
-        # As a hook, so that the user's hooks see the whole dict.
-        with self._handle.lock, self.register_state_dict_post_hook(add_extras, prepend=True):
-            return super().state_dict()
-
-    def export_state_dict(self) -> dict[str, Any]:
-        """A state dict for torch.optim: decoded moments, and no residuals or open window."""
-        with self._handle.lock:
-            state_dict = self.state_dict()
-            with self._bound() as handle:
-                return _checkpoint.export(handle, state_dict, self.param_groups)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
-        state: State = {}
-        extras: dict[str, Any] = {}
-        own: list[Group] = []
-
-        # The base class would cast the state to each parameter's dtype, so it is shown none.
-        def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
-            own.extend(self._mirror.without_inherited(self.param_groups))
-            self._handle.settle()
-            saved = _checkpoint.with_own_governor(self._handle, saved)
-            offloads = self._handle.offloads
-            groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved, offloads=offloads)
-            state.update(loaded)
-            extras.update(saved.get(_checkpoint.KEY, {}))
-            ids = set(all_params(groups))
-            others = {key: value for key, value in saved["state"].items() if key not in ids}
-            return {"state": others, "param_groups": groups}
-
-        def put_state(_: object) -> None:
-            self.state.update(state)
-            self._mirror.note_inherited(self.param_groups, own)
-            with self._bound() as handle:
-                if extras:
-                    _checkpoint.set_extras(handle, extras)
-                else:
-                    _checkpoint.set_no_extras(handle)
-                _state.hand_over(handle, self.state, all_params(self.param_groups))
-
-        with (
-            self._handle.lock,
-            self.register_load_state_dict_pre_hook(take_state),
-            self.register_load_state_dict_post_hook(put_state, prepend=True),
-        ):
-            super().load_state_dict(state_dict)
-
-    def save(self, path: FilePath) -> None:
-        """Writes everything but the weights to a safetensors file, replacing it atomically."""
-        with self._configured(lr=True):
-            super().save(path)
-
-    def load(self, path: FilePath) -> None:
-        """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
-        with self._configured():
-            _file.load(self._mirror, self.param_groups, self.state, path)
-
-    def __getstate__(self) -> dict[str, Any]:
-        with self._handle.lock:
-            state = super().__getstate__()
-            if self._handle.parking.parked:
-                raise RuntimeError("an optimizer cannot be copied while a parameter is parked")
-            extras = _checkpoint.get_extras(self._handle, local=True)
-            if self._handle.holds_state:
-                state["state"] = defaultdict(dict, self._snapshots(self.state, wrap=True))
-            return {**state, _checkpoint.KEY: {**extras, "inherited": [*self._mirror.inherited]}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        rest = dict(state)
-        if (extras := rest.pop(_checkpoint.KEY, None)) is not None:
-            super().__setstate__(rest)
-            self._attach(Custodian(self._rule))
-            _checkpoint.set_extras(self._handle, extras)
-            self._mirror.inherited.update(extras["inherited"])
-            return
-        # From load_state_dict(). `self` may be a wrapper that borrows another's attributes, as
-        # Lightning's does. The base class would give it new ones, and hide the hooks from it.
-        loaded = dict(rest.pop("state", self.state))
-        self.state.clear()
-        self.state.update(loaded)
-        self.param_groups[:] = rest.pop("param_groups", self.param_groups)
-        self.__dict__.update(rest)
-
-    def _attach(self, handle: Custodian) -> None:
-        self._handle = handle
-        self._mirror = Mirror(handle)
-        self._evictor = Evictor()
-
     def _split(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options of the whole optimizer, and those of a group, once each has proved valid."""
         Handle(self._rule, {k: v for k, v in options.items() if k not in IMPLEMENTATION_KEYS})
@@ -327,24 +199,6 @@ class Optimizer(TorchProfiles, Offloading):
 
     def _check_group(self, group: Mapping[str, Any]) -> None:
         Handle(self._rule, group_options(self._rule, group)).check_options()
-
-    @contextmanager
-    def _configured(self, *, lr: bool = False) -> Iterator[Custodian]:
-        with self._handle.lock:
-            self._handle.settle()
-            self._mirror.push_options(self.param_groups, lr=lr)
-            yield self._handle
-
-    @contextmanager
-    def _bound(self) -> Iterator[Custodian]:
-        with self._configured() as handle:
-            binding = _state.bind(handle, self.state, self._mirror.push_params(self.param_groups))
-            yield handle
-            del binding  # It kept the state alive, whatever other threads did.
-
-    def _snapshots(self, entries: Mapping[Any, Any], *, wrap: bool = False) -> dict[Any, Any]:
-        with self._bound() if self._handle.holds_state else nullcontext():
-            return self._handle.snapshots(entries, wrap)
 
     def _next_updates(self) -> bool:
         self._handle.settle()
@@ -362,6 +216,3 @@ class Optimizer(TorchProfiles, Offloading):
         return lambda params: self._handle.view_grads(
             _stepping.gradients(params, self._evictor, given)
         )
-
-    def _number(self, param: Tensor) -> int:
-        return self._numbers([param])[0]

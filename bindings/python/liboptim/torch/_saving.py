@@ -1,0 +1,113 @@
+"""A PyTorch optimizer's state dicts, files and copies."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from liboptim._types import FilePath
+from liboptim.torch import _checkpoint, _file, _state
+from liboptim.torch._base import Mirrored
+from liboptim.torch._custody import Custodian, State
+from liboptim.torch._mirror import Group, all_params
+
+
+class Saving(Mirrored):
+    def state_dict(self) -> dict[str, Any]:
+        """torch's state dict, with the scaler, the window and the rest under "liboptim".
+
+        Offloaded state comes as copies on the CPU, which map a nameless file if it is on disk.
+        """
+
+        def add_extras(_: object, state_dict: dict[str, Any]) -> None:
+            extras = _checkpoint.get_extras(self._handle)
+            state_dict["state"] = self._snapshots(state_dict["state"])
+            shapes = _checkpoint.packed_shapes(state_dict, self.param_groups)
+            state_dict[_checkpoint.KEY] = {**extras, "shapes": shapes}
+
+        # As a hook, so that the user's hooks see the whole dict.
+        with self._handle.lock, self.register_state_dict_post_hook(add_extras, prepend=True):
+            return super().state_dict()
+
+    def export_state_dict(self) -> dict[str, Any]:
+        """A state dict for torch.optim: decoded moments, and no residuals or open window."""
+        with self._handle.lock:
+            state_dict = self.state_dict()
+            with self._bound() as handle:
+                return _checkpoint.export(handle, state_dict, self.param_groups)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
+        state: State = {}
+        extras: dict[str, Any] = {}
+        own: list[Group] = []
+
+        # The base class would cast the state to each parameter's dtype, so it is shown none.
+        def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
+            own.extend(self._mirror.without_inherited(self.param_groups))
+            self._handle.settle()
+            saved = _checkpoint.with_own_governor(self._handle, saved)
+            offloads = self._handle.offloads
+            groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved, offloads=offloads)
+            state.update(loaded)
+            extras.update(saved.get(_checkpoint.KEY, {}))
+            ids = set(all_params(groups))
+            others = {key: value for key, value in saved["state"].items() if key not in ids}
+            return {"state": others, "param_groups": groups}
+
+        def put_state(_: object) -> None:
+            self.state.update(state)
+            self._mirror.note_inherited(self.param_groups, own)
+            with self._bound() as handle:
+                if extras:
+                    _checkpoint.set_extras(handle, extras)
+                else:
+                    _checkpoint.set_no_extras(handle)
+                _state.hand_over(handle, self.state, all_params(self.param_groups))
+
+        with (
+            self._handle.lock,
+            self.register_load_state_dict_pre_hook(take_state),
+            self.register_load_state_dict_post_hook(put_state, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def save(self, path: FilePath) -> None:
+        """Writes everything but the weights to a safetensors file, replacing it atomically."""
+        with self._configured(lr=True):
+            super().save(path)
+
+    def load(self, path: FilePath) -> None:
+        """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
+        with self._configured():
+            _file.load(self._mirror, self.param_groups, self.state, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._handle.lock:
+            state = super().__getstate__()
+            if self._handle.parking.parked:
+                raise RuntimeError("an optimizer cannot be copied while a parameter is parked")
+            extras = _checkpoint.get_extras(self._handle, local=True)
+            if self._handle.holds_state:
+                state["state"] = defaultdict(dict, self._snapshots(self.state, wrap=True))
+            return {**state, _checkpoint.KEY: {**extras, "inherited": [*self._mirror.inherited]}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rest = dict(state)
+        if (extras := rest.pop(_checkpoint.KEY, None)) is not None:
+            super().__setstate__(rest)
+            self._attach(Custodian(self._rule))
+            _checkpoint.set_extras(self._handle, extras)
+            self._mirror.inherited.update(extras["inherited"])
+            return
+        # From load_state_dict(). `self` may be a wrapper that borrows another's attributes, as
+        # Lightning's does. The base class would give it new ones, and hide the hooks from it.
+        loaded = dict(rest.pop("state", self.state))
+        self.state.clear()
+        self.state.update(loaded)
+        self.param_groups[:] = rest.pop("param_groups", self.param_groups)
+        self.__dict__.update(rest)
+
+    def _snapshots(self, entries: Mapping[Any, Any], *, wrap: bool = False) -> dict[Any, Any]:
+        with self._bound() if self._handle.holds_state else nullcontext():
+            return self._handle.snapshots(entries, wrap)
