@@ -1,4 +1,7 @@
-"""Fine-tunes distilgpt2 on a text file twice: with liboptim's AdamW, and with PyTorch's."""
+"""Fine-tunes distilgpt2 on a text file twice: with liboptim's AdamW, and with PyTorch's.
+
+With --budget, liboptim keeps that much of its 655 MB of state in memory, and the rest on disk.
+"""
 
 import argparse
 import statistics
@@ -16,12 +19,17 @@ import liboptim.torch
 MODEL = "distilbert/distilgpt2"
 CONTEXT = 64
 LR = 5e-5
+MB = 1_000_000
 
 Step = Callable[[], object]
 
 
-def liboptim_step(model: nn.Module) -> Step:
-    return liboptim.torch.AdamW(model.parameters(), lr=LR, max_grad_norm=1.0).step
+def liboptim_adamw(model: nn.Module, budget_mb: int | None) -> liboptim.torch.AdamW:
+    optimizer = liboptim.torch.AdamW(model.parameters(), lr=LR, max_grad_norm=1.0)
+    if budget_mb is not None:
+        optimizer.set_options(offload="disk", memory_budget=budget_mb * MB)
+    optimizer.plan_memory()  # Refuses a budget that is too small, before any training.
+    return optimizer
 
 
 def pytorch_step(model: nn.Module) -> Step:
@@ -34,10 +42,8 @@ def pytorch_step(model: nn.Module) -> Step:
     return step
 
 
-def train(make_step: Callable[[nn.Module], Step], batches: Tensor) -> Iterator[tuple[float, float]]:
+def train(model: nn.Module, step: Step, batches: Tensor) -> Iterator[tuple[float, float]]:
     """Yields each batch's loss, and the seconds that clipping and updating took."""
-    model = AutoModelForCausalLM.from_pretrained(MODEL)  # Without dropout: the runs are alike.
-    step = make_step(model)
     for batch in batches:
         logits = model(batch[:, :-1]).logits
         loss = nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
@@ -53,6 +59,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="a UTF-8 file")
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--batch", type=int, default=2, help=f"sequences of {CONTEXT} tokens")
+    parser.add_argument("--budget", type=int, metavar="MB", help="for liboptim's state")
     parser.add_argument("--plot", type=Path, default="finetune.svg", help="where the curves go")
     args = parser.parse_args()
     if args.steps < 1 or args.batch < 1:
@@ -69,12 +76,22 @@ def main() -> None:
     torch.manual_seed(0)
     batches = sequences[torch.randint(len(sequences), (args.steps, args.batch))]
 
+    # They load without dropout, so the runs are alike.
+    ours, theirs = (AutoModelForCausalLM.from_pretrained(MODEL) for _ in range(2))
+    try:
+        optimizer = liboptim_adamw(ours, args.budget)
+    except ValueError as error:
+        parser.error(str(error))
+
     print("step  liboptim: loss    step   PyTorch: loss    step")
     history = []
-    runs = zip(train(liboptim_step, batches), train(pytorch_step, batches), strict=True)
-    for number, pair in enumerate(runs, start=1):
+    runs = train(ours, optimizer.step, batches), train(theirs, pytorch_step(theirs), batches)
+    for number, pair in enumerate(zip(*runs, strict=True), start=1):
         print(f"{number:4}", *(f"{loss:15.4f} {seconds * 1e3:4.0f} ms" for loss, seconds in pair))
         history.append(pair)
+    stats = optimizer.offload_stats()
+    held, away = stats["resident_bytes"] + stats["window_bytes"], stats["disk_bytes"]
+    print(f"liboptim's state: {held / MB:.0f} MB in memory, {away / MB:.0f} MB on disk")
 
     figure = Figure(layout="constrained")
     axes = figure.add_subplot(xlabel="step", ylabel="training loss")
