@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import liboptim
-from benchmarks import peers, results
+from benchmarks import gpu_offload, peers, results
 from benchmarks.harness import Action, interleave, wall_seconds
 from benchmarks.peers import LOSS_SCALE, LR, MAX_NORM, Peer
 from benchmarks.results import Result, speedup
@@ -86,7 +86,7 @@ def _copy(traffic_bytes: int, device: str) -> Action:
 
 CLIP = {"max_grad_norm": MAX_NORM}
 
-RACES = {
+ROWS: dict[str, Callable[[str, bool, int], Iterator[Result]]] = {
     "adamw": Race("AdamW", target=1.05, copy_target=0.85),
     "amp": Race(
         "unscale + check + clip + AdamW",
@@ -105,6 +105,8 @@ RACES = {
         dtype=torch.bfloat16,
     ),
     "tensors": Race("2,000 tensors of 1,024", shapes=many_shapes),
+    "offload-memory": gpu_offload.memory,
+    "offload-time": gpu_offload.training_time,
 }
 
 
@@ -123,8 +125,8 @@ def main() -> None:
     print(f"{name}, PyTorch {torch.__version__}, liboptim {liboptim.__version__}. ", end="")
     print("x is speed: the peer's median time over liboptim's. Targets are for an H100.\n")
     print(results.markdown_head(results.COLUMNS), flush=True)
-    for row, race in RACES.items():
-        for result in race(args.device, args.small, args.rounds):
+    for row, measure in ROWS.items():
+        for result in measure(args.device, args.small, args.rounds):
             print(results.describe(row, result), flush=True)
         gc.collect()  # Optimizers sit in reference cycles, and hold gigabytes.
 

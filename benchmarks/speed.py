@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import liboptim
-from benchmarks import RESULTS, ROOT, costs, memory, results
+from benchmarks import RESULTS, ROOT, costs, memory, offload, results
 from benchmarks.harness import Settings
 from benchmarks.races import RACES
 
@@ -22,6 +22,8 @@ ROWS: dict[str, Callable[[Settings], Iterator[results.Result]]] = {
     "denormal": costs.denormal,
     "peak": memory.peak,
     "bytes": memory.per_parameter,
+    "disk": offload.disk,
+    "sliced": offload.sliced,
 }
 SLOW = [name for name, race in RACES.items() if race.slow]
 

@@ -2,13 +2,14 @@
 
 import math
 import os
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 import torch
 
-from benchmarks import corpus, memory, results, runs, workloads
+from benchmarks import corpus, gpu_offload, memory, offload, results, runs, workloads
 from benchmarks.bare_loop import BareLoop
 from benchmarks.speed import ROWS, SLOW
 from benchmarks.tasks import TASKS
@@ -60,6 +61,26 @@ def test_the_gpu_benchmarks_have_the_shapes_of_gpt2(small):
     with torch.device("meta"):
         model = workloads._gpt2_model.__wrapped__(small)
     assert workloads.gpt2_shapes(small) == [param.shape for param in model.parameters()]
+
+
+def test_the_plain_gpt2_is_that_of_transformers():
+    model, tokens = workloads._gpt2_model(True).eval(), torch.arange(14).view(2, 7)
+    params = [torch.randn_like(param) / 5 for param in model.parameters()]
+    named = dict(zip(dict(model.named_parameters()), params, strict=True))
+    expected = torch.func.functional_call(model, named, tokens).logits
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gpu_offload, "HEAD_WIDTH", 32)  # The small model's.
+        torch.testing.assert_close(gpu_offload.gpt2_logits(params, tokens), expected)
+
+
+def test_the_bare_io_loop_moves_what_a_step_does_and_changes_nothing(tmp_path):
+    optimizer = offload._on_disk(str(tmp_path), small=True)
+    optimizer.step()
+    bare, before, counts = offload.BareIo(str(tmp_path)), optimizer.state_dict(), Counter()
+    offload._counting(lambda: bare(threads=2), counts)
+    moved = optimizer.offload_stats()["bytes_out"]
+    assert (counts["rchar"], counts["wchar"]) == pytest.approx((moved, moved), rel=0.01)
+    torch.testing.assert_close(optimizer.state_dict()["state"], before["state"], rtol=0, atol=0)
 
 
 def test_an_unknown_row_is_refused_by_name(run, capsys):

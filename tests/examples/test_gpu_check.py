@@ -32,6 +32,7 @@ def test_the_bundle_runs_away_from_the_repository_and_reports(tmp_path):
     assert " 0 tests" not in report
     for target in ("1.05", "0.85", "1.5", "1.3"):
         assert report.count(f"| ≥ {target} |") == 1
+    assert report.count("| offload-memory |") == report.count("| ≤ 15 |") == 2
 
 
 @pytest.mark.parametrize(
