@@ -278,6 +278,6 @@ def test_a_scheduler_takes_apply_and_flush_for_steps(update):
 def test_the_guide_runs():
     guide = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    assert len(examples) == 2
+    assert len(examples) == 3
     for example in examples:
         exec(example, {})
