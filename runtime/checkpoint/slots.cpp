@@ -115,7 +115,10 @@ void SlotLoader::find_entries() {
 void SlotLoader::verify(const Param& param, size_t slot, Transfer& transfer) {
   if (transfer.entry == nullptr) return;
   const Slot& held = param.slots[slot];
-  if (store_.specs()[slot].is_scalar() ||
+  // A disk that the options no longer name may be the one that failed.
+  const bool on_old_disk =
+      is_on_disk(held.tensor().place) && held.pool() != &placement_.spare_pool(param, slot);
+  if (store_.specs()[slot].is_scalar() || on_old_disk ||
       (held.owner() != Owner::kCaller && held.tensor().format != transfer.format)) {
     transfer.kept =
         store_.allocate(param, slot, placement_.spare_pool(param, slot), transfer.format);

@@ -41,7 +41,8 @@ int64_t SlabPool::slab_size(int64_t bytes) const {
     if (bytes + in_slab(next) > kLargestSharedSlab) return bytes;
     bytes += in_slab(next);
   }
-  return std::max(bytes, kSmallestSlab);
+  // Only what is far smaller than a slab is likely to have its rest filled.
+  return bytes < kSmallestSlab / 8 ? kSmallestSlab : bytes;
 }
 
 Address SlabPool::allocate(int64_t bytes) {

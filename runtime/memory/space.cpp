@@ -37,7 +37,11 @@ void transfer(const Address& from, const Address& to, int64_t bytes, Lane lane) 
   Space* const source = from.place.space;
   Space* const target = to.place.space;
   if (bytes == 0) return;
-  if (source == nullptr && target == nullptr) {
+  if (bytes > kHopBytes && lane == Lane::kCall && Pace::of_this_thread() != nullptr) {
+    in_hops(bytes, [&](int64_t done, size_t count) {
+      transfer(from + done, to + done, static_cast<int64_t>(count));
+    });
+  } else if (source == nullptr && target == nullptr) {
     std::memcpy(to.data, from.data, bytes);
   } else if (source == nullptr) {
     target->write({from.data, static_cast<size_t>(bytes)}, to, lane);

@@ -60,6 +60,10 @@ inline Queue* queue_of(const Place& place) {
   return place.space == nullptr ? nullptr : place.space->queue();
 }
 
+inline bool is_on_disk(const Place& place) {
+  return place.space != nullptr && queue_of(place) == nullptr;
+}
+
 // Between any two places.
 void transfer(const Address& from, const Address& to, int64_t bytes, Lane lane = Lane::kCall);
 void zero(const Address& at, int64_t bytes);

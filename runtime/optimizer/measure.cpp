@@ -50,13 +50,26 @@ Job& Optimizer::add_measuring_job(size_t index, const abi::Operation& operation,
   return placement_.computes_on_host() ? job : job.on(param.home);
 }
 
-// Accumulators are unscaled as they are filled, so the scale may move in the middle of a window.
-// With norms, the plan has a job for each parameter in the window, whose last operand is its sum.
-void Optimizer::plan_addition(Tensors grads, double weight, bool with_norms) {
+// With offload, the last micro-batch also takes what its update will need, so that a full disk is
+// found before it is added.
+void Optimizer::make_room_to_add(Tensors grads, Phase phase) {
+  const bool looks_ahead = phase == Phase::kClosing && placement_.offloads();
   for (size_t i = 0; Param& param : store_.params()) {
-    param.needed = grads[i++].present() ? 1U << param.grad_sum() | 1U << param.grad_count() : 0;
+    const bool adds = grads[i++].present();
+    param.needed = adds ? 1U << param.grad_sum() | 1U << param.grad_count() : 0;
+    if (!looks_ahead || !(adds || param.in_window())) continue;
+    for (size_t slot = 0; slot <= param.residual(); ++slot) {
+      const bool used = store_.used_by_update(param, slot, options_of(param));
+      if (used && !store_.specs()[slot].is_scalar()) param.needed |= 1U << slot;
+    }
   }
   placement_.arrange(groups_);
+}
+
+// Accumulators are unscaled as they are filled, so the scale may move in the middle of a window.
+// With norms, the plan has a job for each parameter in the window, whose last operand is its sum.
+void Optimizer::plan_addition(Tensors grads, double weight, Phase phase, bool with_norms) {
+  make_room_to_add(grads, phase);
   for (size_t i = 0; i < grads.size(); ++i) {
     const Param& param = store_.params()[i];
     const Tensor& sum = param.slots[param.grad_sum()].tensor();
@@ -109,7 +122,7 @@ void Optimizer::take_in(Tensors grads, double weight, Phase phase, bool with_nor
   after.add(weight, phase);
   with_norms = with_norms && phase != Phase::kOpen && !after.weightless();
   if (adds) {
-    plan_addition(grads, weight, with_norms);
+    plan_addition(grads, weight, phase, with_norms);
   } else if (with_norms) {
     plan_norms(grads, phase);
   }

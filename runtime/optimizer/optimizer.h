@@ -185,7 +185,8 @@ class Optimizer {
   [[nodiscard]] Tensor window_gradient(size_t index, Tensors grads, Phase phase) const;
   void begin_measurement();
   Job& add_measuring_job(size_t index, const abi::Operation& operation, const Tensor& first);
-  void plan_addition(Tensors grads, double weight, bool with_norms);
+  void make_room_to_add(Tensors grads, Phase phase);
+  void plan_addition(Tensors grads, double weight, Phase phase, bool with_norms);
   void plan_norms(Tensors grads, Phase phase);
   void run_first_pass(bool with_norms);
   void take_in(Tensors grads, double weight, Phase phase, bool with_norms);

@@ -155,7 +155,7 @@ OffloadReport Placement::report() const {
                        .traffic = spaces_.streamer().traffic};
   for (const Param& param : store_.params()) {
     const auto count = [&](const Tensor& held) {
-      const bool on_disk = held.place.space != nullptr && held.queue() == nullptr;
+      const bool on_disk = is_on_disk(held.place);
       const bool on_host = held.place.space == nullptr && param.home != nullptr;
       (on_disk ? report.disk : on_host ? report.host : report.resident) += held.bytes();
     };

@@ -118,6 +118,20 @@ TEST_F(Gpu, TakesBackExactlyASkipThatItFindsLater) {
   }
 }
 
+TEST_F(Gpu, TakesBackALateSkipEvenWhenItIsDestroyed) {
+  const Tensor count = scalar_slot(0);
+  const Tensors grads{f32({1, kInf})};
+  const Tensors params{weights(2)};
+  {
+    const Optimizer adam("adam", {{"max_grad_norm", 1}}, params);
+    check(optim_bind_state(adam.c(), 0, "step", count.c()));
+    adam.train(2);
+    check(optim_step(adam.c(), c_array(params).data(), c_array(grads).data(), 1, nullptr));
+    EXPECT_EQ(count.values(), Values{3});
+  }
+  EXPECT_EQ(count.values(), Values{2});
+}
+
 TEST_F(Cuda, LeavesTheCallersContextCurrent) {
   const auto current = [] {
     void* context = nullptr;

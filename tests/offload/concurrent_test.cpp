@@ -78,6 +78,17 @@ TEST_F(Concurrent, ASlicedStepRestsBetweenItsSlices) {
   EXPECT_TRUE(advance(optimizer, 0));
 }
 
+TEST_F(Concurrent, ASlicedStepAlsoPausesWhileStateChangesItsTier) {
+  const Optimizer optimizer = adamw({kMiB});
+  optimizer.train(1);
+  optimizer.set(on_disk());
+  const Tensors grads = gradients_for(optimizer);
+  check(try_begin(optimizer, grads, OPTIM_SLICED));
+  while (disk.writes.bytes == 0) ASSERT_FALSE(advance(optimizer, 0));
+  EXPECT_LT(disk.writes.bytes, kMiB);
+  check(optim_wait(optimizer.c(), OPTIM_ALL_GROUPS));
+}
+
 TEST_F(Concurrent, AGroupCanBeWaitedForAlone) {
   const Optimizer plain = in_three_groups();
   const Optimizer other = in_three_groups();

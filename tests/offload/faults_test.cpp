@@ -29,6 +29,28 @@ TEST_F(Offload, AFullDiskIsFoundBeforeAnythingIsWritten) {
   }
 }
 
+TEST_F(Offload, AFullDiskIsFoundBeforeAWindowsLastMicroBatchIsAdded) {
+  const Optimizer optimizer = adamw({300'000}, on_disk({{"accumulation_steps", 2}}));
+  const Tensors grads = gradients_for(optimizer);
+  optimizer.step(grads);
+  disk.reset();
+  disk.reservations.fails_after = 0;
+  EXPECT_TRUE(fails(optimizer.try_step(grads), OPTIM_ERROR_IO, {"No space"}));
+  EXPECT_EQ(disk.writes.calls, 0);
+  EXPECT_EQ(optimizer.window().count, 1);
+}
+
+TEST_F(Offload, ALoadLeavesADiskThatIsNoLongerNamed) {
+  const Optimizer optimizer = adamw({300'000}, on_disk());
+  optimizer.train(1);
+  const Snapshot before = optimizer.snapshot();
+  check(optim_save(optimizer.c(), checkpoint.c_str()));
+  disk.writes.fails_after = 0;
+  optimizer.set({{"offload", kNone}});
+  check(optim_load(optimizer.c(), checkpoint.c_str()));
+  EXPECT_EQ(optimizer.snapshot(), before);
+}
+
 TEST_F(Offload, AFaultInMidStepStopsTheOptimizerUntilALoad) {
   const Optimizer plain = adamw(kSizes);
   Optimizer optimizer = adamw(kSizes, on_disk());
