@@ -132,7 +132,7 @@ std::optional<Request> parse_command_line(int argc, char** argv) {
   if (request.directory.empty()) throw UsageError("give the pack's folder with -o");
   const bool makes_pack =
       request.target != "jax" && request.target != "cuda" && request.target != "opencl";
-  if (request.tuning != gen::Tuning() && (!makes_pack || request.target.starts_with("hexagon"))) {
+  if (!makes_pack && request.tuning != gen::Tuning()) {
     throw UsageError("the schedule of " + request.target + " has no choices");
   }
   if (!makes_pack && !request.gpus.empty()) {

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static suite.Support.assertFails;
+import static suite.Support.assertRefused;
 import static suite.Support.floats;
 import static suite.Support.gaussian;
 import static suite.Support.sgd;
@@ -17,6 +18,7 @@ import java.nio.file.Path;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.liboptim.Liboptim;
 import org.liboptim.OptimException;
 import org.liboptim.OptimException.Kind;
 import org.liboptim.Optimizer;
@@ -66,6 +68,12 @@ class CheckpointTest {
       assertEquals(
           Kind.CHECKPOINT, assertThrows(OptimException.class, () -> optimizer.load(file)).kind());
     }
+  }
+
+  @Test
+  void aFileThatIsNoPackIsRefused() throws IOException {
+    Path file = Files.writeString(folder.resolve("kernels.pack"), "not a pack".repeat(10));
+    assertRefused("it is not a pack that optimc linked", () -> Liboptim.loadPack(file));
   }
 
   @Test
