@@ -20,6 +20,9 @@ constexpr int64_t kLargestTask = 16 * kChunk;
 constexpr int64_t kLargestPacedTask = 4 * kChunk;
 constexpr int64_t kTasksPerThread = 8;
 
+// For less than this, a second thread only takes a core from the transfers that the step waits for.
+constexpr int64_t kTaskBesideTransfers = 10 * kChunk;
+
 // One parallel region for each slice of time, so that the workers are free in between.
 template <typename Task>
 void run_paced(const Pace& pace, int64_t count, const Task& task) {
@@ -70,7 +73,7 @@ void CpuRun::run_stretch(std::span<const Job> jobs, int64_t from, int64_t to) {
   }
 }
 
-void CpuRun::run(std::span<const Job> jobs) {
+void CpuRun::run(std::span<const Job> jobs, bool beside_transfers) {
   int64_t work = 0;
   starts_.clear();
   for (const Job& job : jobs) {
@@ -80,8 +83,10 @@ void CpuRun::run(std::span<const Job> jobs) {
   starts_.push_back(work);
 
   const Pace* pace = Pace::of_this_thread();
-  const int64_t size = std::clamp(work / (kTasksPerThread * thread_count()), kSmallestTask,
-                                  pace != nullptr ? kLargestPacedTask : kLargestTask);
+  const int64_t share =
+      beside_transfers ? kTaskBesideTransfers : work / (kTasksPerThread * thread_count());
+  const int64_t size =
+      std::clamp(share, kSmallestTask, pace != nullptr ? kLargestPacedTask : kLargestTask);
   const auto task = [&](int64_t index) { run_stretch(jobs, index * size, (index + 1) * size); };
   const int64_t tasks = divide_up(work, size);
   pace != nullptr ? run_paced(*pace, tasks, task) : parallel_for(tasks, task);

@@ -17,7 +17,7 @@ class CpuRun {
 
   // Those of `jobs` that lie on the host: admitted ones, or slices of them. When measuring, it
   // takes the norm of each one's last operand, chunk by chunk while that is in the cache.
-  void run(std::span<const Job> jobs);
+  void run(std::span<const Job> jobs, bool beside_transfers = false);
   [[nodiscard]] double norm(const Job& job) const;
 
  private:

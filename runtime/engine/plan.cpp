@@ -62,7 +62,7 @@ void Plan::run() {
   if (streamer_ != nullptr) {
     streamer_->run([this](std::span<const Job> slices) {
       Queue* site = slices[0].site();
-      if (site == nullptr) return cpu_.run(slices);
+      if (site == nullptr) return cpu_.run(slices, /*beside_transfers=*/true);
       gpu_run(*site).run(slices);
       site->finish();
     });

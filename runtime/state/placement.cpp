@@ -9,7 +9,7 @@ namespace {
 
 // A disk's frames are copied twice by the CPU, and so are kept small enough for its cache. A GPU's
 // are long, to hide what each transfer costs to start.
-constexpr int64_t kDiskFrame = int64_t{4} << 20;
+constexpr int64_t kDiskFrame = Streamer::kSmallestFrame;
 constexpr int64_t kGpuFrame = int64_t{16} << 20;
 
 bool is_wanted(const Param& param, size_t slot) {
