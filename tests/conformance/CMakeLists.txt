@@ -34,8 +34,11 @@ endif()
 foreach(set IN LISTS LIBOPTIM_KERNEL_SETS)
   add_test(NAME conformance.${set} COMMAND ${conformance} --gtest_brief=1)
   set_tests_properties(conformance.${set} PROPERTIES
-    ENVIRONMENT LIBOPTIM_KERNELS=${set} SKIP_RETURN_CODE ${skipped} LABELS "native;hardware")
+    ENVIRONMENT LIBOPTIM_KERNELS=${set} SKIP_RETURN_CODE ${skipped} LABELS hardware)
 endforeach()
+# No sanitizer sees into a kernel, so for them one set is as good as all. Every CPU runs the last.
+list(GET LIBOPTIM_KERNEL_SETS -1 baseline_set)
+set_tests_properties(conformance.${baseline_set} PROPERTIES LABELS native)
 
 add_test(NAME conformance.threads COMMAND optim_conformance --gtest_filter=Threads.*)
 set_tests_properties(conformance.threads PROPERTIES LABELS "native;threads")

@@ -1,6 +1,6 @@
 """The one build from scratch: the last commit, as pip builds it with only a compiler to hand.
 
-It is unoptimized and has one kernel set: test_python.py has the wheel with the default settings.
+It is unoptimized, for one kind of CPU and of GPU: test_python.py has the default wheel.
 Set CMAKE_ARGS=-DLIBOPTIM_KERNEL_DIR=<build>/kernels to skip generating the kernels.
 """
 
@@ -8,7 +8,11 @@ import wheels
 
 from tools.shell import ROOT
 
-QUICK = ("-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0", "-Ccmake.define.LIBOPTIM_KERNEL_SETS=sse41")
+QUICK = (
+    "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0",
+    "-Ccmake.define.LIBOPTIM_KERNEL_SETS=sse41",
+    "-Ccmake.define.LIBOPTIM_GPUS=opencl",
+)
 
 
 def test_pip_builds_one_abi3_wheel_from_git_that_trains(python, tmp_path):
