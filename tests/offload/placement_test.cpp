@@ -81,7 +81,7 @@ TEST_F(Offload, AnImpossibleBudgetSaysHowMuchIsNeeded) {
 }
 
 TEST_F(Offload, CountsWhatTheDiskSees) {
-  const Optimizer optimizer = adamw({5 * kLarge / 2 + 1}, on_disk({{"memory_budget", 4 * kMiB}}));
+  const Optimizer optimizer = adamw({5 * kLarge / 2 + 1}, on_disk());
   optimizer.train(1);
   for (const bool overlaps : {true, false}) {
     optimizer.set({{"offload_overlap", overlaps}});
