@@ -120,11 +120,16 @@ TEST_F(Offload, PrefetchingAndEvictingMoveOneParameter) {
 
   // There is room for one of them, and the later wish wins.
   optimizer.set(
-      {{"memory_budget", 6 * kMiB}, {"offload_overlap", false}, {"min_offload_bytes", 0}});
+      {{"memory_budget", 4 * kMiB}, {"offload_overlap", false}, {"min_offload_bytes", 0}});
   call(optim_prefetch, 0);
   EXPECT_EQ(offload_stats(optimizer).resident_bytes, 2 * kMiB);
   plain.train(1);
   plain.train(1);
+  const Tensors first_alone{gradients_for(plain)[0], Tensor(), Tensor()};
+  check(optim_reset_stats(optimizer.c()));
+  optimizer.step(first_alone);
+  EXPECT_EQ(offload_stats(optimizer).bytes_in, 0);
+  plain.step(first_alone);
   EXPECT_EQ(optimizer.snapshot(), plain.snapshot());
 
   const int64_t missing = 3, first = 0;
