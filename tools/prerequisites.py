@@ -58,6 +58,7 @@ TEST_PACKAGES = (
     GTEST_PACKAGE,
     SystemPackage("pkg-config", "the tests of the C archive", "command -v pkg-config"),
     SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),
+    SystemPackage("ocl-icd-libopencl1", "the suites on OpenCL", "ls /usr/lib/*/libOpenCL.so.1"),
     SystemPackage("pocl-opencl-icd", "the suites on OpenCL", "ls /etc/OpenCL/vendors/pocl*.icd"),
     SystemPackage("oclgrind", "the check of GPU kernels for races", "command -v oclgrind"),
     SystemPackage("clang-19", "the fuzzer", "command -v clang++-19"),
