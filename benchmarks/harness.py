@@ -22,6 +22,7 @@ class Settings:
     rounds: int
     threads: int
     backward: bool
+    deepspeed: bool
     programs: Path  # Where the C and C++ parts were built.
     results: Path
 

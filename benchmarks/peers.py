@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from benchmarks.harness import Action
@@ -45,14 +46,18 @@ def lion(workload: Workload) -> Action:
     return step
 
 
-def clipped_adamw(workload: Workload) -> Action:
-    update = fused_adamw(workload)
+def _clipping(params: list[Tensor]) -> Action:
+    optimizer = torch.optim.AdamW(params, lr=LR, fused=True)
 
     def step() -> None:
-        clip_grad_norm_(workload.params, MAX_NORM)
-        update()
+        clip_grad_norm_(params, MAX_NORM)
+        optimizer.step()
 
     return step
+
+
+def clipped_adamw(workload: Workload) -> Action:
+    return _clipping(workload.params)
 
 
 def scaled_adamw(workload: Workload) -> Action:
@@ -70,19 +75,22 @@ def scaled_adamw(workload: Workload) -> Action:
     return step
 
 
-def master_adamw(workload: Workload) -> Action:
-    """16-bit weights, trained through an f32 copy."""
+def master_weights(workload: Workload, prepare: Callable[[list[Tensor]], Action]) -> Action:
+    """16-bit weights, trained through an f32 copy by the step that `prepare` gives."""
     masters = [param.detach().float() for param in workload.params]
     grads = [torch.empty_like(master) for master in masters]
     for master, grad in zip(masters, grads, strict=True):
         master.grad = grad
-    optimizer = torch.optim.AdamW(masters, lr=LR, fused=True)
+    update = prepare(masters)
 
     def step() -> None:
         with torch.no_grad():
             torch._foreach_copy_(grads, workload.grads)
-            clip_grad_norm_(masters, MAX_NORM)
-            optimizer.step()
+            update()
             torch._foreach_copy_(workload.params, masters)
 
     return step
+
+
+def master_adamw(workload: Workload) -> Action:
+    return master_weights(workload, _clipping)

@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks import RESULTS, ROOT, results, runs
+from benchmarks import RESULTS, ROOT, headline, results, runs
 from benchmarks.tasks import TASKS
 
 matplotlib.rcParams.update(
@@ -77,6 +77,8 @@ def main() -> None:
     rows = results.load(args.results / "speed.json")
     if races := [first for first, *_ in rows.values() if first.peer.startswith("PyTorch")]:
         figures["speed.svg"] = speed_figure(races)
+    if panels := headline.panels(rows):
+        figures["headline.svg"] = headline.figure(panels)
     tasks = {
         task.title: stored
         for name, task in TASKS.items()

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.utils import parameters_to_vector
 
-from benchmarks import peers
+from benchmarks import cpu_adam, peers
 from benchmarks.bare_loop import BareLoop
 from benchmarks.harness import Action, Settings, interleave, slots
 from benchmarks.peers import LOSS_SCALE, LR, MAX_NORM, Peer, plain
@@ -29,6 +30,17 @@ from liboptim.torch import (
 OURS, BARE = "liboptim", "bare loop"
 
 
+def _change_by(workload: Workload, peer: Peer) -> torch.Tensor:
+    """Of the weights, over gradients that vary in size: Adam is blind to a constant factor."""
+    before = parameters_to_vector(workload.params).detach().double()
+    step = peer(workload)
+    for factor in (0.1, -4, 1):
+        workload.restore()
+        torch._foreach_mul_(workload.grads, factor)
+        step()
+    return parameters_to_vector(workload.params).detach().double() - before
+
+
 @dataclass(frozen=True)
 class Race:
     title: str
@@ -38,6 +50,7 @@ class Race:
     rule: Callable[..., Optimizer] = AdamW
     options: Mapping[str, Any] = field(default_factory=dict)
     workload: Callable[[bool], Workload] = gpt2
+    deepspeed: Peer | None = None  # Timed beside the rest, with no target.
     slow: bool = False  # The peer takes seconds for a step, so it gets one short race.
 
     def __call__(self, settings: Settings) -> Iterator[Result]:
@@ -52,23 +65,37 @@ class Race:
 
         # All step the same weights and gradients, so none is favoured by where its memory lies.
         contenders = {OURS: step, **{name: peer(workload) for name, peer in self.peers.items()}}
+        if self.deepspeed and settings.deepspeed:
+            self.require_same_result(self.deepspeed)
+            contenders[cpu_adam.NAME] = self.deepspeed(workload)
         if self.slow:
-            yield self._versus(self.title, interleave(contenders, 2, workload.refill))
+            yield from self._versus(self.title, interleave(contenders, 2, workload.refill))
             return
 
         step()  # Makes the state that the bare loop runs over.
         bare = self._bare_step(workload, optimizer, settings)
         times = interleave({**contenders, BARE: bare}, settings.rounds, workload.refill)
-        yield self._versus(self.title, times)
+        yield from self._versus(self.title, times)
         yield speedup("the same step", times[OURS], BARE, times[BARE], self.bare_target)
         del bare  # It holds the gradients that a backward pass replaces.
         if settings.backward:
             times = interleave(contenders, settings.rounds // 2 + 1, workload.backward, warm_up=0)
-            yield self._versus("right after backward", times)
+            yield from self._versus("right after backward", times)
 
-    def _versus(self, measure: str, times: dict[str, float]) -> Result:
+    def require_same_result(self, peer: Peer) -> None:
+        """A peer that did less would look fast."""
+        ours = _change_by(
+            self.workload(True), lambda w: self.rule(w.params, lr=LR, **self.options).step
+        )
+        theirs = _change_by(self.workload(True), peer)
+        if not (gap := (theirs - ours).norm() / ours.norm()) < 0.02:
+            raise RuntimeError(f"{self.title}: the peer's update is {gap:.1%} away from ours")
+
+    def _versus(self, measure: str, times: dict[str, float]) -> Iterator[Result]:
         peer = min(self.peers, key=times.__getitem__)
-        return speedup(measure, times[OURS], peer, times[peer], self.target)
+        yield speedup(measure, times[OURS], peer, times[peer], self.target)
+        if cpu_adam.NAME in times:
+            yield speedup(measure, times[OURS], cpu_adam.NAME, times[cpu_adam.NAME], None)
 
     def _bare_step(
         self, workload: Workload, optimizer: torch.optim.Optimizer, settings: Settings
@@ -105,7 +132,7 @@ def _unfused(rule: type[Optimizer]) -> Race:
 
 
 RACES = {
-    "adamw": Race("AdamW", _FUSED, target=1.05, bare_target=0.9),
+    "adamw": Race("AdamW", _FUSED, target=1.05, bare_target=0.9, deepspeed=cpu_adam.adamw),
     "sgd": Race(
         "SGD with momentum",
         {"PyTorch fused": plain("torch.optim", "SGD", momentum=0.9, fused=True)},
@@ -129,7 +156,11 @@ RACES = {
         "Lion", {"PyTorch operators": peers.lion}, target=2.5, bare_target=0.85, rule=Lion
     ),
     "clip": Race(
-        "clip + AdamW", {"PyTorch clip + fused": peers.clipped_adamw}, target=1.5, options=CLIP
+        "clip + AdamW",
+        {"PyTorch clip + fused": peers.clipped_adamw},
+        target=1.5,
+        options=CLIP,
+        deepspeed=cpu_adam.clipped_adamw,
     ),
     "amp": Race(
         "unscale + check + clip + AdamW",
@@ -137,11 +168,19 @@ RACES = {
         target=1.8,
         options={**CLIP, "loss_scale": "dynamic"},
         workload=partial(gpt2, loss_scale=LOSS_SCALE),
+        deepspeed=cpu_adam.clipped_adamw,
     ),
     "bf16": Race(
-        "bf16 at f32 precision, clip", _MASTER, target=2.3, options=CLIP, workload=gpt2_bf16
+        "bf16 at f32 precision, clip",
+        _MASTER,
+        target=2.3,
+        options=CLIP,
+        workload=gpt2_bf16,
+        deepspeed=cpu_adam.master_adamw,
     ),
-    "tensors": Race("2,000 tensors of 1,024", _FUSED, target=3, workload=many_tensors),
+    "tensors": Race(
+        "2,000 tensors of 1,024", _FUSED, target=3, workload=many_tensors, deepspeed=cpu_adam.adamw
+    ),
     "16bit": Race("AdamW, 16-bit state", _FUSED, options={"state_bits": 16}),
     "8bit": Race("AdamW, 8-bit state", _FUSED, target=1.0, options={"state_bits": 8}),
     "4bit": Race("AdamW, 4-bit state", _FUSED, target=0.8, options={"state_bits": 4}),

@@ -32,7 +32,7 @@ def parse_arguments() -> tuple[list[str], Settings]:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"names or globs; all by default: {', '.join(ROWS)}")
-    add("--no-slow", action="store_true", help=f"leave out {', '.join(SLOW)}")
+    add("--pytorch-only", action="store_true", help="leave out DeepSpeed, bitsandbytes and torchao")
     add("--no-backward", action="store_true", help="do not time steps after a backward pass")
     add("--rounds", type=int, default=9, help="timings behind each median (default: 9)")
     add("--threads", type=int, default=2, help="for everything that is timed (default: 2)")
@@ -47,10 +47,16 @@ def parse_arguments() -> tuple[list[str], Settings]:
     for pattern in args.rows or ["*"]:
         if not (matches := fnmatch.filter(ROWS, pattern)):
             parser.error(f"no row matches {pattern!r}; the rows are {', '.join(ROWS)}")
-        chosen += [name for name in matches if not (args.no_slow and name in SLOW)]
+        chosen += [name for name in matches if not (args.pytorch_only and name in SLOW)]
     folder = args.results or (RESULTS / "small" if args.small else RESULTS)
     return chosen, Settings(
-        args.small, args.rounds, args.threads, not args.no_backward, args.programs, folder
+        small=args.small,
+        rounds=args.rounds,
+        threads=args.threads,
+        backward=not args.no_backward,
+        deepspeed=not args.pytorch_only,
+        programs=args.programs,
+        results=folder,
     )
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import corpus, gpu_offload, memory, offload, results, runs, workloads
+from benchmarks import corpus, gpu_offload, memory, offload, peers, results, runs, workloads
 from benchmarks.bare_loop import BareLoop
+from benchmarks.races import RACES
 from benchmarks.speed import ROWS, SLOW
 from benchmarks.tasks import TASKS
 
@@ -40,7 +41,16 @@ def test_the_peak_sees_a_temporary_that_is_already_freed():
 
 
 def test_every_row_is_measured_printed_stored_and_drawn(run, tmp_path):
-    options = ("--small", "--no-slow", "--rounds", 1, "--programs", PROGRAMS, "--results", tmp_path)
+    options = (
+        "--small",
+        "--pytorch-only",
+        "--rounds",
+        1,
+        "--programs",
+        PROGRAMS,
+        "--results",
+        tmp_path,
+    )
     printed = run("benchmarks/speed.py", *options)
 
     stored = results.load(tmp_path / "speed.json")
@@ -54,6 +64,13 @@ def test_every_row_is_measured_printed_stored_and_drawn(run, tmp_path):
 
     run("benchmarks/plots.py", "--results", tmp_path, "--out", tmp_path)
     assert f"{stored['clip'][0].value:.2f}" in (tmp_path / "speed.svg").read_text()
+    assert "Unscale + clip + AdamW" in (tmp_path / "headline.svg").read_text()
+
+
+def test_a_peer_that_does_another_job_is_refused():
+    RACES["clip"].require_same_result(peers.clipped_adamw)
+    with pytest.raises(RuntimeError, match="away from ours"):
+        RACES["clip"].require_same_result(peers.fused_adamw)
 
 
 @pytest.mark.parametrize("small", [False, True])
