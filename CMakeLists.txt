@@ -42,7 +42,7 @@ endfunction()
 include(GNUInstallDirs)
 include(cmake/Batches.cmake)
 include(cmake/Dependencies.cmake)
-include(cmake/Machines.cmake)
+include(cmake/KernelSets.cmake)
 include(cmake/Packs.cmake)
 include(cmake/Kernels.cmake)
 

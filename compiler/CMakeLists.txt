@@ -24,7 +24,7 @@ configure_file(table_headers.cpp.in table_headers.cpp @ONLY)
 
 # The parts that do without Halide's header, which is slow to read.
 add_library(
-  optimc_driver OBJECT command_line.cpp front_end.cpp main.cpp pack.cpp system.cpp
+  optimc_driver OBJECT command_line.cpp main.cpp pack.cpp system.cpp
   "${CMAKE_CURRENT_BINARY_DIR}/table_headers.cpp" ../runtime/checkpoint/checksum.cpp ../runtime/packs/envelope.cpp
   ../runtime/platform/linux/file.cpp)
 target_include_directories(optimc_driver PUBLIC "${PROJECT_SOURCE_DIR}")
@@ -36,8 +36,8 @@ compile_in_batches(optimc_driver)
 
 file(GLOB_RECURSE generator_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/*.cpp")
 add_executable(
-  optimc catalogue.cpp compile.cpp compile_gpu.cpp gpu_kernels.cpp table_writer.cpp target.cpp
-  user_operations.cpp user_rule.cpp ${generator_sources})
+  optimc catalogue.cpp compile.cpp cpu_kernels.cpp cpu_table.cpp gpu_kernels.cpp target.cpp
+  user/front_end.cpp user/operations.cpp user/rule.cpp ${generator_sources})
 target_link_libraries(optimc PRIVATE optimc_driver Halide::Halide)
 target_precompile_headers(optimc PRIVATE <Halide.h>)
 compile_in_batches(optimc)

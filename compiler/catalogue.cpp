@@ -98,6 +98,10 @@ Signatures remainder_signatures() { return {{kF32, kF32}, {kF64, kF64}}; }
 
 Signatures sum_squares_signatures() { return {{kF32}, {kF64}, {kBF16}, {kF16}}; }
 
+std::string update_name(const std::string& rule, unsigned variant) {
+  return rule + std::to_string(variant);
+}
+
 Signatures update_signatures(const gen::Rule& rule, unsigned variant, const Names& fused) {
   if (!rule.has_variant(variant)) return {};
   std::vector<abi::Moment> moments;

@@ -25,6 +25,9 @@ Signatures add_signatures();
 Signatures remainder_signatures();
 Signatures sum_squares_signatures();
 
+// The runtime finds a GPU's kernels by this name, so no two operations may share one.
+std::string update_name(const std::string& rule, unsigned variant);
+
 // Empty for a variant that the rule never takes. `fused` is Request::formats.
 Signatures update_signatures(const gen::Rule& rule, unsigned variant,
                              const std::vector<std::string>& fused = {});

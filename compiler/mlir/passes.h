@@ -23,7 +23,7 @@ LogicalResult simplify(Rule rule);
 // Marks what does not depend on the element as `optim.per_step`, and moves it to the front.
 LogicalResult hoist_scalars(Rule rule);
 
-// Prints the rule as one line of JSON, for compiler/user_rule.cpp.
+// Prints the rule as one line of JSON, for compiler/user/rule.cpp.
 LogicalResult export_rule(Rule rule);
 
 }  // namespace optim::frontend

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/json.h"
-#include "runtime/machines/governor.h"
+#include "runtime/state_machines/governor.h"
 
 namespace optim::checkpoint {
 

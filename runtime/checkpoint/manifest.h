@@ -2,10 +2,10 @@
 #pragma once
 
 #include "runtime/checkpoint/header.h"
-#include "runtime/machines/governor.h"
-#include "runtime/machines/statistics.h"
-#include "runtime/machines/window.h"
 #include "runtime/options/schema.h"
+#include "runtime/state_machines/governor.h"
+#include "runtime/state_machines/statistics.h"
+#include "runtime/state_machines/window.h"
 
 namespace optim::checkpoint {
 

@@ -4,7 +4,7 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"
-#include "runtime/state/placement.h"
+#include "runtime/offload/placement.h"
 
 namespace optim::checkpoint {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/device/queue.h"
-#include "runtime/engine/streamer.h"
-#include "runtime/memory/disk.h"
+#include "runtime/offload/disk.h"
+#include "runtime/offload/streamer.h"
 
 namespace optim {
 

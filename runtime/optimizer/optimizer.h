@@ -1,15 +1,16 @@
 // An optimizer: options, parameters and state machines, and the step that brings them together.
 //
-//   optimizer.cpp   groups, parameters and options
-//   check.cpp       everything that can refuse a step, before anything is written
-//   measure.cpp     the first pass: accumulate, and take norms
-//   decide.cpp      the calls that step, and whether and how much to update
-//   update.cpp      the second pass
-//   concurrent.cpp  steps that go on after their call
-//   state.cpp       slots and master weights as the caller sees them
-//   offload.cpp     moving state and weights on request, and planning memory
-//   power.cpp       the governor, and the widths that it allows
-//   restore.cpp     saving and loading
+//   optimizer.cpp    groups, parameters and options
+//   check.cpp        everything that can refuse a step, before anything is written
+//   measure.cpp      the first pass: accumulate, and take norms
+//   decide.cpp       the calls that step, and whether and how much to update
+//   update.cpp       the second pass
+//   concurrent.cpp   steps that go on after their call
+//   state.cpp        slots and master weights as the caller sees them
+//   offload.cpp      moving state and weights on request
+//   memory_plan.cpp  the bytes that training will take
+//   power.cpp        the governor, and the widths that it allows
+//   checkpoint.cpp   saving and loading
 #pragma once
 
 #include <optional>
@@ -17,13 +18,13 @@
 
 #include "runtime/engine/background.h"
 #include "runtime/engine/plan.h"
-#include "runtime/machines/governor.h"
-#include "runtime/machines/precision.h"
-#include "runtime/machines/statistics.h"
-#include "runtime/machines/window.h"
+#include "runtime/offload/placement.h"
 #include "runtime/options/group.h"
 #include "runtime/options/shared_scaler.h"
-#include "runtime/state/placement.h"
+#include "runtime/state_machines/governor.h"
+#include "runtime/state_machines/precision.h"
+#include "runtime/state_machines/statistics.h"
+#include "runtime/state_machines/window.h"
 #include "runtime/tensor/overlap.h"
 
 namespace optim {

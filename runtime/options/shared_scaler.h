@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/machines/scaler.h"
 #include "runtime/options/schema.h"
+#include "runtime/state_machines/scaler.h"
 
 namespace optim {
 

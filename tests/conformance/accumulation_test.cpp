@@ -1,5 +1,4 @@
 // Accumulation: windows of micro-batches.
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -3,7 +3,6 @@
 
 #include "tests/conformance/allocations.h"
 #include "tests/conformance/machine.h"
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

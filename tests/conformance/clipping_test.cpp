@@ -1,7 +1,6 @@
 // Clipping inside a step, and the skipping of a step whose gradients are not finite.
 #include <cmath>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -2,7 +2,6 @@
 #include <vector>
 
 #include "tests/conformance/machine.h"
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

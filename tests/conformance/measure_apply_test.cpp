@@ -1,7 +1,6 @@
 // A step in two halves, as a distributed caller takes it.
 #include <cmath>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

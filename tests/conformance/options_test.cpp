@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -1,7 +1,6 @@
 // A tensor that is written may share no element with any other, and that alone is refused.
 #include <set>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -2,7 +2,6 @@
 #include <limits>
 #include <string>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -1,5 +1,4 @@
 // The governor at work in an optimizer. tests/runtime has its decisions.
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -4,7 +4,6 @@
 #include <functional>
 #include <string>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

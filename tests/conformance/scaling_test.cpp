@@ -2,7 +2,6 @@
 #include <string>
 #include <string_view>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

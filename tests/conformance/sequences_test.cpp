@@ -1,7 +1,6 @@
 // Seeded random sequences of calls, each checked against the reference.
 #include <array>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

@@ -3,7 +3,6 @@
 #include <set>
 #include <string>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/support.h"
 
 namespace optim_test {

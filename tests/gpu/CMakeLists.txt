@@ -4,7 +4,7 @@ if(NOT GTest_FOUND OR NOT LIBOPTIM_GPUS OR CMAKE_CROSSCOMPILING OR LIBOPTIM_SANI
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(optim_gpu_tests ${sources} ../conformance/recipes.cpp)
+add_executable(optim_gpu_tests ${sources})
 target_link_libraries(optim_gpu_tests PRIVATE optim_test_support liboptim::optim GTest::gtest_main)
 target_compile_options(optim_gpu_tests PRIVATE -O0)
 compile_in_batches(optim_gpu_tests)
@@ -31,7 +31,7 @@ set(with_oclgrind LIBOPTIM_TEST_DEVICE=opencl "OCL_ICD_VENDORS=${OCLGRIND_ICD}"
                   OCLGRIND_DATA_RACES=1 OCLGRIND_CHECK_API=1 OCLGRIND_NUM_THREADS=1)
 
 set(has_cuda $<TARGET_EXISTS:cuda_stand_in>)
-set(with_cuda LIBOPTIM_TEST_DEVICE=cuda "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/cuda")
+set(with_cuda LIBOPTIM_TEST_DEVICE=cuda "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/cuda_stand_in")
 
 # Adds the test SUITE.RUNNER, for those tests of `program` that pass GoogleTest's `filter`. The
 # remaining arguments are its properties.

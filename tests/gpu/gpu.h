@@ -4,7 +4,6 @@
 #include <memory>
 #include <thread>
 
-#include "tests/conformance/recipes.h"
 #include "tests/support/cuda.h"
 #include "tests/support/opencl.h"
 #include "tests/support/support.h"
@@ -29,7 +28,7 @@ class Cuda : public testing::Test {
   static const CudaDevice& device() { return static_cast<const CudaDevice&>(test_device()); }
 };
 
-// The driver in tests/cuda, which counts calls and can be made to fail.
+// The driver in tests/cuda_stand_in, which counts calls and can be made to fail.
 class StandIn : public Cuda {
  protected:
   void SetUp() override;

@@ -4,7 +4,7 @@ if(NOT GTest_FOUND OR CMAKE_CROSSCOMPILING)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(optim_offload_tests ${sources} ../conformance/recipes.cpp)
+add_executable(optim_offload_tests ${sources})
 target_link_libraries(optim_offload_tests PRIVATE optim_test_support liboptim::optim GTest::gtest_main)
 target_compile_options(optim_offload_tests PRIVATE -O0)
 compile_in_batches(optim_offload_tests)

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "tests/conformance/recipes.h"
 #include "tests/offload/disk_calls.h"
+#include "tests/support/support.h"
 
 namespace optim_test {
 

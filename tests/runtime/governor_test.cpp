@@ -1,4 +1,4 @@
-#include "runtime/machines/governor.h"
+#include "runtime/state_machines/governor.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #include <set>
 
-#include "runtime/machines/residency.h"
 #include "runtime/memory/pool.h"
+#include "runtime/state_machines/residency.h"
 #include "tests/support/support.h"
 
 namespace optim {

@@ -3,9 +3,8 @@ if(NOT GTest_FOUND)
   return()
 endif()
 
-add_library(optim_test_support STATIC
-  buffer.cpp checks.cpp cuda.cpp device.cpp lockstep.cpp numbers.cpp opencl.cpp optimizer.cpp
-  options.cpp reference_optimizer.cpp reference_rules.cpp tensor.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(optim_test_support STATIC ${sources})
 target_include_directories(optim_test_support
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/capi/include)
 target_compile_features(optim_test_support PUBLIC cxx_std_20)

@@ -11,6 +11,7 @@
 #include "tests/support/numbers.h"
 #include "tests/support/optimizer.h"
 #include "tests/support/options.h"
+#include "tests/support/recipes.h"
 #include "tests/support/reference_rules.h"
 #include "tests/support/tensor.h"
 // IWYU pragma: end_exports

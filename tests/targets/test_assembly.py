@@ -70,7 +70,7 @@ def test_only_arm_fp16_converts_f16_in_hardware():
     [("android", "elf64-littleaarch64"), ("darwin", "mach-o arm64"), ("ios", "mach-o arm64")],
 )
 def test_phones_and_macs_get_vector_code_in_their_own_format(tmp_path, machine, file_format):
-    machines = (Path(__file__).parents[2] / "cmake/Machines.cmake").read_text()
+    machines = (Path(__file__).parents[2] / "cmake/KernelSets.cmake").read_text()
     target = re.search(rf"kernel_set\({machine}-arm64 \w+ (\S+)\)", machines)[1]
     choice = "--rules", "adamw", "--formats", "state8", "--rules-only", "--no-link"
     run(OPTIMC, "--target", target, *choice, "--name", "arm", "--quiet", "-o", tmp_path)

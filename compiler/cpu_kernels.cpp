@@ -1,0 +1,81 @@
+#include "compiler/cpu_kernels.h"
+
+#include "compiler/target.h"
+#include "generators/operations.h"
+
+namespace optim::compiler {
+
+void CpuKernels::add_rule(const std::string& name, const gen::Rule::Definition& define) {
+  const gen::Rule narrow(name, define, Halide::Float(32));
+  gen::Rule wide(name, define, Halide::Float(64));
+  std::vector<std::string> updates(size_t{1} << wide.moments.size());
+  for (unsigned variant = 0; variant < updates.size(); ++variant) {
+    const auto maths_in = [&](Halide::Type type) {
+      return gen::update_maths(type.bits() == 64 ? wide : narrow, variant);
+    };
+    updates[variant] = add_map(update_name(name, variant),
+                               update_signatures(wide, variant, request_.formats), maths_in);
+  }
+  const std::string prepare =
+      add_function(name + "_prepare", gen::prepare_pipeline(wide),
+                   "const double* hyperparameters, const double* context, double* out");
+  table_.add_rule(wide, prepare, updates);
+}
+
+void CpuKernels::add_conversions_and_norms() {
+  operations_ = {add_map("copy", copy_signatures(), gen::copy_maths),
+                 add_map("scale", scale_signatures(), gen::scale_maths),
+                 add_map("add", add_signatures(), gen::add_maths),
+                 add_map("remainder", remainder_signatures(), gen::remainder_maths),
+                 add_sum_squares()};
+}
+
+void CpuKernels::write(const Pack& pack) {
+  std::map<Halide::OutputFileType, std::string> files{
+      {Halide::OutputFileType::object, pack.file(".o")}};
+  if (request_.assembly) files[Halide::OutputFileType::assembly] = pack.file(".s");
+  Halide::Module kernels = Halide::link_modules(request_.name, modules_);
+  kernels.set_any_strict_float(true);
+  kernels.compile(files);
+  write_file(pack.file(".cpp"), table_.finish(cpu_features(target_), operations_));
+}
+
+std::string CpuKernels::add_function(const std::string& name, const gen::Callable& callable,
+                                     const std::string& parameters) {
+  const std::string symbol = "liboptim_" + request_.name + "_" + name;
+  modules_.push_back(lower(callable, symbol, target_));
+  return table_.add_wrapper(symbol, callable, parameters);
+}
+
+template <typename Pipeline>
+CpuTable::Kernel CpuKernels::add_kernel(std::string name, const std::vector<abi::Format>& formats,
+                                        Pipeline pipeline) {
+  abi::Signature signature = 0;
+  for (int operand = 0; const abi::Format format : formats) {
+    signature |= abi::signature_entry(operand++, format);
+    name.append("_").append(abi::name_of(format));
+  }
+  schedule(pipeline, target_, request_.tuning);
+  return {signature, add_function(name, pipeline, "const Call& call")};
+}
+
+std::string CpuKernels::add_map(const std::string& name, const Signatures& signatures,
+                                const std::function<gen::Maths(Halide::Type)>& maths_in) {
+  std::vector<CpuTable::Kernel> kernels;
+  for (const auto& formats : signatures) {
+    const gen::Maths maths = maths_in(gen::element_type(formats));
+    kernels.push_back(add_kernel(name, formats, gen::map_pipeline(maths, formats)));
+  }
+  const gen::Maths maths = maths_in(Halide::Float(32));
+  return table_.add_operation(name, kernels, maths.reads, maths.writes);
+}
+
+std::string CpuKernels::add_sum_squares() {
+  std::vector<CpuTable::Kernel> kernels;
+  for (const auto& formats : sum_squares_signatures()) {
+    kernels.push_back(add_kernel("sum_squares", formats, gen::sum_squares_pipeline(formats[0])));
+  }
+  return table_.add_operation("sum_squares", kernels, /*reads=*/1, /*writes=*/0);
+}
+
+}  // namespace optim::compiler

@@ -1,0 +1,100 @@
+#include "runtime/state_machines/governor.h"
+
+#include <utility>
+
+namespace optim {
+namespace {
+
+// Shares of the budget.
+constexpr double kNarrowAbove = 0.9;
+constexpr double kWidenBelow = 0.5;
+// Of the load at which a widening failed.
+constexpr double kClearlyLess = 0.8;
+
+}  // namespace
+
+void Governor::Mean::add(double sample) {
+  count = std::min(count + 1, kMaxCount);
+  value += (sample - value) / static_cast<double>(count);
+}
+
+void Governor::configure(const Settings& settings) {
+  const Settings before = std::exchange(settings_, settings);
+  if (!settings.budget || !before.budget || settings.init_bits != before.init_bits) start_afresh();
+}
+
+void Governor::restore(const State& state) {
+  state_ = state;
+  if (!settings_.budget || !is_on()) start_afresh();
+}
+
+void Governor::start_afresh() {
+  state_ = {};
+  state_.phase = settings_.budget ? Phase::kWatching : Phase::kOff;
+  state_.bits = settings_.init_bits;
+}
+
+void Governor::report(std::optional<double> watts) {
+  // No mean holds both readings and estimates.
+  if (state_.metered != watts.has_value()) state_.samples = state_.readings = {};
+  state_.metered = watts.has_value();
+  if (watts) state_.readings.add(*watts);
+}
+
+void Governor::close_update(bool applied) {
+  const int64_t bytes = std::exchange(state_.bytes, 0);
+  const Mean readings = std::exchange(state_.readings, {});
+  if (!is_on() || !applied) return;
+  state_.last_bytes = bytes;
+  if (!state_.metered) {
+    take_sample(std::min(settings_.watts_per_byte * static_cast<double>(bytes), kMaxWatts));
+  } else if (readings.count > 0) {
+    take_sample(readings.value);
+  }
+}
+
+void Governor::take_sample(double watts) {
+  state_.last_watts = watts;
+  state_.last_estimated = !state_.metered;
+  const bool trial_passed = state_.trial.samples_left == 1;
+  if (trial_passed && state_.trial.bits >= state_.bar.bits) {
+    state_.bar = {};
+    state_.failures = 0;
+  }
+  for (Note* note : {&state_.trial, &state_.bar}) {
+    if (note->samples_left > 0) --note->samples_left;
+  }
+
+  state_.samples.add(watts);
+  if (state_.samples.count < kSpan) return;
+  const double mean = std::exchange(state_.samples, {}).value;
+  if (std::exchange(state_.phase, Phase::kWatching) == Phase::kWatching) {
+    judge(mean / settings_.budget.value_or(kMaxWatts));
+  }
+}
+
+void Governor::judge(double load) {
+  const int wider = 2 * bits();
+  if (load > kNarrowAbove && bits() > kNarrowest) {
+    if (state_.trial.holds_for(bits())) {
+      state_.failures = std::min(state_.failures + 1, kMaxFailures);
+      state_.bar = {bits(), state_.trial.load, patience()};
+    }
+    state_.trial = {};
+    move_to(bits() / 2);
+  } else if (load < kWidenBelow && wider <= settings_.max_bits) {
+    if (state_.bar.holds_for(wider) && load > kClearlyLess * state_.bar.load) return;
+    state_.trial = {wider, load, patience()};
+    move_to(wider);
+  }
+}
+
+void Governor::move_to(int bits) {
+  state_.bits = bits;
+  state_.phase = Phase::kSettling;
+}
+
+// In samples: 512, and eight times as many for each failure.
+int64_t Governor::patience() const { return int64_t{512} << (3 * state_.failures); }
+
+}  // namespace optim

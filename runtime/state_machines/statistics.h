@@ -1,0 +1,35 @@
+// Counts what steps did, and draws conclusions about the loss scale.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/state_machines/scaler.h"
+
+namespace optim {
+
+struct Statistics {
+  int64_t applied = 0;
+  int64_t skipped = 0;
+  int64_t overflows = 0;
+  int64_t micro_batches = 0;
+  int64_t quiet_steps = 0;  // In a row, with scaled gradients far below f16's limit.
+  double seconds = 0;
+
+  // `scaled_norm` is infinite where it is unknown.
+  void count_applied(double scaled_norm);
+  void count_skipped(bool overflowed);
+
+  [[nodiscard]] int64_t steps() const { return applied + skipped; }
+  [[nodiscard]] double per_step(double amount) const;
+  [[nodiscard]] double overflow_rate() const { return per_step(static_cast<double>(overflows)); }
+  [[nodiscard]] double success_rate() const {
+    return steps() == 0 ? 1 : per_step(static_cast<double>(applied));
+  }
+  [[nodiscard]] double steps_per_second() const {
+    return seconds == 0 ? 0 : static_cast<double>(steps()) / seconds;
+  }
+  [[nodiscard]] bool stable() const { return overflow_rate() < 0.05; }
+  [[nodiscard]] const char* advice(const Scaler& scaler) const;
+};
+
+}  // namespace optim
