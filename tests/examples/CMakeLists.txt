@@ -1,4 +1,4 @@
-# The Python examples and the benchmarks, run as programs; and the parts of ./dev.
+# The Python examples and the benchmarks, run as programs.
 if(NOT LIBOPTIM_BUILD_PYTHON OR NOT LIBOPTIM_BUILD_EXAMPLES)
   return()
 endif()
@@ -15,7 +15,3 @@ endfunction()
 add_example_test(digits)
 add_example_test(finetune LABELS download SKIP_REGULAR_EXPRESSION "[0-9]+ skipped")
 add_example_test(benchmarks)
-add_example_test(dev)
-if(GTest_FOUND)
-  add_example_test(gpu_check)
-endif()

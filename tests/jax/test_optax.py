@@ -10,7 +10,7 @@ import pytest
 from side_by_side import arrays, step_of, train_natively
 
 import liboptim.jax
-from tools.shell import ROOT
+from guides import code_blocks
 
 SMALL = {"w": (5,)}
 
@@ -43,7 +43,7 @@ def test_a_traced_hyperparameter_sweeps_under_vmap():
 
 
 def test_the_guide_runs_and_its_step_compiles_once(capsys):
-    first, sharded, _ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jax.md").read_text(), re.S)
+    first, sharded, _ = code_blocks("jax.md", "python")
     scope = {}
     exec(first, scope)
     assert re.fullmatch(r"1 0\.0156\d* False\n", capsys.readouterr().out)

@@ -7,5 +7,3 @@ foreach(linter IN ITEMS clang-format clang-tidy ruff mypy)
 endforeach()
 
 set_tests_properties(lint.clang-tidy lint.mypy PROPERTIES COST 100)
-
-add_test(NAME lint.batches COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})

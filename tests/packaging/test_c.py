@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from commands import run
+from guides import code_blocks
 from tools.header import VERSION
 from tools.shell import ROOT
 
@@ -72,11 +73,7 @@ def test_the_example_runs_through_pkg_config(lib, tmp_path, static):
 
 
 def test_the_guide_prints_what_it_says(lib, tmp_path):
-    def blocks(language):
-        guide = (ROOT / "docs/c.md").read_text()
-        return "".join(re.findall(rf"^```{language}\n(.*?)^```", guide, re.MULTILINE | re.DOTALL))
-
-    (tmp_path / "guide.c").write_text(blocks("c"))
+    (tmp_path / "guide.c").write_text("".join(code_blocks("c.md", "c")))
     flags = pkg_config(lib, "--cflags", "--libs")
     run(CC, "-std=c99", *STRICT, "guide.c", *flags, "-o", "guide", cwd=tmp_path)
-    assert run("./guide", cwd=tmp_path, LD_LIBRARY_PATH=lib) == blocks("text")
+    assert run("./guide", cwd=tmp_path, LD_LIBRARY_PATH=lib) == code_blocks("c.md", "text")[0]

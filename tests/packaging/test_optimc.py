@@ -6,6 +6,7 @@ import shutil
 import sys
 
 from commands import run
+from guides import code_blocks
 from tools.package import NAME, OPTIMC_NAME
 from tools.shell import ROOT
 
@@ -20,8 +21,7 @@ def test_the_example_and_the_guide_run_outside_the_checkout(dist, tmp_path):
     wheel = max(dist.glob(f"{NAME}-*.whl"), key=lambda path: path.stat().st_mtime)
     shutil.unpack_archive(wheel, tmp_path, "zip")
     shutil.copy(ROOT / "examples/python/adabelief.py", tmp_path)
-    guide = (ROOT / "docs/custom-rules.md").read_text()
-    (program,) = re.findall(r"^```python\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
+    (program,) = code_blocks("custom-rules.md", "python")
     (tmp_path / "guide.py").write_text(f"{program}print(liboptim.__file__, *liboptim.rules())\n")
 
     def python(script):

@@ -1,13 +1,11 @@
 """What the suites of packs share."""
 
-import re
 import sys
 
 import numpy as np
 
 import liboptim
 from commands import run
-from tools.shell import ROOT
 
 COUNT = 4096 + 67  # Enough for low-bit state, with a ragged end.
 
@@ -38,8 +36,3 @@ def train(rule, steps=5, dtype=np.float32, **options):
     for grad in grads:
         opt.step({"w": grad})
     return weights, opt
-
-
-def code_blocks(page, language):
-    text = (ROOT / "docs" / page).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

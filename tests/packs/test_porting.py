@@ -3,10 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from packing import code_blocks
 
 import liboptim
 from commands import run
+from guides import code_blocks
 from tools.shell import ROOT
 
 

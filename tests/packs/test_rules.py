@@ -3,9 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from packing import COUNT, QUICK, code_blocks, data, in_new_process, load_mlir, train
+from packing import COUNT, QUICK, data, in_new_process, load_mlir, train
 
 import liboptim
+from guides import code_blocks
 from liboptim.compiler import rule, state
 
 pytestmark = pytest.mark.usefixtures("rules")

@@ -1,6 +1,5 @@
 """The package as a guest in a process: threads, forks, imports and symbols."""
 
-import re
 import subprocess
 import sys
 import threading
@@ -11,8 +10,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import liboptim
-
-GUIDE = Path(__file__).parents[2] / "docs" / "python.md"
+from guides import code_blocks
 
 
 def run_python(code):
@@ -59,7 +57,7 @@ def test_a_forked_child_can_step():
 
 
 def test_the_guide_runs_without_pytorch():
-    examples = re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+    examples = code_blocks("python.md", "python")
     assert len(examples) == 3
     run_python("\n".join(["import sys; sys.modules['torch'] = None", *examples]))
 

@@ -1,9 +1,7 @@
 """What PyTorch's tools do to an optimizer."""
 
 import gc
-import re
 import weakref
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +10,7 @@ from torch.optim import lr_scheduler
 from twins import assert_close, copies, give_grads, make_params, ours, pair, params_of, run, theirs
 
 import liboptim.torch
+from guides import code_blocks
 
 SCHEDULERS = {
     "one cycle": lambda opt: lr_scheduler.OneCycleLR(opt, 0.1, total_steps=8),
@@ -276,8 +275,7 @@ def test_a_scheduler_takes_apply_and_flush_for_steps(update):
 
 
 def test_the_guide_runs():
-    guide = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    examples = code_blocks("pytorch.md", "python")
     assert len(examples) == 3
     for example in examples:
         exec(example, {})

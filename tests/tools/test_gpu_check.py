@@ -11,7 +11,7 @@ import pytest
 import liboptim
 from tools import gpu_bundle, gpu_check
 
-BUILD = Path(os.environ["BENCHMARK_PROGRAMS"]).parent
+BUILD = Path(os.environ["BUILD"])
 
 
 def test_the_bundle_runs_away_from_the_repository_and_reports(tmp_path):

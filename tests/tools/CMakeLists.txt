@@ -1,0 +1,18 @@
+# The parts of ./dev, and the links of the docs.
+if(NOT LIBOPTIM_BUILD_PYTHON)
+  return()
+endif()
+
+function(add_tool_test name)
+  add_test(NAME tools.${name}
+    COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+  set_tests_properties(tools.${name} PROPERTIES
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;BUILD=${PROJECT_BINARY_DIR}")
+endfunction()
+
+add_tool_test(dev)
+add_tool_test(links)
+add_tool_test(tidy)
+if(GTest_FOUND)
+  add_tool_test(gpu_check)
+endif()
