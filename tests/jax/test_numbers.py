@@ -110,14 +110,14 @@ def test_lion_matches_optax():
         np.testing.assert_allclose(native.read_state(name)["exp_avg"], state[0].mu[name], atol=2e-7)
 
 
-def test_clipping_reports_the_norm_and_takes_the_largest_finite_gradients():
+def test_clipping_reports_the_norm_and_takes_the_smallest_and_largest_finite_gradients():
     optimizer = liboptim.jax.sgd(1.0, max_grad_norm=1.0)
     params = {"w": np.zeros(2, np.float32)}
     step = jax.jit(step_of(optimizer))
-    for scale in (1e-2, 1.0, 1e19, 6e37):
+    for scale in (1e-30, 1e-20, 1e-2, 1.0, 1e19, 6e37):
         grads = {"w": np.float32([3 * scale, 4 * scale])}
         stepped, state = step(params, optimizer.init(params), grads)
-        assert state.grad_norm == pytest.approx(5 * scale)
+        assert state.grad_norm == pytest.approx(5 * scale, abs=0)
         np.testing.assert_allclose(stepped["w"], np.multiply([-3, -4], min(scale, 0.2)), rtol=1e-6)
 
 

@@ -42,6 +42,16 @@ def test_a_traced_hyperparameter_sweeps_under_vmap():
     np.testing.assert_allclose(jax.jit(jax.vmap(first_step))(np.float32([0.5, 0])), [0.25, 1], 1e-6)
 
 
+def test_injected_hyperparameters_can_be_changed_in_the_state():
+    make = optax.inject_hyperparams(liboptim.jax.sgd, static_args="momentum")
+    optimizer, one = make(0.25, momentum=0.5, maximize=True), np.float32(1)
+    step = jax.jit(step_of(optimizer))
+    weight, state = step(one, optimizer.init(one), one)
+    assert weight == 1.25
+    state.hyperparams["lr"] = np.float32(2)
+    assert step(weight, state, one)[0] == 1.25 + 2 * 1.5
+
+
 def test_the_guide_runs_and_its_step_compiles_once(capsys):
     first, sharded, _ = code_blocks("jax.md", "python")
     scope = {}
@@ -98,6 +108,8 @@ def test_bad_arrays_are_refused_by_name():
         optimizer.init({"count": np.zeros(3, np.int32)})
     with pytest.raises(ValueError, match=r"params\['w'\] needs a gradient of shape \(5,\)"):
         optimizer.update({"w": np.ones(1, np.float32)}, state, params)
+    with pytest.raises(TypeError, match=r"params\['w'\] needs a real gradient, not complex64"):
+        optimizer.update({"w": np.ones(5, np.complex64)}, state, params)
     with pytest.raises(ValueError, match="needs the parameters"):
         optimizer.update(params, state)
     with pytest.raises(AttributeError, match="its rules are adadelta, "):

@@ -10,6 +10,7 @@ from jax import Array, lax
 from liboptim.jax._formats import maths_dtype
 
 _SHRINK = 2.0**-80  # Brings the squares of the largest f32 into range, with room for their sum.
+_FAINT = 2.0**-60  # A sum under this may have lost squares that are too small for an f32.
 
 
 class Measurement(NamedTuple):
@@ -28,13 +29,12 @@ def measure(grads: Sequence[Array], options: Mapping[str, Any]) -> Measurement:
     if max_norm is None and max_value is None and not options["skip_nonfinite"]:
         return reading
 
-    # Both sums come from one pass. The barrier keeps XLA from squaring the factor first.
-    plain, shrunk = _sum_squares(grads, 1.0), _sum_squares(grads, lax.optimization_barrier(_SHRINK))
-    in_range = jnp.isfinite(plain)
-    scale, scaled_norm = (
-        jnp.where(in_range, 1.0, _SHRINK),
-        jnp.sqrt(jnp.where(in_range, plain, shrunk)),
-    )
+    # All three sums come from one pass. The barrier keeps XLA from squaring a factor first.
+    factors = (1.0, *lax.optimization_barrier((_SHRINK, 1 / _SHRINK)))
+    plain, shrunk, grown = (_sum_squares(grads, factor) for factor in factors)
+    out_of_range = [~jnp.isfinite(plain), plain < _FAINT]
+    scale = jnp.select(out_of_range, factors[1:], 1.0)
+    scaled_norm = jnp.sqrt(jnp.select(out_of_range, [shrunk, grown], plain))
     reading = reading._replace(norm=scaled_norm / scale, finite=jnp.isfinite(scaled_norm))
     if max_norm is None:
         return reading

@@ -4,6 +4,7 @@ import os
 import runpy
 from collections.abc import Mapping
 from functools import cache
+from inspect import Parameter, Signature
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -26,8 +27,16 @@ class Factory:
         defaults = ", ".join(f"{key}={about[0]}" for key, about in self._rule.options.items())
         return f"<liboptim.jax rule {self._rule.name}({defaults})>"
 
+    @property
+    def __signature__(self) -> Signature:
+        """optax.inject_hyperparams needs every option by name. None stands for the default."""
+        keywords = sorted({"betas", *self._rule.keys} - {"lr"})
+        first = Parameter("lr", Parameter.POSITIONAL_OR_KEYWORD, default=None)
+        rest = (Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in keywords)
+        return Signature([first, *rest])
+
     def __call__(self, lr: Any = None, **options: Any) -> optax.GradientTransformation:
-        given = options if lr is None else {"lr": lr, **options}
+        given = {key: value for key, value in {"lr": lr, **options}.items() if value is not None}
         steps = Transformation(Options(self._rule, given))
         return optax.with_extra_args_support(optax.GradientTransformation(steps.init, steps.update))
 

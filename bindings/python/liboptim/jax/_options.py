@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from liboptim._handle import Handle
@@ -65,6 +66,10 @@ class Rule:
     prepare: Generated  # Gives the next carried number, and then the scalars of an update.
     updates: Mapping[int, Generated]  # By a bit for each moment in use.
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (*self.options, *_COMMON)
+
 
 class Prepared(NamedTuple):
     carried: dict[str, Array]  # As it will be after the update.
@@ -74,17 +79,22 @@ class Prepared(NamedTuple):
 class Options:
     def __init__(self, rule: Rule, given: Mapping[str, Any]) -> None:
         given = unpack_betas(given)
-        if unknown := given.keys() - {*rule.options, *_COMMON}:
-            known = ", ".join((*rule.options, *_COMMON))
+        if unknown := given.keys() - {*rule.keys}:
+            known = ", ".join(rule.keys)
             raise ValueError(f"{rule.name} has no option {min(unknown)!r} in JAX; it has {known}")
         self.rule = rule
         self.common = _admit_common({key: given[key] for key in _COMMON if key in given})
-        self._hyperparameters: dict[str, Any] = {}
+        self._constants: dict[str, np.float64] = {}
+        self._schedules: dict[str, Callable[[Array], Any]] = {}
         for key, fields in rule.options.items():
             about = Hyperparameter(*fields)
             value = given.get(key, about.default)
-            varies = callable(value) or isinstance(value, jax.core.Tracer)
-            self._hyperparameters[key] = value if varies else about.admit(key, value)
+            if callable(value):
+                self._schedules[key] = value
+            elif isinstance(value, jax.core.Tracer):
+                self._schedules[key] = optax.constant_schedule(value)
+            else:
+                self._constants[key] = about.admit(key, value)
 
         first = self._at(jnp.zeros((), np.int32))
         for met, requirement in zip(evaluate(rule.meets, first), rule.requirements, strict=True):
@@ -114,10 +124,8 @@ class Options:
 
     def _at(self, step: Array) -> dict[str, Any]:
         """The hyperparameters after that many updates."""
-        return {
-            key: jnp.asarray(value(step), float) if callable(value) else value
-            for key, value in self._hyperparameters.items()
-        }
+        varying = {key: jnp.asarray(at(step), float) for key, at in self._schedules.items()}
+        return self._constants | varying
 
     def state_bits(self, weight: Array) -> int:
         return (

@@ -31,6 +31,8 @@ def _grad(path: Any, weight: Any, grad: Any) -> Array:
     if grad is None or jnp.shape(grad) != shape:  # Broadcasting would hide it.
         found = None if grad is None else jnp.shape(grad)
         raise ValueError(f"{_name(path)} needs a gradient of shape {shape}, not {found}")
+    if jnp.iscomplexobj(grad):
+        raise TypeError(f"{_name(path)} needs a real gradient, not {jnp.result_type(grad)}")
     return jnp.asarray(grad)
 
 
