@@ -98,8 +98,10 @@ Signatures remainder_signatures() { return {{kF32, kF32}, {kF64, kF64}}; }
 
 Signatures sum_squares_signatures() { return {{kF32}, {kF64}, {kBF16}, {kF16}}; }
 
+// Always one digit, and never a letter that a name may have: rule a's 15 is not rule a1's 5.
 std::string update_name(const std::string& rule, unsigned variant) {
-  return rule + std::to_string(variant);
+  static_assert(abi::kMaxMoments <= 4);
+  return concat(rule, std::hex, std::uppercase, variant);
 }
 
 Signatures update_signatures(const gen::Rule& rule, unsigned variant, const Names& fused) {

@@ -12,13 +12,16 @@ using Halide::Target;
 
 namespace {
 
-// This CPU, as far as the shipped kernels go. The library cannot check for anything newer.
+// This CPU, as the best shipped set sees it. The library cannot check for anything newer, or for a
+// part of a level.
 Target host_target() {
   const Target host = Halide::get_host_target();
   Target target(host.os, host.arch, host.bits);
-  for (const auto feature : {Target::SSE41, Target::AVX, Target::F16C, Target::FMA, Target::AVX2,
-                             Target::AVX512, Target::AVX512_Skylake, Target::ARMFp16}) {
-    target.set_feature(feature, host.has_feature(feature));
+  for (const auto& level : {std::vector{Target::SSE41},
+                            {Target::AVX, Target::F16C, Target::FMA, Target::AVX2},
+                            {Target::AVX512, Target::AVX512_Skylake},
+                            {Target::ARMFp16}}) {
+    if (host.features_all_of(level)) target.set_features(level);
   }
   return target;
 }

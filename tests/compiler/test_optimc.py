@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -132,3 +133,21 @@ def test_usage_is_shown_when_asked_for_or_needed():
     done = optimc("--name", "a")
     assert done.returncode == 2
     assert "with -o" in done.stderr and "Usage" in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs QEMU")
+def test_the_default_target_asks_for_no_feature_between_two_shipped_sets(tmp_path):
+    """Ivy Bridge has F16C without AVX2, and the library cannot check for that alone."""
+    command = (
+        "qemu-x86_64",
+        "-cpu",
+        "IvyBridge",
+        OPTIMC,
+        "-r",
+        "lion",
+        *SMALL[-2:],
+        "-o",
+        tmp_path,
+    )
+    subprocess.run(command, check=True, capture_output=True)
+    assert "\nfeatures sse4.1\n" in (tmp_path / "custom.manifest").read_text()

@@ -1,6 +1,7 @@
 """A user's rule on OpenCL."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from test_operations import CASES, SPECIAL, one_of_all, operands
 
 import liboptim
 from commands import run
+from liboptim.compiler import rule, state, where
 
 ON_DEVICE = Path(os.environ["BUILD"], "tests/packs/optim_on_device")
 
@@ -51,3 +53,21 @@ def test_every_operation_gives_what_numpy_does(tmp_path):
         with np.errstate(all="ignore"):
             expected = reference(a[0].astype(float), b[0].astype(float))
         np.testing.assert_allclose(result, expected, rtol=16 * 2**-23, err_msg=name)
+
+
+def test_rules_whose_names_differ_by_a_digit_keep_their_own_kernels(tmp_path):
+    """A kernel's name is its rule's, and then a number with a bit for each slot: 15 and 5 here."""
+
+    @rule
+    def twin(p, g, a=state(), b=state(), c=state(), d=state()):
+        return p + a + b + c + d, dict.fromkeys("abcd", g)
+
+    @rule
+    def twin1(p, g, a=state(), b=state(), c=state(), wide=False):
+        return p - a - c - where(wide, b, g), dict.fromkeys("abc", g)
+
+    (tmp_path / "twins.mlir").write_text(twin.mlir + twin1.mlir)
+    flags = ("--rules-only", "--formats", "f32", "--target", "opencl")
+    run("optimc", "twins.mlir", *flags, "-o", ".", cwd=tmp_path)
+    names = re.findall(r'"(\w+_any_f32)",', (tmp_path / "custom.cpp").read_text())
+    assert len(set(names)) == len(names) == 3
