@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/mlir/common_names.h"
 #include "compiler/mlir/operations.h"
 #include "compiler/mlir/passes.h"
 
@@ -89,12 +90,13 @@ LogicalResult verify_arguments(Rule rule, const std::vector<Port>& arguments) {
       return emitError(place) << "this argument needs a role, such as {optim.grad}";
     }
     const bool is_option = port.role == "hyper" || port.role == "flag";
-    if (!seen.emplace(is_option         ? "option"
-                      : port.persists() ? "slot"
-                                        : port.role,
-                      port.name)
-             .second) {
+    const StringRef kind = is_option ? "an option" : port.persists() ? "a slot" : port.role;
+    if (!seen.emplace(kind, port.name).second) {
       return emitError(place) << label(port) << " is declared twice";
+    }
+    if (is_option ? is_common_option(port.name) : port.persists() && is_common_slot(port.name)) {
+      return emitError(place) << "every optimizer already has " << kind << " named \"" << port.name
+                              << "\"; rename yours or leave it out";
     }
     if (is_option && failed(verify_default(port))) return mlir::failure();
     if (port.persists() && failed(verify_slot(port, arguments))) return mlir::failure();

@@ -20,7 +20,40 @@ constexpr abi::Range kScale{.min = 0x1p-126, .max = 0x1p127, .includes_max = tru
 
 constexpr size_t kMaxPathBytes = 4095;
 
-// In the order of Key.
+std::string describe_accepted(const Option& option) {
+  if (option.type == Type::kBool) return "true or false";
+  std::vector<std::string> parts;
+  const abi::Range& range = option.range;
+  if (option.type != Type::kWord && option.choices.empty()) {
+    parts.push_back(concat(option.type == Type::kInt ? "an integer in " : "a number in ",
+                           range.includes_min ? '[' : '(', range.min, ", ", range.max,
+                           range.includes_max ? ']' : ')'));
+  }
+  for (const int64_t choice : option.choices) parts.push_back(concat(choice));
+  for (const std::string_view word : option.words) parts.push_back(to_string(word));
+  if (option.takes_path()) parts.push_back(concat("a path of 1 to ", kMaxPathBytes, " bytes"));
+  if (type_of(option.default_value) == Type::kNone) parts.emplace_back("none");
+
+  std::string text = parts[0];
+  for (size_t i = 1; i < parts.size(); ++i)
+    text += (i + 1 < parts.size() ? ", " : " or ") + parts[i];
+  return text;
+}
+
+std::string_view kept_forever(std::string_view text) {
+  static std::mutex mutex;
+  static auto& texts = *new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  return *texts.emplace(text).first;
+}
+
+bool in_range(const abi::Range& range, double number) {
+  return (number > range.min || (range.includes_min && number == range.min)) &&
+         (number < range.max || (range.includes_max && number == range.max));
+}
+
+}  // namespace
+
 std::vector<Option> common_options() {
   using enum Scope;
   using enum Type;
@@ -63,40 +96,6 @@ std::vector<Option> common_options() {
   };
   // clang-format on
 }
-
-std::string describe_accepted(const Option& option) {
-  if (option.type == Type::kBool) return "true or false";
-  std::vector<std::string> parts;
-  const abi::Range& range = option.range;
-  if (option.type != Type::kWord && option.choices.empty()) {
-    parts.push_back(concat(option.type == Type::kInt ? "an integer in " : "a number in ",
-                           range.includes_min ? '[' : '(', range.min, ", ", range.max,
-                           range.includes_max ? ']' : ')'));
-  }
-  for (const int64_t choice : option.choices) parts.push_back(concat(choice));
-  for (const std::string_view word : option.words) parts.push_back(to_string(word));
-  if (option.takes_path()) parts.push_back(concat("a path of 1 to ", kMaxPathBytes, " bytes"));
-  if (type_of(option.default_value) == Type::kNone) parts.emplace_back("none");
-
-  std::string text = parts[0];
-  for (size_t i = 1; i < parts.size(); ++i)
-    text += (i + 1 < parts.size() ? ", " : " or ") + parts[i];
-  return text;
-}
-
-std::string_view kept_forever(std::string_view text) {
-  static std::mutex mutex;
-  static auto& texts = *new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return *texts.emplace(text).first;
-}
-
-bool in_range(const abi::Range& range, double number) {
-  return (number > range.min || (range.includes_min && number == range.min)) &&
-         (number < range.max || (range.includes_max && number == range.max));
-}
-
-}  // namespace
 
 Value Option::admit(const Value& value) const {
   const Type given = type_of(value);

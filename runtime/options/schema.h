@@ -79,6 +79,9 @@ struct Option {
   [[nodiscard]] Value admit(const Value& value) const;
 };
 
+// In the order of Key.
+std::vector<Option> common_options();
+
 class Schema {
  public:
   static const Schema& of(const abi::Rule& rule);

@@ -8,13 +8,11 @@
 #include "generators/pack_abi.h"
 #include "runtime/device/gpu_kernels.h"
 #include "runtime/error.h"
-#include "runtime/options/schema.h"
 #include "runtime/packs/envelope.h"
 #include "runtime/platform/cpu.h"
 #include "runtime/platform/file.h"
 #include "runtime/platform/library.h"
 #include "runtime/registry.h"
-#include "runtime/state/store.h"
 
 namespace optim::packs {
 namespace {
@@ -52,16 +50,6 @@ void check_runnable(const Manifest& manifest) {
   }
 }
 
-template <typename Items, typename Name>
-void check_distinct(const abi::Rule& rule, const Items& items, Name name, const char* what) {
-  std::set<std::string_view> seen;
-  for (const auto& item : items) {
-    if (seen.insert(item.*name).second) continue;
-    refuse("rule '", rule.name, "' declares '", item.*name, "', which is ", what,
-           " that every optimizer already has; rename it or leave it out");
-  }
-}
-
 class Loader {
  public:
   void load(const std::filesystem::path& path) {
@@ -75,10 +63,6 @@ class Loader {
     const auto* pack = static_cast<const abi::Pack*>(
         platform::Library::from_memory(code, "its code").find("liboptim_pack"));
     if (pack == nullptr) refuse("it has no kernels");
-    for (const abi::Rule& rule : pack->kernels->rules) {
-      check_distinct(rule, Schema::of(rule).options(), &Option::key, "an option");
-      check_distinct(rule, Store(rule).specs(), &SlotSpec::name, "a slot");
-    }
     user_rules_.insert(manifest.user_rules.begin(), manifest.user_rules.end());
     for (const abi::GpuKernelSet* set : pack->gpus) {
       if (set != nullptr) add_gpu_kernels(*set);

@@ -23,14 +23,12 @@ void check_counter(const Param& param, std::string_view slot, double count) {
   }
 }
 
-Store::Store(const abi::Rule& rule) : carried_(rule.carried), specs_{{"step", SlotKind::kStep}} {
+Store::Store(const abi::Rule& rule) : carried_(rule.carried), specs_{kCommonSlots.front()} {
   for (const auto& [name, non_negative] : rule.moments) {
     specs_.push_back({name, SlotKind::kMoment, non_negative});
   }
   if (carried_.name != nullptr) specs_.push_back({carried_.name, SlotKind::kCarried});
-  specs_.push_back({"residual", SlotKind::kResidual});
-  specs_.push_back({"grad_sum", SlotKind::kGradSum});
-  specs_.push_back({"grad_count", SlotKind::kGradCount});
+  specs_.insert(specs_.end(), kCommonSlots.begin() + 1, kCommonSlots.end());
 }
 
 void Store::add(size_t group, std::span<const char* const> names, std::span<const Tensor> tensors) {

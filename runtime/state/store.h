@@ -26,6 +26,11 @@ struct SlotSpec {
   [[nodiscard]] bool accumulates() const { return kind >= SlotKind::kGradSum; }
 };
 
+// Those of every rule. Its own come after the first.
+inline constexpr std::array kCommonSlots{
+    SlotSpec{"step", SlotKind::kStep}, SlotSpec{"residual", SlotKind::kResidual},
+    SlotSpec{"grad_sum", SlotKind::kGradSum}, SlotSpec{"grad_count", SlotKind::kGradCount}};
+
 struct Param {
   std::string name;
   std::vector<int64_t> shape;

@@ -38,3 +38,8 @@ def test_an_extension_of_another_version_is_refused(tmp_path):
     assert (
         f"ImportError: this is liboptim 0.0.7, but its extension is {header.VERSION}" in done.stderr
     )
+
+
+def test_names_that_start_with_my_are_left_to_users_rules():
+    for rule, options in liboptim.rules().items():
+        assert not [name for name in (rule, *options) if name.startswith("my_")]

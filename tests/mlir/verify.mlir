@@ -169,3 +169,19 @@ func.func @rule(%p: f32 {optim.param}, %g: f32 {optim.grad}, %t: f32 {optim.step
   %met = arith.cmpf oeq, %t, %t : f32
   return %p, %met : f32, i1
 }
+
+// -----
+
+func.func @rule(%p: f32 {optim.param}, %g: f32 {optim.grad},
+    // expected-error @below {{every optimizer already has an option named "seed"}}
+    %seed: f32 {optim.hyper = "seed", optim.default = 1.0}) -> (f32 {optim.param}) {
+  return %p : f32
+}
+
+// -----
+
+func.func @rule(%p: f32 {optim.param}, %g: f32 {optim.grad},
+    // expected-error @below {{every optimizer already has a slot named "residual"}}
+    %r: f32 {optim.state = "residual"}) -> (f32 {optim.param}, f32 {optim.state = "residual"}) {
+  return %p, %g : f32, f32
+}

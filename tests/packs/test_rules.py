@@ -7,7 +7,7 @@ from packing import COUNT, QUICK, data, in_new_process, load_mlir, train
 
 import liboptim
 from guides import code_blocks
-from liboptim.compiler import rule, state
+from liboptim.compiler import CompileError, rule, state
 
 pytestmark = pytest.mark.usefixtures("rules")
 
@@ -165,7 +165,7 @@ def test_a_name_keeps_its_meaning_while_the_process_lives(rules, tmp_path):
     assert (train("adabelief")[0] == before).all()
 
 
-def test_the_names_that_every_optimizer_has_are_refused(tmp_path):
+def test_the_names_that_every_optimizer_has_are_refused_at_their_line(tmp_path):
     @rule
     def with_option(param, grad, seed=1.0):
         return param - seed * grad
@@ -175,9 +175,8 @@ def test_the_names_that_every_optimizer_has_are_refused(tmp_path):
         return param - residual, {"residual": grad}
 
     for each, name in ((with_option, "seed"), (with_slot, "residual")):
-        with pytest.raises(ValueError, match=f"declares '{name}', which is an? .* already has"):
-            liboptim.load_pack(each.compile(tmp_path, *QUICK))
-        assert each.name not in liboptim.rules()
+        with pytest.raises(CompileError, match=rf'test_rules.py:\d+:1: error: .* named "{name}"'):
+            each.compile(tmp_path, *QUICK)
 
 
 def test_the_guides_mlir_is_signum(tmp_path):

@@ -13,7 +13,7 @@ from liboptim.compiler._syntax import BOOL, REAL, literal, location
 
 Operand: TypeAlias = "Value | float | bool"
 
-# Far more than optimc takes, even after it has merged what repeats. It stops a runaway loop.
+# Far more than optimc takes. It stops a runaway loop.
 _MAX_OPERATIONS = 10_000
 
 
