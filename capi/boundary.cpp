@@ -1,5 +1,6 @@
 #include "capi/boundary.h"
 
+#include <algorithm>
 #include <array>
 
 namespace optim::capi {

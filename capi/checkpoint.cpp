@@ -12,6 +12,10 @@ optim_status optim_load(optim_optimizer* optimizer, const char* path) {
   return guarded([&] { core(optimizer).load(required(path, "path")); });
 }
 
+optim_status optim_load_options(optim_optimizer* optimizer, const char* path) {
+  return guarded([&] { core(optimizer).load_options(required(path, "path")); });
+}
+
 optim_status optim_get_progress(optim_optimizer* optimizer, const char** json) {
   return guarded([&] {
     const Optimizer& source = core(optimizer);

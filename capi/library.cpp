@@ -2,6 +2,7 @@
 #include "capi/boundary.h"
 #include "runtime/engine/thread_pool.h"
 #include "runtime/gradients.h"
+#include "runtime/platform/scratch_file.h"
 #include "runtime/registry.h"
 
 using namespace optim;
@@ -20,7 +21,12 @@ int32_t optim_version() { return OPTIM_VERSION; }
 optim_status optim_get_info(optim_info* info) {
   return guarded([&] {
     Output(info, "info")
-        .set({0, thread_count(), LIBOPTIM_VERSION_TEXT, kernels().name, runnable_sets().c_str()});
+        .set({.struct_size = 0,
+              .num_threads = thread_count(),
+              .version = LIBOPTIM_VERSION_TEXT,
+              .kernels = kernels().name,
+              .available_kernels = runnable_sets().c_str(),
+              .offload_dir = kept_forever(platform::ScratchFile::default_folder()).c_str()});
   });
 }
 
@@ -55,7 +61,9 @@ optim_status optim_describe_option(const char* rule, int64_t index, optim_option
               .min = option.range.min,
               .max = option.range.max,
               .default_type = static_cast<optim_type>(type_of(option.default_value)),
-              .per_group = option.scope == Scope::kGroup});
+              .per_group = option.scope == Scope::kGroup,
+              .saved = !is_local(index),
+              .kept_on_load = is_local(index) || is_width(index)});
   });
 }
 

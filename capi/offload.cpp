@@ -35,7 +35,7 @@ optim_status optim_get_offload_stats(const optim_optimizer* optimizer, optim_off
               .resident_bytes = report.resident,
               .host_bytes = report.host,
               .disk_bytes = report.disk,
-              .window_bytes = report.frames,
+              .streaming_bytes = report.frames,
               .saved_bytes = report.saved(),
               .saved_percent = report.saved_percent(),
               .transfers_in = traffic.in.transfers,

@@ -1,5 +1,6 @@
 // Slots, master weights and planning memory.
 #include "capi/boundary.h"
+#include "runtime/checkpoint/slots.h"
 
 using namespace optim;
 using namespace optim::capi;
@@ -28,7 +29,8 @@ optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int
               .bytes = source.store().wanted_bytes(param, slot, source.options_of(param)),
               .needed = source.next_step_uses(param, slot),
               .ready = param.slots[slot].holds(wanted),
-              .accumulates = spec.accumulates()});
+              .accumulates = spec.accumulates(),
+              .saved = checkpoint::is_saved(param, param.slots[slot], spec)});
   });
 }
 

@@ -32,7 +32,7 @@ optim_result result_of(const StepResult& done) {
           .outcome = static_cast<optim_outcome>(done.outcome),
           .reason = static_cast<optim_reason>(done.reason),
           .measured = done.grad_norm.has_value(),
-          .param = done.param,
+          .nonfinite_param = done.param,
           .grad_norm = done.grad_norm.value_or(0),
           .loss_scale = done.loss_scale};
 }
@@ -54,7 +54,7 @@ optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
   return optim_step_weighted(optimizer, params, grads, count, 1, result);
 }
 
-optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* result) {
+optim_status optim_last_step(const optim_optimizer* optimizer, optim_result* result) {
   return guarded([&] { Output(result, "result").set(result_of(core(optimizer).last_result())); });
 }
 

@@ -33,9 +33,6 @@ void check_on_gpu(const Tensor& view, int64_t byte_offset, const Extent& extent)
 }
 
 Tensor view_of(const optim_tensor& tensor, Spaces& spaces, Data data) {
-  if (tensor.struct_size < sizeof(optim_tensor)) {
-    refuse("struct_size is ", tensor.struct_size, "; set it to sizeof(optim_tensor)");
-  }
   if (tensor.dtype == OPTIM_NONE) return {};
   if (tensor.device < OPTIM_DEVICE_CPU || tensor.device > OPTIM_DEVICE_OPENCL) {
     fail(Fault::kUnsupported, "device ", tensor.device, " is not supported");
@@ -81,7 +78,7 @@ optim_dtype dtype_of(Format format) {
 
 Tensor optional_tensor(const optim_tensor* tensor, const char* name, Spaces& spaces) {
   try {
-    return tensor == nullptr ? Tensor{} : view_of(*tensor, spaces, Data::kRequired);
+    return tensor == nullptr ? Tensor{} : view_of(input(tensor), spaces, Data::kRequired);
   } catch (const Error& error) {
     fail(error.fault(), name, ": ", error.what());
   }
@@ -98,11 +95,7 @@ Tensors tensors(const optim_tensor* first, int64_t count, const char* name, Spac
   if (optimizer != nullptr) optimizer->check_count(count);
   views.clear();
   try {
-    // The caller's structs may be longer than ours.
-    const auto* next = reinterpret_cast<const std::byte*>(first);
-    for (int64_t i = 0; i < count; ++i, next += first->struct_size) {
-      views.push_back(view_of(*reinterpret_cast<const optim_tensor*>(next), spaces, data));
-    }
+    for (int64_t i = 0; i < count; ++i) views.push_back(view_of(input(first, i), spaces, data));
   } catch (const Error& error) {
     const auto index = std::ssize(views);
     const std::string owner =

@@ -22,7 +22,8 @@ with optim_load_pack(DIR), or build it in with cmake -DLIBOPTIM_PACK=DIR.
 
 What to generate:
   -t, --target TARGET   a Halide target (default: host). Or, in place of a pack: jax for the source
-                        that liboptim.jax.load(DIR) reads; cuda or opencl for that table alone.
+                        that liboptim.jax.load_rules(DIR) reads; cuda or opencl for that table
+                        alone.
   -g, --gpus LIST       cuda, opencl or none: GPUs that the pack serves too (default: both beside
                         RULE.mlir, or else none)
   -r, --rules LIST      shipped rules, such as adamw,sgd (default: all, or none beside RULE.mlir)

@@ -62,7 +62,7 @@ struct optim_optimizer {};
 %long_call(optim_set_num_threads)
 %long_call(optim_step)
 %long_call(optim_step_weighted)
-%long_call(optim_last_result)
+%long_call(optim_last_step)
 %long_call(optim_measure)
 %long_call(optim_apply)
 %long_call(optim_accumulate)
@@ -76,6 +76,7 @@ struct optim_optimizer {};
 %long_call(optim_fetch)
 %long_call(optim_save)
 %long_call(optim_load)
+%long_call(optim_load_options)
 %long_call(optim_load_pack)
 %long_call(optim_move_state)
 %long_call(optim_read_state)
@@ -93,8 +94,8 @@ struct optim_optimizer {};
 %typemap(in, numinputs=0) optim_result* result "$1 = nullptr;"
 %typemap(argout) optim_result* result ""
 typedef int32_t optim_status;
-optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* last);
-%ignore optim_last_result;
+optim_status optim_last_step(const optim_optimizer* optimizer, optim_result* last);
+%ignore optim_last_step;
 #endif
 
 /* Structs are only ever read. */

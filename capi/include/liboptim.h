@@ -20,6 +20,8 @@
  *     and a message quotes it as it is.
  *   - Set a struct's `struct_size` to its sizeof before any call, outputs included (OPTIM_INIT does
  *     it). That lets later versions append fields.
+ *   - Later versions may also add statuses, dtypes and other constants, so be ready for one that
+ *     you do not know. Nothing that is here will go or change.
  */
 #ifndef LIBOPTIM_H
 #define LIBOPTIM_H
@@ -83,6 +85,7 @@ typedef struct optim_info {
   const char* version;           /* "0.1.0" */
   const char* kernels;           /* The set in use: the best, or $LIBOPTIM_KERNELS. */
   const char* available_kernels; /* The sets this CPU can run, best first, comma-separated. */
+  const char* offload_dir;       /* The folder that stands in while that option is none. */
 } optim_info;
 
 OPTIM_API optim_status optim_get_info(optim_info* info);
@@ -279,7 +282,9 @@ typedef struct optim_option_info {
   double default_number;      /* If default_type is a bool, an int or a float. */
   double min, max;            /* Its numbers' bounds; `accepts` says whether they are included. */
   optim_type default_type;
-  int32_t per_group; /* 0 for an option of the whole optimizer. */
+  int32_t per_group;    /* 0 for an option of the whole optimizer. */
+  int32_t saved;        /* 0 for one that describes the machine, which no checkpoint holds. */
+  int32_t kept_on_load; /* Whether a value that was set outlasts optim_load(). */
 } optim_option_info;
 
 OPTIM_API optim_status optim_rule_count(int64_t* count);
@@ -309,10 +314,10 @@ typedef struct optim_result {
   uint32_t struct_size;
   optim_outcome outcome;
   optim_reason reason;
-  int32_t measured;  /* Whether grad_norm was measured; only when an option needs it. */
-  int64_t param;     /* The first parameter that held an inf or a NaN, or -1. */
-  double grad_norm;  /* Global L2 norm, unscaled and averaged, before clipping. */
-  double loss_scale; /* The scale that these gradients carried; 1 without scaling. */
+  int32_t measured;        /* Whether grad_norm was measured; only when an option needs it. */
+  int64_t nonfinite_param; /* The first parameter that held an inf or a NaN, or -1. */
+  double grad_norm;        /* Global L2 norm, unscaled and averaged, before clipping. */
+  double loss_scale;       /* The scale that these gradients carried; 1 without scaling. */
 } optim_result;
 
 /* One step. `params` and `grads` hold one tensor for each parameter, in the order added; addresses
@@ -330,7 +335,7 @@ OPTIM_API optim_status optim_step(optim_optimizer* optimizer, const optim_tensor
 
 /* The result of the last call that could have given one. Before the first, and after a step that
  * failed once its call had returned, that is an error. */
-OPTIM_API optim_status optim_last_result(const optim_optimizer* optimizer, optim_result* result);
+OPTIM_API optim_status optim_last_step(const optim_optimizer* optimizer, optim_result* result);
 
 /* optim_step() in two halves, so that a distributed caller can combine norms in between.
  *
@@ -398,7 +403,7 @@ enum {
  * the same. With a `group_count` over 0, parameters outside `groups` count as having no gradient.
  *
  * The tensors' memory and streams are borrowed until the step is over. Any later call for this
- * optimizer but the two below first waits for that, and fails if the step did; optim_last_result()
+ * optimizer but the two below first waits for that, and fails if the step did; optim_last_step()
  * gives its result. */
 OPTIM_API optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* params,
                                         const optim_tensor* grads, int64_t count, double weight,
@@ -475,10 +480,13 @@ OPTIM_API optim_status optim_reset_stats(optim_optimizer* optimizer);
 OPTIM_API optim_status optim_save(const optim_optimizer* optimizer, const char* path);
 
 /* Restores it into an optimizer of the same rule and parameters, which are matched by name. The run
- * then gives the same bits as one that never stopped. Options come from the file, except for a
- * state_bits, min_quantized_size, master_bits or option of "Power" that was set on this optimizer.
- */
+ * then gives the same bits as one that never stopped. Options come from the file, except for those
+ * that are `kept_on_load` and were set on this optimizer: the widths, and those of "Power". */
 OPTIM_API optim_status optim_load(optim_optimizer* optimizer, const char* path);
+
+/* Only the options of that, and the governor's width. It reads no tensor. A caller that keeps slots
+ * in its own memory can then ask for the forms that the load will call for. */
+OPTIM_API optim_status optim_load_options(optim_optimizer* optimizer, const char* path);
 
 /* For a caller that stores options and slots itself: the rest of a checkpoint (the scaler, the
  * window, the governor and the statistics) as JSON. The text is valid until the next call for this
@@ -517,6 +525,7 @@ typedef struct optim_slot_info {
   int32_t needed;      /* Whether the next step uses this slot. */
   int32_t ready;       /* Whether it exists, and in that form. */
   int32_t accumulates; /* Whether it belongs to the window: optim_accumulate() always uses it. */
+  int32_t saved;       /* Whether a checkpoint would hold it now. */
 } optim_slot_info;
 
 OPTIM_API optim_status optim_slot_count(const optim_optimizer* optimizer, int64_t* count);
@@ -559,15 +568,15 @@ OPTIM_API optim_status optim_write_master(optim_optimizer* optimizer, int64_t pa
 /* ---- Offload -------------------------------------------------------------------------------- */
 
 /* The library's slots can live a tier away from their parameters, and stream past the kernels a
- * window at a time. These options describe the machine, and so no checkpoint holds them:
+ * frame at a time. These options describe the machine, and so no checkpoint holds them:
  *
  *   offload            none      "cpu": a GPU's state lives on the host. "disk": all in a file.
  *   offload_dir        none      That file's folder; by default $TMPDIR, or else /var/tmp.
- *   memory_budget      none      Bytes that slots and windows may take in their parameters' memory,
+ *   memory_budget      none      Bytes that slots and frames may take in their parameters' memory,
  *                                on each device. As much as fits stays there; with none, no more
  *                                than the small slots do.
  *   min_offload_bytes  1 MiB     Slots under this size are small, and the last to leave.
- *   offload_state, offload_grads, offload_master
+ *   offload_state, offload_accumulators, offload_master
  *                      true      Whether moments, "grad_sum" and "residual" may leave.
  *   offload_overlap    true      Transfer while kernels run.
  *   pin_memory         true      Page-lock a GPU's state on the host.
@@ -604,16 +613,16 @@ typedef struct optim_offload_stats {
   int64_t resident_bytes; /* In their parameters' own memory. */
   int64_t host_bytes;     /* On the host, for a GPU. */
   int64_t disk_bytes;
-  int64_t window_bytes; /* What streaming them takes. */
-  int64_t saved_bytes;  /* host_bytes + disk_bytes - window_bytes, or 0 if nothing is away. */
-  double saved_percent; /* Of the first three together. */
+  int64_t streaming_bytes; /* The frames through which the others pass. */
+  int64_t saved_bytes;     /* host_bytes + disk_bytes - streaming_bytes, or 0 if nothing is away. */
+  double saved_percent;    /* Of the first three together. */
 
   /* To and from the kernels, since optim_reset_stats(). */
   int64_t transfers_in, transfers_out;
   int64_t bytes_in, bytes_out;
   double transfer_seconds; /* Both ways; they may overlap each other and the kernels. */
   double stall_seconds;    /* For which the kernels waited. */
-  int64_t prefetch_hits;   /* Windows that had arrived when the kernels wanted them. */
+  int64_t prefetch_hits;   /* Frames that had arrived when the kernels wanted them. */
   int64_t prefetch_misses;
 } optim_offload_stats;
 
@@ -627,7 +636,7 @@ typedef struct optim_memory_plan {
   int64_t weight_bytes;
   int64_t grad_bytes;     /* For gradients in their parameters' dtypes. */
   int64_t state_bytes;    /* What optim_stats will report once every parameter has been updated. */
-  int64_t resident_bytes; /* That, less what is offloaded, and with its windows. */
+  int64_t resident_bytes; /* That, less what is offloaded, and with its frames. */
   int64_t total_bytes;    /* Weights, gradients and resident_bytes. */
 } optim_memory_plan;
 

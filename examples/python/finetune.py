@@ -90,7 +90,7 @@ def main() -> None:
         print(f"{number:4}", *(f"{loss:15.4f} {seconds * 1e3:4.0f} ms" for loss, seconds in pair))
         history.append(pair)
     stats = optimizer.offload_stats()
-    held, away = stats["resident_bytes"] + stats["window_bytes"], stats["disk_bytes"]
+    held, away = stats["resident_bytes"] + stats["streaming_bytes"], stats["disk_bytes"]
     print(f"liboptim's state: {held / MB:.0f} MB in memory, {away / MB:.0f} MB on disk")
 
     figure = Figure(layout="constrained")

@@ -26,12 +26,15 @@ void check_counts(const Param& param, const Counts& counts, const Window::Conten
   }
 }
 
+}  // namespace
+
 bool is_saved(const Param& param, const Slot& slot, const SlotSpec& spec) {
   if (spec.accumulates()) return param.in_window();
-  return slot.exists() && (spec.kind != SlotKind::kMoment || !slot.fresh);
+  // A scalar stays marked fresh through updates, so the step count must agree.
+  const bool may_be_unused = spec.kind == SlotKind::kMoment ||
+                             (spec.is_scalar() && param.slots[Param::kStep].count() == 0);
+  return slot.exists() && !(may_be_unused && slot.fresh);
 }
-
-}  // namespace
 
 std::vector<NamedTensor> slots_to_save(const Store& store, const Window::Contents& window) {
   std::vector<NamedTensor> tensors;

@@ -8,6 +8,7 @@
 
 namespace optim::checkpoint {
 
+bool is_saved(const Param& param, const Slot& slot, const SlotSpec& spec);
 std::vector<NamedTensor> slots_to_save(const Store& store, const Window::Contents& window);
 
 // More than the header of any checkpoint of these parameters takes.

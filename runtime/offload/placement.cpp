@@ -41,7 +41,7 @@ bool Placement::may_leave(size_t slot) const {
   const SlotKind kind = store_.specs()[slot].kind;
   return (kind == SlotKind::kMoment && options_.flag(kOffloadState)) ||
          (kind == SlotKind::kResidual && options_.flag(kOffloadMaster)) ||
-         (kind == SlotKind::kGradSum && options_.flag(kOffloadGrads));
+         (kind == SlotKind::kGradSum && options_.flag(kOffloadAccumulators));
 }
 
 Pool& Placement::spare_pool(const Param& param, size_t slot) {

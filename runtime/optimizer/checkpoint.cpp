@@ -19,11 +19,14 @@ void explain_failure(Fault refusal, const std::string& context, const Body& body
   }
 }
 
+void check_idle(const Window& window, const char* purpose) {
+  if (window.phase() == Window::Phase::kIdle) return;
+  fail(Fault::kState, "a step is half done: apply or discard what was measured before ", purpose);
+}
+
 checkpoint::Progress progress_of(const Optimizer& optimizer) {
   optimizer.check_whole();
-  if (optimizer.window().phase() != Window::Phase::kIdle) {
-    fail(Fault::kState, "a step is half done: apply or discard what was measured before saving");
-  }
+  check_idle(optimizer.window(), "saving");
   return {optimizer.scaler().snapshot().state(), optimizer.scaler().waiting(),
           optimizer.window().contents(), optimizer.statistics(), optimizer.governor().state()};
 }
@@ -70,25 +73,28 @@ void Optimizer::load(const char* path) {
     checkpoint::Reader reader(path, checkpoint::header_allowance(store_, groups_.size()));
     const checkpoint::Manifest manifest = checkpoint::decode_manifest(reader.metadata(), *rule_);
     const auto saved = match_params(manifest, store_.params());
-    Group defaults = checkpoint::with_options(defaults_, manifest.options);
     std::vector<Group> groups = match_groups(manifest, store_.params(), saved, groups_, schema());
     checkpoint::SlotLoader slots(reader, store_, placement_, saved, manifest.progress.window);
 
     damage_ = "a load";
     explain_failure(Fault::kIo, "the state is partly overwritten", [&] { slots.commit(groups); });
 
-    defaults_ = std::move(defaults);
-    groups_ = std::move(groups);
     // The window first, or set() would take its accumulators for idle ones; the scaler's state
     // last, since a new init_scale resets it.
     window_.restore(manifest.progress.window);
-    for (size_t key = 0; key < manifest.options.size(); ++key) {
-      const Option& option = schema().options()[key];
-      if (option.scope != Scope::kGroup && !is_local(key) && !is_width(key))
-        set(kAllGroups, option.key, manifest.options[key]);
-    }
+    restore(manifest.options, std::move(groups));
     restore(manifest.progress);
-    precision_.request();
+  });
+}
+
+void Optimizer::load_options(const char* path) {
+  check_idle(window_, "loading options");
+  explain_failure(Fault::kCheckpoint, concat("cannot load '", path, "'"), [&] {
+    const checkpoint::Reader reader(path, checkpoint::header_allowance(store_, groups_.size()));
+    const checkpoint::Manifest manifest = checkpoint::decode_manifest(reader.metadata(), *rule_);
+    const auto saved = match_params(manifest, store_.params());
+    restore(manifest.options, match_groups(manifest, store_.params(), saved, groups_, schema()));
+    restore(manifest.progress.governor);
   });
 }
 
@@ -103,10 +109,25 @@ void Optimizer::restore(const checkpoint::Progress& progress) {
   scaler_.restore(progress.scaler, progress.waiting);
   window_.restore(progress.window);
   statistics_ = progress.statistics;
-  govern();  // A load has changed the options, which would start it afresh.
-  governor_.restore(progress.governor);
-  govern();
+  restore(progress.governor);
   damage_ = nullptr;
+}
+
+void Optimizer::restore(const checkpoint::Options& options, std::vector<Group> groups) {
+  defaults_ = checkpoint::with_options(defaults_, options);
+  groups_ = std::move(groups);
+  for (size_t key = 0; key < options.size(); ++key) {
+    const Option& option = schema().options()[key];
+    if (option.scope != Scope::kGroup && !is_local(key) && !is_width(key))
+      set(kAllGroups, option.key, options[key]);
+  }
+  precision_.request();
+}
+
+void Optimizer::restore(const Governor::State& governor) {
+  govern();  // A load has changed the options, which would start it afresh.
+  governor_.restore(governor);
+  govern();
 }
 
 }  // namespace optim

@@ -119,6 +119,7 @@ class Optimizer {
 
   void save(const char* path) const;
   void load(const char* path);
+  void load_options(const char* path);
   [[nodiscard]] std::string progress() const;
   void set_progress(std::string_view json);
   // That no load or step has failed after it began to overwrite the state.
@@ -220,6 +221,8 @@ class Optimizer {
   Wishes wish_for(std::span<const int64_t> indices, bool resident);
   void grant_or_go_back_to(const Wishes& before);
   void restore(const checkpoint::Progress& progress);
+  void restore(const std::vector<Value>& options, std::vector<Group> groups);
+  void restore(const Governor::State& governor);
 
   Spaces spaces_;  // First, since all that follows may hold memory there.
   const abi::Rule* rule_;

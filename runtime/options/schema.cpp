@@ -40,13 +40,6 @@ std::string describe_accepted(const Option& option) {
   return text;
 }
 
-std::string_view kept_forever(std::string_view text) {
-  static std::mutex mutex;
-  static auto& texts = *new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return *texts.emplace(text).first;
-}
-
 bool in_range(const abi::Range& range, double number) {
   return (number > range.min || (range.includes_min && number == range.min)) &&
          (number < range.max || (range.includes_max && number == range.max));
@@ -88,7 +81,7 @@ std::vector<Option> common_options() {
       {"memory_budget", "Bytes that the optimizer may hold in its parameters' own memory.", kOptimizer, kInt, none},
       {"min_offload_bytes", "Smaller slots are the last to be offloaded.", kOptimizer, kInt, int64_t{1} << 20},
       {"offload_state", "Whether moments may be offloaded.", kOptimizer, kBool, true, kFlag},
-      {"offload_grads", "Whether accumulated gradients may be offloaded.", kOptimizer, kBool, true, kFlag},
+      {"offload_accumulators", "Whether accumulated gradients may be offloaded.", kOptimizer, kBool, true, kFlag},
       {"offload_master", "Whether the low bits of 16-bit weights may be offloaded.", kOptimizer, kBool, true, kFlag},
       {"offload_overlap", "Transfer while kernels run.", kOptimizer, kBool, true, kFlag},
       {"pin_memory", "Page-lock a GPU's state on the host.", kOptimizer, kBool, true, kFlag},
@@ -97,12 +90,21 @@ std::vector<Option> common_options() {
   // clang-format on
 }
 
+const std::string& kept_forever(std::string_view text) {
+  static std::mutex mutex;
+  static auto& texts = *new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  return *texts.emplace(text).first;
+}
+
 Value Option::admit(const Value& value) const {
   const Type given = type_of(value);
   if (given == Type::kNone && type_of(default_value) == Type::kNone) return value;
   if (given == Type::kWord) {
     const auto text = std::get<std::string_view>(value);
-    if (takes_path() && !text.empty() && text.size() <= kMaxPathBytes) return kept_forever(text);
+    if (takes_path() && !text.empty() && text.size() <= kMaxPathBytes) {
+      return std::string_view(kept_forever(text));
+    }
     const auto word = std::ranges::find(words, text);
     if (word != words.end()) return *word;
   }

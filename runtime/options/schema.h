@@ -48,7 +48,7 @@ enum Key : uint8_t {
   kMemoryBudget,
   kMinOffloadBytes,
   kOffloadState,
-  kOffloadGrads,
+  kOffloadAccumulators,
   kOffloadMaster,
   kOffloadOverlap,
   kPinMemory,
@@ -96,6 +96,9 @@ class Schema {
   const char* rule_name_;
   std::vector<Option> options_;
 };
+
+// A copy that lives as long as the process. Equal texts share one.
+const std::string& kept_forever(std::string_view text);
 
 // Of a bool, an int or a float; `otherwise` for none or a word.
 double number_of(const Value& value, double otherwise = 0);

@@ -7,7 +7,10 @@ namespace optim::platform {
 
 class ScratchFile {
  public:
-  // An empty `folder` is $TMPDIR, or else the system's folder for large temporary files.
+  // $TMPDIR, or else the system's folder for large temporary files.
+  static const char* default_folder();
+
+  // An empty `folder` is the default one.
   explicit ScratchFile(const char* folder);
 
   // Takes the disk's blocks for a range. What was never written, or was discarded, reads as zeros.

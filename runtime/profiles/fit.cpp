@@ -45,7 +45,7 @@ class Sketch {
     if (has_residuals_) options.push_back({"master_bits", int64_t{widths.master_bits}});
     options.push_back({"offload", budget ? Value(terms_.offload) : Value()});
     options.push_back({"memory_budget", budget ? Value(*budget) : Value()});
-    for (const char* key : {"offload_state", "offload_grads", "offload_master"}) {
+    for (const char* key : {"offload_state", "offload_accumulators", "offload_master"}) {
       if (budget) options.push_back({key, true});
     }
     profile.apply_to(optimizer_);

@@ -36,8 +36,9 @@
     <elf-symbol name='optim_get_window' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_group_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_last_error' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='optim_last_result' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_last_step' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_load' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_load_options' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_load_pack' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_measure' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_move_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -83,7 +84,7 @@
     <type-decl name='double' size-in-bits='64' id='a0eb0f08'/>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
     <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>
-    <class-decl name='optim_info' size-in-bits='256' is-struct='yes' visibility='default' id='26b14229'>
+    <class-decl name='optim_info' size-in-bits='320' is-struct='yes' visibility='default' id='26b14229'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -98,6 +99,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='192'>
         <var-decl name='available_kernels' type-id='80f4b756' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='offload_dir' type-id='80f4b756' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='optim_memory_plan' size-in-bits='384' is-struct='yes' visibility='default' id='e6430328'>
@@ -134,7 +138,7 @@
         <var-decl name='disk_bytes' type-id='9da381c4' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
-        <var-decl name='window_bytes' type-id='9da381c4' visibility='default'/>
+        <var-decl name='streaming_bytes' type-id='9da381c4' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='saved_bytes' type-id='9da381c4' visibility='default'/>
@@ -167,7 +171,7 @@
         <var-decl name='prefetch_misses' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='optim_option_info' size-in-bits='576' is-struct='yes' visibility='default' id='ee99cd1d'>
+    <class-decl name='optim_option_info' size-in-bits='640' is-struct='yes' visibility='default' id='ee99cd1d'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -200,6 +204,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='544'>
         <var-decl name='per_group' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='saved' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='608'>
+        <var-decl name='kept_on_load' type-id='3ff5601b' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='optim_param_info' size-in-bits='448' is-struct='yes' visibility='default' id='45751537'>
@@ -288,7 +298,7 @@
         <var-decl name='measured' type-id='3ff5601b' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='128'>
-        <var-decl name='param' type-id='9da381c4' visibility='default'/>
+        <var-decl name='nonfinite_param' type-id='9da381c4' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='192'>
         <var-decl name='grad_norm' type-id='a0eb0f08' visibility='default'/>
@@ -324,6 +334,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='accumulates' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='352'>
+        <var-decl name='saved' type-id='3ff5601b' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='optim_stats' size-in-bits='1280' is-struct='yes' visibility='default' id='e5ca4760'>
@@ -669,7 +682,7 @@
       <parameter type-id='0b48d266'/>
       <return type-id='fb135e8e'/>
     </function-decl>
-    <function-decl name='optim_last_result' mangled-name='optim_last_result' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_last_result@@LIBOPTIM_0.1'>
+    <function-decl name='optim_last_step' mangled-name='optim_last_step' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_last_step@@LIBOPTIM_0.1'>
       <parameter type-id='406c257b'/>
       <parameter type-id='0b48d266'/>
       <return type-id='fb135e8e'/>
@@ -781,6 +794,11 @@
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_load' mangled-name='optim_load' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_load@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='80f4b756'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_load_options' mangled-name='optim_load_options' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_load_options@@LIBOPTIM_0.1'>
       <parameter type-id='e3cfe6de'/>
       <parameter type-id='80f4b756'/>
       <return type-id='fb135e8e'/>

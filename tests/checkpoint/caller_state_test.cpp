@@ -38,6 +38,33 @@ TEST_F(CallerState, ThatTheFileLacksStartsAtTheFilesInitialValue) {
   check(optim_bind_state(second.c(), 0, "sum", sum.c()));
   load(second);
   EXPECT_EQ(sum.values(), filled(3, 0.5));
+  EXPECT_FALSE(second.slot(0, "sum").saved);
+}
+
+TEST_F(CallerState, CanBeSizedFromTheOptionsAloneBeforeTheLoad) {
+  Optimizer first = trained(8);
+  first.set({{"power_budget", 1.0}, {"init_bits", 4}, {"lr", 0.25}});
+  first.train(1);
+  save(first);
+  const Optimizer second = twin(first, "adam");
+  check(optim_load_options(second.c(), path.c_str()));
+  EXPECT_EQ(second.get("lr", 0), Option(0.25));
+  EXPECT_EQ(second.stats().steps, 0);
+  EXPECT_EQ(second.stats().state_bytes, 0);
+
+  const Tensor moment = Tensor::zeros(OPTIM_U8, {second.slot(0, "exp_avg").bytes});
+  EXPECT_EQ(moment.size(), first.slot(0, "exp_avg").bytes);
+  check(optim_bind_state(second.c(), 0, "exp_avg", moment.c()));
+  load(second);
+  EXPECT_TRUE(second.slot(0, "exp_avg").ready && second.slot(0, "exp_avg").saved);
+  EXPECT_EQ(second.state(0, "exp_avg"), first.state(0, "exp_avg"));
+}
+
+TEST_F(CallerState, OptionsOfAnotherModelAreRefusedAndChangeNothing) {
+  save(trained(8));
+  const Optimizer other("adam", {}, {weights({3})});
+  EXPECT_EQ(optim_load_options(other.c(), path.c_str()), OPTIM_ERROR_CHECKPOINT);
+  EXPECT_EQ(other.get("state_bits", 0), Option(32));
 }
 
 TEST_F(CallerState, IsFilledInPlaceInItsOwnForm) {

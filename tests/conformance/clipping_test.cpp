@@ -88,7 +88,7 @@ TEST(Skipping, AnyOptionThatMeasuresCatchesTheVeryLastElement) {
             adamw.step(spoiled({weights(5, dtype), weights(131, dtype)}, 1, 130, value));
         EXPECT_EQ(result.outcome, OPTIM_SKIPPED);
         EXPECT_EQ(result.reason, std::isnan(value) ? OPTIM_REASON_NAN : OPTIM_REASON_INF);
-        EXPECT_EQ(result.param, 1);
+        EXPECT_EQ(result.nonfinite_param, 1);
         EXPECT_EQ(adamw.snapshot(), before);
       }
     }
@@ -100,7 +100,7 @@ TEST(Skipping, NamesTheFirstParameterAtFaultWhicheverGroupItIsIn) {
   sgd.add_group({}, {f32({1}), f32({1})});
   sgd.add(f32({1}), 0);
   const optim_result result = sgd.step({f32({1}), Tensor(), f32({kInf}), f32({kInf})});
-  EXPECT_EQ(result.param, 2);
+  EXPECT_EQ(result.nonfinite_param, 2);
   EXPECT_EQ(sgd.params[0].values(), Values{1});
 }
 

@@ -58,7 +58,7 @@ TEST(MeasureApply, AnOverflowOnAnotherShardSkipsThisOneAndLowersItsScale) {
     const optim_result result = sgd.apply(grads, {norm});
     EXPECT_EQ(result.outcome, OPTIM_SKIPPED);
     EXPECT_EQ(result.reason, std::isnan(norm) ? OPTIM_REASON_NAN : OPTIM_REASON_INF);
-    EXPECT_EQ(result.param, -1);
+    EXPECT_EQ(result.nonfinite_param, -1);
     EXPECT_EQ(sgd.params[0].values(), Values{1});
     EXPECT_EQ(sgd.loss_scale(), 32768);
   }

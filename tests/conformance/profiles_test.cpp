@@ -109,7 +109,7 @@ TEST(Profile, OnAFullGpuTrainingStaysUnder75PercentOfTheMemory) {
   OPTIM_INIT(optim_offload_stats, held);
   check(optim_get_offload_stats(optimizer.c(), &held));
   EXPECT_GT(held.host_bytes, 0);
-  EXPECT_LE(4 * kElements + held.resident_bytes + held.window_bytes, memory * 3 / 4);
+  EXPECT_LE(4 * kElements + held.resident_bytes + held.streaming_bytes, memory * 3 / 4);
 }
 
 TEST(Profile, CanBeListedPrintedAndOverridden) {
@@ -172,7 +172,7 @@ TEST(Profile, OnAPhoneTrainingStaysUnder80PercentOfTheMemory) {
     OPTIM_INIT(optim_offload_stats, held);
     check(optim_get_offload_stats(optimizer.c(), &held));
     const int64_t taken =
-        3 * kEach * 4 + 2 * std::ssize(grad.bytes()) + held.resident_bytes + held.window_bytes;
+        3 * kEach * 4 + 2 * std::ssize(grad.bytes()) + held.resident_bytes + held.streaming_bytes;
     EXPECT_EQ(held.disk_bytes > 0, with_disk);
     EXPECT_LE(taken, memory * 4 / 5);
     EXPECT_GT(taken, memory * 3 / 4);

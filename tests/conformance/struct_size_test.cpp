@@ -41,7 +41,7 @@ void expect_size_heeded(Function function, Args... args) {
   EXPECT_EQ(fill_with_size<Struct>(sizeof(Struct), fill), OPTIM_OK);
   EXPECT_TRUE(refused(fill_with_size<Struct>(0, fill), {"struct_size"}));
   fill_with_size<Struct>(sizeof(Struct) - 8, fill);
-  fill_with_size<Struct>(sizeof(Grown<Struct>), fill);
+  EXPECT_EQ(fill_with_size<Struct>(sizeof(Grown<Struct>), fill), OPTIM_OK);
 }
 
 TEST(StructSize, BoundsWhatIsWrittenToEveryOutput) {
@@ -57,17 +57,12 @@ TEST(StructSize, BoundsWhatIsWrittenToEveryOutput) {
   expect_size_heeded<optim_memory_plan>(optim_plan_memory, adam.c());
 }
 
-TEST(StructSize, AnArrayOfLargerTensorsIsReadRightOrRefused) {
+TEST(StructSize, TensorsOfALaterVersionAreRefused) {
   const Tensors tensors{f32({3}), f32({4})};
   std::array<Grown<optim_tensor>, 2> grown{{{*tensors[0].c(), {}}, {*tensors[1].c(), {}}}};
   for (auto& tensor : grown) tensor.known.struct_size = sizeof tensor;
   double norm = 0;
-  const optim_status status = optim_norm(&grown[0].known, 2, &norm);
-  if (status == OPTIM_OK) {
-    EXPECT_EQ(norm, 5);
-  } else {
-    EXPECT_TRUE(refused(status, {"struct_size"}));
-  }
+  EXPECT_TRUE(refused(optim_norm(&grown[0].known, 2, &norm), {"struct_size", "later"}));
 }
 
 TEST(StructSize, IsCheckedInEveryTensorOfAnArray) {

@@ -129,7 +129,7 @@ TEST_F(OpenCl, ADeviceWithoutF64StillClipsAndSkipsButRefusesF64Tensors) {
   Lockstep run("adamw", {{"lr", 0.02}, {"max_grad_norm", 3}, {"loss_scale", "dynamic"}},
                {weights(5).to(narrow), weights(20'011).to(narrow)});
   run.train(2);
-  EXPECT_EQ(run.step(moved_to(narrow, {weights(5), f32(filled(20'011, kInf))})).param, 1);
+  EXPECT_EQ(run.step(moved_to(narrow, {weights(5), f32(filled(20'011, kInf))})).nonfinite_param, 1);
   run.train(2);
   EXPECT_TRUE(run.agrees());
 

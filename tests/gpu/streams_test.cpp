@@ -69,8 +69,8 @@ TEST_F(Gpu, RefusesTwoStreamsInOneCall) {
 }
 
 auto summary(const optim_result& result) {
-  return std::tuple(result.outcome, result.reason, result.param, result.loss_scale, result.measured,
-                    std::isfinite(result.grad_norm) ? result.grad_norm : 0);
+  return std::tuple(result.outcome, result.reason, result.nonfinite_param, result.loss_scale,
+                    result.measured, std::isfinite(result.grad_norm) ? result.grad_norm : 0);
 }
 
 auto summary(const optim_stats& stats) {
@@ -102,7 +102,7 @@ void expect_late_skips_taken_back(const Variant& variant, int window, std::strin
   for (const Tensors& grads : batches) check(queueing.try_step(grads));
 
   OPTIM_INIT(optim_result, last);
-  check(optim_last_result(queueing.c(), &last));
+  check(optim_last_step(queueing.c(), &last));
   EXPECT_EQ(summary(last), summary(expected));
   EXPECT_EQ(count.values(), expected_count.values());
   EXPECT_EQ(summary(queueing.stats()), summary(reading.stats()));

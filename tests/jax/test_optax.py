@@ -119,4 +119,4 @@ def test_bad_arrays_are_refused_by_name():
 def test_source_of_another_version_is_refused(tmp_path):
     (tmp_path / "jax_source.py").write_text('VERSION = "0.0.7"')
     with pytest.raises(ValueError, match=r"is for liboptim 0\.0\.7"):
-        liboptim.jax.load(tmp_path)
+        liboptim.jax.load_rules(tmp_path)

@@ -38,7 +38,7 @@ def medley(
 def factory(tmp_path_factory):
     folder, optimc = tmp_path_factory.mktemp("medley"), os.environ["OPTIMC"]
     liboptim.load_pack(medley.compile(folder, "--formats", "f32", optimc=optimc))
-    rules = liboptim.jax.load(medley.compile(folder, "--target", "jax", optimc=optimc))
+    rules = liboptim.jax.load_rules(medley.compile(folder, "--target", "jax", optimc=optimc))
     assert list(rules) == ["medley"]
     return rules["medley"]
 

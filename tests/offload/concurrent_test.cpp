@@ -27,7 +27,7 @@ bool advance(const Optimizer& optimizer, double milliseconds) {
 
 optim_result last_result(const Optimizer& optimizer) {
   OPTIM_INIT(optim_result, result);
-  check(optim_last_result(optimizer.c(), &result));
+  check(optim_last_step(optimizer.c(), &result));
   return result;
 }
 
@@ -115,7 +115,7 @@ TEST_F(Concurrent, GoingAGroupAtATimeNeedsNoLargerWindows) {
   const Tensors grads = gradients_for(whole);
   whole.step(grads);
   check(try_begin(grouped, grads, OPTIM_BACKGROUND));
-  EXPECT_EQ(offload_stats(grouped).window_bytes, offload_stats(whole).window_bytes);
+  EXPECT_EQ(offload_stats(grouped).streaming_bytes, offload_stats(whole).streaming_bytes);
   EXPECT_EQ(grouped.snapshot(), whole.snapshot());
 }
 
@@ -143,7 +143,7 @@ TEST_F(Concurrent, BadArgumentsAreRefusedAtOnceAndAFaultByTheNextCall) {
   check(try_begin(optimizer, grads, OPTIM_BACKGROUND));
   EXPECT_TRUE(fails(optim_check_options(optimizer.c()), OPTIM_ERROR_IO, {"No space"}));
   OPTIM_INIT(optim_result, earlier);
-  EXPECT_TRUE(fails(optim_last_result(optimizer.c(), &earlier), OPTIM_ERROR_STATE, {"failed"}));
+  EXPECT_TRUE(fails(optim_last_step(optimizer.c(), &earlier), OPTIM_ERROR_STATE, {"failed"}));
   disk.reset();
   EXPECT_EQ(optimizer.step(grads).outcome, OPTIM_APPLIED);
 }

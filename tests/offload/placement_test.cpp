@@ -26,7 +26,7 @@ TEST_F(Offload, WithNoBudgetOnlySmallSlotsStay) {
   optimizer.set({{"min_offload_bytes", kMiB + 1}});
   optimizer.train(1);
   EXPECT_EQ(bytes_away(optimizer), 0);
-  EXPECT_EQ(offload_stats(optimizer).window_bytes, 0);
+  EXPECT_EQ(offload_stats(optimizer).streaming_bytes, 0);
 }
 
 TEST_F(Offload, AsMuchStaysAsTheBudgetAllows) {
@@ -37,7 +37,7 @@ TEST_F(Offload, AsMuchStaysAsTheBudgetAllows) {
     const int64_t planned = optimizer.plan().resident_bytes;
     optimizer.step(grads);
     const optim_offload_stats stats = offload_stats(optimizer);
-    const int64_t held = stats.resident_bytes + stats.window_bytes;
+    const int64_t held = stats.resident_bytes + stats.streaming_bytes;
     EXPECT_LE(held, budget);
     EXPECT_GT(held + kMiB, budget);
     EXPECT_EQ(planned, held + 4 * 8) << "with the step counts";
@@ -58,7 +58,7 @@ TEST_F(Offload, EachKindOfStateCanBeKept) {
   const Options all = offloaded({{"accumulation_steps", 2}, {"min_offload_bytes", 0}});
   const Optimizer optimizer("adamw", all, {weights(1000, OPTIM_BF16)});
   const std::map<std::string, int64_t> kept{
-      {"offload_state", 8000}, {"offload_grads", 4000}, {"offload_master", 2000}};
+      {"offload_state", 8000}, {"offload_accumulators", 4000}, {"offload_master", 2000}};
   for (const auto& [key, bytes] : kept) {
     optimizer.set({{key, false}});
     optimizer.train(2);
@@ -191,7 +191,7 @@ TEST_F(Offload, NewStateStartsAtZeroWhereOldStateLay) {
 TEST_F(Offload, WindowsTakeNoMoreThanTheStateThatTheyServe) {
   const Optimizer optimizer = adamw({kLarge}, offloaded());
   optimizer.train(1);
-  EXPECT_EQ(offload_stats(optimizer).window_bytes, 2 * kMiB);
+  EXPECT_EQ(offload_stats(optimizer).streaming_bytes, 2 * kMiB);
   EXPECT_EQ(offload_stats(optimizer).saved_bytes, 0);
 }
 

@@ -20,9 +20,10 @@ Options random_settings(Random& random) {
                   {"offload_overlap", random.chance(0.7)},
                   {"pin_memory", random.chance(0.5)},
                   {"memory_budget", kNone}};
-  for (const char* key : {"offload_state", "offload_grads", "offload_master"}) options[key] = true;
+  for (const char* key : {"offload_state", "offload_accumulators", "offload_master"})
+    options[key] = true;
   if (random.chance(0.5)) return options | Options{{"memory_budget", kMiB + random.below(kMiB)}};
-  for (const char* key : {"offload_state", "offload_grads", "offload_master"}) {
+  for (const char* key : {"offload_state", "offload_accumulators", "offload_master"}) {
     options[key] = random.chance(0.7);
   }
   if (random.chance(0.2)) options["offload"] = kNone;

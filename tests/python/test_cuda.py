@@ -72,7 +72,7 @@ def test_each_device_works_on_its_own_stream_and_one_nan_stops_them_all(normal):
         opt.step(spread(grads))
         liboptim.Optimizer("sgd", weights, lr=1, max_grad_norm=1).step(grads)
         grads[1][-1] = np.nan
-        assert opt.step(spread(grads)).param == "1"
+        assert opt.step(spread(grads)).nonfinite_param == "1"
         first, second, third = opt.params.values()
         assert_allclose([first.get(), second.get(), third], weights, rtol=1e-6, atol=1e-6)
 

@@ -118,6 +118,13 @@ def test_removing_parameters_keeps_the_state_of_earlier_ones():
     assert {name: opt.read_state(name)["step"] for name in opt.params} == {"a": 2, "c": 1}
 
 
+def test_info_names_the_default_offload_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert liboptim.info()["offload_dir"] == str(tmp_path)
+    monkeypatch.delenv("TMPDIR")
+    assert liboptim.info()["offload_dir"] == "/var/tmp"
+
+
 def test_info_names_the_kernels_and_follows_the_thread_count():
     before = liboptim.info()
     assert before["kernels"] in before["available_kernels"]

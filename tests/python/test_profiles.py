@@ -56,7 +56,10 @@ def test_the_governor_narrows_on_readings_and_widens_on_its_estimate():
             opt.step([liboptim.encode(weights, opt.power().grad_dtype)])
         return opt.power(), opt.stats()["state_bytes"]
 
-    assert train(1.9) == (liboptim.Power(4, "q4", 1.9, False, 64 * (5 * 36 + 512)), 8 + 128 * 36)
+    narrowed = liboptim.Power(
+        bits=4, grad_dtype="q4", watts=1.9, estimated=False, bytes_moved=64 * (5 * 36 + 512)
+    )
+    assert train(1.9) == (narrowed, 8 + 128 * 36)
     power, state_bytes = train(None)
     assert (power.grad_dtype, power.estimated, state_bytes) == ("bfloat16", True, 8 + 4 * 4096)
     assert abs(weights).max() < 0.1

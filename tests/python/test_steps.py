@@ -18,7 +18,13 @@ def test_adamw_with_clipping_follows_the_paper(normal):
     for step in range(1, 6):
         grad = normal(131)
         norm = np.linalg.norm(grad.astype(float))
-        assert opt.step([grad]) == StepResult("applied", None, None, pytest.approx(norm), 1)
+        assert opt.step([grad]) == StepResult(
+            status="applied",
+            reason=None,
+            nonfinite_param=None,
+            grad_norm=pytest.approx(norm),
+            loss_scale=1,
+        )
         clipped = grad * (2 / (norm + 1e-6))
         mean, square = 0.8 * mean + 0.2 * clipped, 0.9 * square + 0.1 * clipped**2
         change = mean / (1 - 0.8**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-8)
@@ -40,7 +46,7 @@ def test_a_skipped_step_says_why_and_whose_gradient_it_was(value, reason):
     params = {"a": np.ones(3), "βήτα": np.ones(3)}
     opt = liboptim.Optimizer("adam", params, loss_scale="dynamic")
     result = opt.step([np.ones(3), np.array([1, 1, value])])
-    assert (result.status, result.reason, result.param) == ("skipped", reason, "βήτα")
+    assert (result.status, result.reason, result.nonfinite_param) == ("skipped", reason, "βήτα")
     assert (result.loss_scale, opt.loss_scale) == (65536, 32768)
     assert_array_equal(params["a"], 1)
 

@@ -31,7 +31,7 @@ testing::AssertionResult is_rounding_of(const Tensor& weight, const Values& mast
 }
 
 auto decision(const optim_result& result) {
-  return std::tuple(result.outcome, result.reason, result.param, result.loss_scale);
+  return std::tuple(result.outcome, result.reason, result.nonfinite_param, result.loss_scale);
 }
 
 auto position(const optim_window& window) {

@@ -95,15 +95,15 @@ optim_result ReferenceOptimizer::flush() {
     if (!grad) continue;
     grad = times(*grad, 1 / divisor);
     const double own_norm = l2_norm(*grad);
-    if (measures() && result.param < 0 && !std::isfinite(own_norm)) {
-      result.param = p;
+    if (measures() && result.nonfinite_param < 0 && !std::isfinite(own_norm)) {
+      result.nonfinite_param = p;
       result.reason = std::isnan(own_norm) ? OPTIM_REASON_NAN : OPTIM_REASON_INF;
     }
   }
   result.measured = measures() ? 1 : 0;
   result.grad_norm = norm(grads);
 
-  const bool overflowed = result.param >= 0;
+  const bool overflowed = result.nonfinite_param >= 0;
   if (overflowed) {
     ++stats_.skipped_steps;
     ++stats_.overflows;

@@ -208,6 +208,27 @@ def test_a_file_overwrites_live_state_in_place(tmp_path, options):
     torch.testing.assert_close(opt.state_dict()["state"], saved, rtol=0, atol=0)
 
 
+def test_a_file_is_not_narrowed_to_widths_that_an_earlier_one_left(tmp_path):
+    for bits in (4, 32):
+        saver = ours("Adam", make_params(), state_bits=bits)
+        run(saver)
+        saver.save(tmp_path / str(bits))
+    opt = ours("Adam", make_params())
+    opt.load(tmp_path / "4")
+    opt.load(tmp_path / "32")
+    torch.testing.assert_close(
+        opt.state_dict()["state"], saver.state_dict()["state"], rtol=0, atol=0
+    )
+
+
+def test_a_state_dict_does_not_shut_out_a_later_files_governor(tmp_path):
+    ours("Adam", make_params(), power_budget=2.0).save(tmp_path / "governed")
+    opt = ours("Adam", make_params())
+    opt.load_state_dict(opt.state_dict())
+    opt.load(tmp_path / "governed")
+    assert opt.options()["power_budget"] == 2
+
+
 def test_state_that_a_file_lacks_is_dropped(tmp_path):
     opt = ours("SGD", make_params(), dampening=0.5)
     params_of(opt)[0].grad = torch.ones(67, 65)

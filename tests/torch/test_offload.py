@@ -189,7 +189,7 @@ def test_a_checkpoint_crosses_modes_and_leaves_the_loaders_settings(
     twins, away, tmp_path, carry, saver, loader
 ):
     source, _ = twins(params=make_params(torch.bfloat16), mode=saver, steps=3, **EVERYTHING)
-    own = {"memory_budget": 8 * MIB, "pin_memory": False, "offload_grads": False}
+    own = {"memory_budget": 8 * MIB, "pin_memory": False, "offload_accumulators": False}
     target = ours("AdamW", make_params(torch.bfloat16), **away(loader), **own, state_bits=8)
     run(target, steps=1)
     for param, saved in zip(params_of(target), params_of(source), strict=True):

@@ -46,7 +46,7 @@ def test_a_result_that_is_read_late_is_its_own_steps():
         results.append(opt.last_step)
     del opt
     gc.collect()
-    assert [(each.status, each.param) for each in results] == [
+    assert [(each.status, each.nonfinite_param) for each in results] == [
         ("applied", None),
         ("skipped", "a"),
         ("applied", None),

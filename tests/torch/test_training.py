@@ -66,7 +66,7 @@ def test_a_skipped_first_step_leaves_no_state(rule):
     give_grads(opt)
     params_of(opt)[1].grad[-1] = torch.nan
     opt.step()
-    assert (opt.last_step.reason, opt.last_step.param) == ("nan", "1")
+    assert (opt.last_step.reason, opt.last_step.nonfinite_param) == ("nan", "1")
     assert not opt.state
     run(opt, oracle)
     assert_close(opt, oracle)
@@ -81,7 +81,7 @@ def test_weighted_micro_batches_match_one_large_batch(how):
     take = {
         "step": opt.step,
         "flush": opt.accumulate,
-        "measure": lambda weight: opt.apply(opt.measure(weight)),
+        "measure": lambda weight: opt.apply(opt.measure(weight=weight)),
     }[how]
     for _ in range(3):
         x = torch.randn(12, 7).double()

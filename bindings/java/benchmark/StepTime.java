@@ -6,6 +6,7 @@ import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.Callable;
+import org.liboptim.Info;
 import org.liboptim.Liboptim;
 import org.liboptim.Optimizer;
 import org.liboptim.Tensor;
@@ -57,7 +58,7 @@ final class StepTime {
         contender.seconds()[Math.max(round, 0)] = contender.batch().call();
       }
     }
-    Liboptim.Info info = Liboptim.info();
+    Info info = Liboptim.info();
     System.out.printf("%s kernels, %d threads%n%n", info.kernels(), info.numThreads());
     System.out.println("| From | Median step | Against C (target 1.05) |");
     System.out.println("|---|---|---|");

@@ -5,7 +5,8 @@ PyTorch's optimizers are in `liboptim.torch`.
 
 from liboptim._arrays import Encoded, Placeholder
 from liboptim._gradients import clip, decode, encode, encoded_size, norm
-from liboptim._library import VERSION, info, load_pack, rules, set_num_threads
+from liboptim._library import VERSION as _VERSION
+from liboptim._library import info, load_pack, rules, set_num_threads
 from liboptim._optimizer import Optimizer
 from liboptim._profiles import Power, Profile
 from liboptim._types import (
@@ -19,7 +20,7 @@ from liboptim._types import (
     Window,
 )
 
-__version__ = VERSION
+__version__ = _VERSION
 
 __all__ = [
     "CheckpointError",

@@ -49,7 +49,12 @@ class Controls:
         """Where accumulation stands, and whether the next `step` will update."""
         with self._configured() as handle:
             raw = native.optim_get_window(handle.c)
-        return Window(raw.count, raw.length, raw.weight, bool(raw.next_updates))
+        return Window(
+            count=raw.count,
+            length=raw.length,
+            weight=raw.weight,
+            next_updates=bool(raw.next_updates),
+        )
 
     def discard(self) -> None:
         """Empties the window without updating."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from liboptim import _native as native
 from liboptim._arrays import view
-from liboptim._library import option_keys
+from liboptim._library import option_keys, options_of
 from liboptim._options import ALL_GROUPS, get_option, plain, set_option
 from liboptim._types import OptionValue, Reason, Status, StepResult
 
@@ -68,12 +68,13 @@ class Handle:
                 self._ask(native.optim_wait, ALL_GROUPS)
                 self._end_run()
             if self._unread is not None:
-                raw = self._ask(native.optim_last_result)
+                raw = self._ask(native.optim_last_step)
+                culprit = raw.nonfinite_param
                 StepResult.__init__(
                     self._unread,
                     status=_STATUSES[raw.outcome],
                     reason=_REASONS.get(raw.reason),
-                    param=self.names[raw.param] if raw.param >= 0 else None,
+                    nonfinite_param=self.names[culprit] if culprit >= 0 else None,
                     grad_norm=raw.grad_norm if raw.measured else None,
                     loss_scale=raw.loss_scale,
                 )
@@ -89,9 +90,14 @@ class Handle:
         for key, value in plain(options).items():
             set_option(self.c, group, key, value)
 
-    def options(self, group: int, *, per_group: bool) -> dict[str, OptionValue]:
-        keys = option_keys(self.rule, per_group=per_group)
-        return {key: get_option(self.c, group, key) for key in keys}
+    def options(self, group: int, **traits: bool) -> dict[str, OptionValue]:
+        return {key: get_option(self.c, group, key) for key in option_keys(self.rule, **traits)}
+
+    def kept_options(self) -> dict[str, OptionValue]:
+        """Those of the whole optimizer that are off their defaults, and outlast a checkpoint's."""
+        kept = self.options(ALL_GROUPS, per_group=False, saved=True, kept_on_load=True)
+        about = options_of(self.rule)
+        return {key: value for key, value in kept.items() if value != about[key]["default"]}
 
     def check_options(self) -> None:
         native.optim_check_options(self.c)

@@ -19,13 +19,14 @@ if (_loaded := _dotted(native.optim_version())) != VERSION:
 
 
 def info() -> Info:
-    """The version, the kernel set in use, those that this CPU can run, and the thread count."""
+    """The version, the kernel sets, the thread count, and the default `offload_dir`."""
     raw = native.optim_get_info()
     return {
         "version": raw.version,
         "kernels": raw.kernels,
         "available_kernels": raw.available_kernels.split(","),
         "num_threads": raw.num_threads,
+        "offload_dir": raw.offload_dir,
     }
 
 
@@ -61,14 +62,18 @@ def options_of(rule: str) -> dict[str, OptionInfo]:
             "min": raw.min,
             "max": raw.max,
             "per_group": bool(raw.per_group),
+            "saved": bool(raw.saved),
+            "kept_on_load": bool(raw.kept_on_load),
         }
         for raw in described
     }
 
 
 @cache
-def option_keys(rule: str, *, per_group: bool) -> tuple[str, ...]:
-    return tuple(key for key, about in options_of(rule).items() if about["per_group"] == per_group)
+def option_keys(rule: str, **traits: bool) -> tuple[str, ...]:
+    """Of the options whose `OptionInfo` has these values, such as `per_group=True`."""
+    described = options_of(rule).items()
+    return tuple(key for key, about in described if traits.items() <= about.items())
 
 
 def _default(raw: Any) -> OptionValue:

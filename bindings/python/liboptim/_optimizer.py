@@ -95,7 +95,7 @@ class Optimizer(Profiles):
             Handle(handle.rule).set_options(ALL_GROUPS if group is None else 0, options)
             handle.set_options(ALL_GROUPS if group is None else operator.index(group), options)
 
-    def step(self, grads: Arrays, weight: float = 1.0) -> StepResult:
+    def step(self, grads: Arrays, *, weight: float = 1.0) -> StepResult:
         """Takes a micro-batch that counts `weight` times, and updates if that fills the window.
 
         A parameter whose gradient is missing or None is left alone.
@@ -106,8 +106,8 @@ class Optimizer(Profiles):
     def begin_step(
         self,
         grads: Arrays,
-        weight: float = 1.0,
         *,
+        weight: float = 1.0,
         groups: Iterable[int] | None = None,
         sliced: bool = False,
     ) -> None:
@@ -119,7 +119,7 @@ class Optimizer(Profiles):
             params, views = self._view_params(), self._view_grads(grads)
             self._handle.begin_step(params, views, weight, chosen_groups(groups), sliced)
 
-    def accumulate(self, grads: Arrays, weight: float = 1.0) -> StepResult:
+    def accumulate(self, grads: Arrays, *, weight: float = 1.0) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
         with self._handle.lock:
             return self._handle.accumulate(self._view_grads(grads), weight)
@@ -129,7 +129,7 @@ class Optimizer(Profiles):
         with self._handle.lock:
             return self._handle.flush(self._view_params())
 
-    def measure(self, grads: Arrays | None, weight: float = 1.0) -> list[float]:
+    def measure(self, grads: Arrays | None, *, weight: float = 1.0) -> list[float]:
         """The first half of `step`, or with None of `flush`. Returns each group's unscaled norm."""
         with self._handle.lock:
             return self._handle.measure(None if grads is None else self._view_grads(grads), weight)

@@ -15,7 +15,7 @@ from liboptim._types import OptionValue
 _DTYPE_NAMES = {code: name for name, code in (FLOAT_DTYPES | ENCODED_DTYPES).items()}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Profile:
     """The options that a profile has set, and what it leaves to you. None is no advice."""
 
@@ -36,7 +36,7 @@ class Profile:
         return self._text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Power:
     """Where the governor stands."""
 
@@ -96,8 +96,13 @@ class Profiles(Controls):
         """The governor's width, and the power that it last saw. It needs a `power_budget`."""
         with self._configured() as handle:
             raw = native.optim_get_power(handle.c)
-        dtype = _DTYPE_NAMES[raw.grad_dtype]
-        return Power(raw.bits, dtype, raw.watts, bool(raw.estimated), raw.bytes_moved)
+        return Power(
+            bits=raw.bits,
+            grad_dtype=_DTYPE_NAMES[raw.grad_dtype],
+            watts=raw.watts,
+            estimated=bool(raw.estimated),
+            bytes_moved=raw.bytes_moved,
+        )
 
     def _cuda_index(self) -> int:
         return 0
@@ -106,11 +111,11 @@ class Profiles(Controls):
         with self._bound() as handle:
             raw = use(handle.c, *hardware)
             return Profile(
-                {key: get_option(handle.c, ALL_GROUPS, key) for key in raw.keys.split(",")},
-                _DTYPE_NAMES.get(raw.weight_dtype),
-                _DTYPE_NAMES.get(raw.grad_dtype),
-                raw.threads or None,
-                raw.slice_ms or None,
-                raw.total_bytes,
-                raw.text,
+                options={key: get_option(handle.c, ALL_GROUPS, key) for key in raw.keys.split(",")},
+                weight_dtype=_DTYPE_NAMES.get(raw.weight_dtype),
+                grad_dtype=_DTYPE_NAMES.get(raw.grad_dtype),
+                threads=raw.threads or None,
+                slice_ms=raw.slice_ms or None,
+                total_bytes=raw.total_bytes,
+                _text=raw.text,
             )

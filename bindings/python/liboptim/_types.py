@@ -45,14 +45,14 @@ class Deferred:
                 raise RuntimeError(f"{name} is unknown: the step failed after its call") from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class StepResult(Deferred):
     """What a step did. On a GPU, reading a field waits until that is known."""
 
     status: Status
     reason: Reason | None
     """Why the step was skipped."""
-    param: str | None
+    nonfinite_param: str | None
     """The first parameter whose gradient held an inf or a NaN."""
     grad_norm: float | None
     """The global norm, unscaled and before clipping; None if no option needed it."""
@@ -60,7 +60,7 @@ class StepResult(Deferred):
     """The scale that these gradients carried."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Window:
     """The micro-batches gathered towards the next update."""
 
@@ -75,6 +75,7 @@ class Info(TypedDict):
     kernels: str
     available_kernels: list[str]
     num_threads: int
+    offload_dir: str
 
 
 class OptionInfo(TypedDict):
@@ -84,6 +85,8 @@ class OptionInfo(TypedDict):
     min: float
     max: float
     per_group: bool
+    saved: bool
+    kept_on_load: bool
 
 
 class MemoryPlan(TypedDict):
@@ -98,7 +101,7 @@ class OffloadStats(TypedDict):
     resident_bytes: int
     host_bytes: int
     disk_bytes: int
-    window_bytes: int
+    streaming_bytes: int
     saved_bytes: int
     saved_percent: float
     transfers_in: int

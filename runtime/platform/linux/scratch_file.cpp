@@ -7,18 +7,15 @@
 #include "runtime/platform/linux/system_call.h"
 
 namespace optim::platform {
-namespace {
 
 // /tmp is often in memory.
-const char* temporary_folder() {
+const char* ScratchFile::default_folder() {
   const char* chosen = std::getenv("TMPDIR");
   return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
 }
 
-}  // namespace
-
 ScratchFile::ScratchFile(const char* folder) {
-  if (*folder == '\0') folder = temporary_folder();
+  if (*folder == '\0') folder = default_folder();
   file_.reset(open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (file_.get() >= 0) return;
   // Where a file system has no nameless files, this one has a name for an instant, while it is

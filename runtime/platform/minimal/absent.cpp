@@ -37,6 +37,7 @@ ReplacementFile::~ReplacementFile() = default;
 void ReplacementFile::append(std::span<const std::byte>) { no_files(); }
 void ReplacementFile::commit() { no_files(); }
 
+const char* ScratchFile::default_folder() { return ""; }
 ScratchFile::ScratchFile(const char*) { no_files(); }
 void ScratchFile::reserve(int64_t, int64_t) { no_files(); }
 bool ScratchFile::discard(int64_t, int64_t) noexcept { return false; }

@@ -51,6 +51,8 @@ class CheckpointTest {
       train(optimizer, 5, 10);
     }
     try (Optimizer optimizer = adamw(resumed).build()) {
+      optimizer.state().loadOptions(file);
+      assertEquals(8, optimizer.options(0).getLong("state_bits"));
       optimizer.load(file);
       train(optimizer, 5, 10);
     }

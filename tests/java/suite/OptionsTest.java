@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import static suite.Support.assertFails;
 import static suite.Support.assertIllegal;
 import static suite.Support.assertRefused;
+import static suite.Support.assertReports;
 import static suite.Support.sgd;
 import static suite.Support.vector;
 
@@ -15,13 +16,13 @@ import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.liboptim.DType;
+import org.liboptim.Info;
 import org.liboptim.Liboptim;
 import org.liboptim.MemoryPlan;
 import org.liboptim.OptimException;
 import org.liboptim.Optimizer;
 import org.liboptim.OptionInfo;
 import org.liboptim.Options;
-import org.liboptim.ParameterInfo;
 import org.liboptim.Tensor;
 
 class OptionsTest {
@@ -81,15 +82,14 @@ class OptionsTest {
             .filter(o -> o.key().equals("beta1"))
             .findAny()
             .orElseThrow();
-    assertEquals(
-        new OptionInfo(
-            "beta1", beta.description(), "a number in [0, 1)", Double.class, 0.9, 0, 1, true),
-        beta);
+    assertReports("accepts=a number in [0, 1), type=class java.lang.Double", beta);
+    assertReports("defaultValue=0.9, min=0.0, max=1.0", beta);
+    assertReports("perGroup=true, saved=true, keptOnLoad=false", beta);
   }
 
   @Test
   void theThreadCountCanBeSet() {
-    Liboptim.Info before = Liboptim.info();
+    Info before = Liboptim.info();
     assertTrue(before.availableKernels().contains(before.kernels()));
     Liboptim.setNumThreads(3);
     assertEquals(3, Liboptim.info().numThreads());
@@ -104,13 +104,15 @@ class OptionsTest {
         Optimizer.builder("adam").parameter("w", Tensor.placeholder(DType.F32, elements)).build()) {
       assertEquals(
           Long.MAX_VALUE - 1, optimizer.options().set("seed", Long.MAX_VALUE - 1).get("seed"));
-      assertEquals(
-          new ParameterInfo("w", DType.F32, List.of(elements), elements, 0, 0),
-          optimizer.parameters().get(0));
+      assertEquals(List.of(elements), optimizer.parameters().get(0).shape());
+      assertEquals(elements, optimizer.parameters().get(0).elements());
       long total = 16 * elements + 8;
-      assertEquals(
-          new MemoryPlan(4 * elements, 4 * elements, 8 * elements + 8, 8 * elements + 8, total),
-          optimizer.planMemory());
+      MemoryPlan plan = optimizer.planMemory();
+      assertEquals(4 * elements, plan.weightBytes());
+      assertEquals(4 * elements, plan.gradBytes());
+      assertEquals(8 * elements + 8, plan.stateBytes());
+      assertEquals(8 * elements + 8, plan.residentBytes());
+      assertEquals(total, plan.totalBytes());
       assertEquals(Long.MAX_VALUE - total, optimizer.planHeadroom(Long.MAX_VALUE, 1));
     }
     assertEquals(68L << 34, DType.Q8.bytes(1L << 40));

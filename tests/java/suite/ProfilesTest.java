@@ -4,10 +4,11 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static suite.Support.assertContains;
 import static suite.Support.assertRefused;
+import static suite.Support.assertReports;
 import static suite.Support.gaussian;
 
+import java.time.Duration;
 import java.util.Optional;
-import java.util.OptionalDouble;
 import java.util.OptionalInt;
 import org.junit.jupiter.api.Test;
 import org.liboptim.DType;
@@ -32,11 +33,11 @@ class ProfilesTest {
       assertEquals(14 * COUNT + 8, gpu.totalBytes());
       assertTrue(gpu.gradDtype().isEmpty() && gpu.threads().isEmpty());
 
-      Profile phone = optimizer.profiles().useMobile(1 << 20, 8, 5);
+      Profile phone = optimizer.profiles().useMobile(1 << 20, 8, Duration.ofMillis(5));
       assertEquals(8, optimizer.options().getLong("state_bits"));
       assertEquals(Optional.of(DType.Q8), phone.gradDtype());
       assertEquals(OptionalInt.of(7), phone.threads());
-      assertEquals(OptionalDouble.of(4), phone.sliceMillis());
+      assertEquals(Optional.of(Duration.ofMillis(4)), phone.slice());
       assertContains(phone.toString(), "state_bits=8");
     }
   }
@@ -44,7 +45,7 @@ class ProfilesTest {
   @Test
   void frozenWeightsAloneCanBeTooMuch() {
     try (Optimizer optimizer = adam()) {
-      optimizer.profiles().declareFrozen(400, 0);
+      optimizer.declareFrozen(new int[] {0}, 400);
       assertRefused("26000 are needed", () -> optimizer.profiles().useEdge(25999, 1, 8));
     }
   }
@@ -58,7 +59,8 @@ class ProfilesTest {
         governor.report(1.9);
         optimizer.step(gaussian(COUNT, step));
       }
-      assertEquals(new Governor.Power(8, DType.Q8, 1.9, false, 20 * COUNT), governor.power());
+      assertReports("bits=8, gradDtype=Q8, watts=1.9, estimated=false", governor.power());
+      assertEquals(20 * COUNT, governor.power().bytesMoved());
       governor.endReadings();
       optimizer.step(gaussian(COUNT, 0));
       assertTrue(governor.power().estimated());

@@ -3,6 +3,7 @@ package suite;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static suite.Support.assertIllegal;
+import static suite.Support.assertReports;
 import static suite.Support.direct;
 import static suite.Support.floats;
 import static suite.Support.gaussian;
@@ -14,7 +15,6 @@ import org.junit.jupiter.api.Test;
 import org.liboptim.DType;
 import org.liboptim.Optimizer;
 import org.liboptim.SlotInfo;
-import org.liboptim.SlotInfo.Layout;
 import org.liboptim.SlotInfo.Owner;
 import org.liboptim.State;
 import org.liboptim.Tensor;
@@ -36,18 +36,17 @@ class StateTest {
             .option("state_bits", 8)
             .parameter("w", Tensor.of(new short[4096], DType.BF16))
             .build()) {
-      assertEquals(
-          new SlotInfo("step", Owner.NONE, DType.F64, Layout.SCALAR, 8, true, false, false),
+      assertReports(
+          "owner=NONE, dtype=F64, layout=SCALAR, bytes=8, needed=true, ready=false",
           slot(optimizer, "step"));
       optimizer.step(gaussian(4096, 1));
-      assertEquals(
-          new SlotInfo(
-              "exp_avg", Owner.LIBRARY, DType.U8, Layout.PACKED, 64 * 68, true, true, false),
+      assertReports(
+          "owner=LIBRARY, dtype=U8, layout=PACKED, bytes=4352, needed=true, ready=true",
           slot(optimizer, "exp_avg"));
+      assertReports("accumulates=false, saved=true", slot(optimizer, "exp_avg"));
       assertEquals(DType.I16, slot(optimizer, "residual").dtype());
-      assertEquals(
-          new SlotInfo(
-              "grad_sum", Owner.NONE, DType.F32, Layout.ELEMENTS, 4 * 4096, false, false, true),
+      assertReports(
+          "layout=ELEMENTS, bytes=16384, needed=false, ready=false, accumulates=true, saved=false",
           slot(optimizer, "grad_sum"));
     }
   }

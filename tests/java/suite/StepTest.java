@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static suite.Support.assertFails;
 import static suite.Support.assertIllegal;
 import static suite.Support.assertRefused;
+import static suite.Support.assertReports;
 import static suite.Support.direct;
 import static suite.Support.floats;
 import static suite.Support.gaussian;
@@ -21,7 +22,6 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import org.liboptim.DType;
 import org.liboptim.OptimException;
 import org.liboptim.OptimException.Kind;
 import org.liboptim.Optimizer;
@@ -31,7 +31,6 @@ import org.liboptim.StepResult;
 import org.liboptim.StepResult.Outcome;
 import org.liboptim.StepResult.Reason;
 import org.liboptim.Tensor;
-import org.liboptim.Window;
 
 class StepTest {
   @ParameterizedTest
@@ -79,12 +78,10 @@ class StepTest {
       assertIllegal("takes 16 bytes", () -> optimizer.step(floats(1), floats(5), null));
       assertRefused("3", () -> optimizer.step(floats(1, 2, 3, 4)));
       assertRefused("3", () -> optimizer.step(flat, flat, flat, flat));
-      assertEquals(
-          List.of(
-              new ParameterInfo("matrix", DType.F32, List.of(2L, 2L), 4, 0, 1),
-              new ParameterInfo("scalar", DType.F32, List.of(), 1, 0, 1),
-              new ParameterInfo("idle", DType.F32, List.of(1L), 1, 0, 0)),
-          optimizer.parameters());
+      List<ParameterInfo> added = optimizer.parameters();
+      assertReports("name=matrix, dtype=F32, shape=[2, 2], elements=4, group=0", added.get(0));
+      assertReports("name=scalar, dtype=F32, shape=[], elements=1, group=0", added.get(1));
+      assertEquals(List.of(1L, 1L, 0L), added.stream().map(ParameterInfo::steps).toList());
     }
     assertArrayEquals(floats(-1, -2, -3, -4, -5, 0), all);
   }
@@ -121,16 +118,15 @@ class StepTest {
             .parameter("a", Tensor.of(weights))
             .parameter("b", vector(1))
             .build()) {
-      assertEquals(
-          new StepResult(
-              Outcome.SKIPPED, Reason.NAN, OptionalInt.of(1), OptionalDouble.of(Double.NaN), 1),
-          optimizer.step(floats(1), floats(Float.NaN)));
+      StepResult skipped = optimizer.step(floats(1), floats(Float.NaN));
+      assertReports("outcome=SKIPPED, reason=NAN", skipped);
+      assertEquals(OptionalInt.of(1), skipped.nonfiniteParameter());
+      assertEquals(OptionalDouble.of(Double.NaN), skipped.gradNorm());
       assertEquals(Reason.INF, optimizer.step(floats(Float.NEGATIVE_INFINITY), null).reason());
       assertEquals(1, weights[0]);
-      assertEquals(
-          new StepResult(
-              Outcome.APPLIED, Reason.NONE, OptionalInt.empty(), OptionalDouble.of(5), 1),
-          optimizer.step(floats(3), floats(4)));
+      StepResult applied = optimizer.step(floats(3), floats(4));
+      assertReports("outcome=APPLIED, reason=NONE, nonfiniteParameter=OptionalInt.empty", applied);
+      assertReports("gradNorm=OptionalDouble[5.0], lossScale=1.0", applied);
     }
   }
 
@@ -142,7 +138,7 @@ class StepTest {
       StepResult first = optimizer.stepWeighted(10, vector(1));
       assertEquals(Outcome.ACCUMULATED, first.outcome());
       assertEquals(OptionalDouble.empty(), first.gradNorm());
-      assertEquals(new Window(2, 1, 10, true), optimizer.window());
+      assertReports("length=2, count=1, weight=10.0, nextUpdates=true", optimizer.window());
       optimizer.stepWeighted(30, vector(2));
       assertEquals(-1.75, weights[0], 1e-6);
 

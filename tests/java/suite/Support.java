@@ -74,6 +74,11 @@ final class Support {
     assertFails(IllegalArgumentException.class, words, call);
   }
 
+  /** Fields as a report prints them, so that one which it gains later breaks no test. */
+  static void assertReports(String fields, Object report) {
+    assertContains(report.toString().replace("]", ","), fields.replace("]", ",") + ",");
+  }
+
   static void assertContains(String text, String words) {
     assertTrue(text.contains(words), () -> "'" + words + "' is not in: " + text);
   }

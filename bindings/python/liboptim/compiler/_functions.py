@@ -7,7 +7,7 @@ from liboptim.compiler._values import Operand, Value, apply, condition, current,
 def where(when: Operand, if_true: Operand, if_false: Operand) -> Value:
     """Chooses. A slot that only one choice reads exists only under the options that make it."""
     choices = traced(if_true), traced(if_false)
-    if any(choice.type != BOOL for choice in choices):
+    if any(choice._type != BOOL for choice in choices):
         choices = real(choices[0]), real(choices[1])
     return apply("arith.select", condition(when), *choices)
 

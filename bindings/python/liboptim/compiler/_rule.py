@@ -83,12 +83,12 @@ def _trace(function: Callable[..., Any]) -> str:
     code = inspect.unwrap(function).__code__
     place = location(code.co_filename, code.co_firstlineno)
     inputs = (
-        f"{values[name].name}: {role.type} {dictionary(role.attributes(name))} {place}"
+        f"{values[name]._name}: {role.type} {dictionary(role.attributes(name))} {place}"
         for name, role in roles.items()
     )
-    outputs = (f"{value.type} {dictionary(attributes)}" for value, attributes in results)
-    names = ", ".join(value.name for value, _ in results)
-    types = ", ".join(value.type for value, _ in results)
+    outputs = (f"{value._type} {dictionary(attributes)}" for value, attributes in results)
+    names = ", ".join(value._name for value, _ in results)
+    types = ", ".join(value._type for value, _ in results)
     return "\n".join(
         [
             f"func.func @{string(function.__name__)}(",

@@ -50,18 +50,18 @@ def _record(text: str, result_type: str) -> Value:
     if len(trace.lines) >= _MAX_OPERATIONS:
         raise TraceError(f"this rule has over {_MAX_OPERATIONS} operations")
     result = Value(f"%{len(trace.lines)}", result_type)
-    trace.lines.append(f"{result.name} = {text} {_caller()}")
+    trace.lines.append(f"{result._name} = {text} {_caller()}")
     return result
 
 
 def apply(operation: str, *operands: Value, result_type: str | None = None) -> Value:
-    names = ", ".join(operand.name for operand in operands)
-    return _record(f"{operation} {names} : {operands[-1].type}", result_type or operands[-1].type)
+    names = ", ".join(operand._name for operand in operands)
+    return _record(f"{operation} {names} : {operands[-1]._type}", result_type or operands[-1]._type)
 
 
 def traced(operand: Operand) -> Value:
     if isinstance(operand, Value):
-        if operand.trace is not current():
+        if operand._trace is not current():
             raise TraceError(f"{operand!r} belongs to another rule")
         return operand
     if isinstance(operand, bool):
@@ -74,12 +74,12 @@ def traced(operand: Operand) -> Value:
 def real(operand: Operand) -> Value:
     """A condition counts as 1 or 0, as in Python."""
     value = traced(operand)
-    return value if value.type == REAL else apply("arith.select", value, real(1), real(0))
+    return value if value._type == REAL else apply("arith.select", value, real(1), real(0))
 
 
 def condition(operand: Operand) -> Value:
     value = traced(operand)
-    if value.type != BOOL:
+    if value._type != BOOL:
         raise TraceError("expected a flag or a comparison, such as `x != 0`, but got a number")
     return value
 
@@ -106,10 +106,10 @@ class Value:
     """One element of a tensor, a scalar or a condition, whose number is not known yet."""
 
     def __init__(self, name: str, value_type: str) -> None:
-        self.name, self.type, self.trace = name, value_type, current()
+        self._name, self._type, self._trace = name, value_type, current()
 
     def __repr__(self) -> str:
-        return f"<traced {self.name}: {self.type}>"
+        return f"<traced {self._name}: {self._type}>"
 
     __add__, __radd__ = _operators("arith.addf")
     __sub__, __rsub__ = _operators("arith.subf")

@@ -3,7 +3,7 @@
 Each rule of `liboptim.rules()` is an attribute of this module.
 """
 
-from liboptim.jax._factory import Factory, load, rules
+from liboptim.jax._factory import Factory, load_rules, rules
 from liboptim.jax._state import State, read_master, read_state
 from liboptim.jax._tpu import Shardings, TpuProfile
 
@@ -12,7 +12,7 @@ __all__ = [
     "Shardings",
     "State",
     "TpuProfile",
-    "load",
+    "load_rules",
     "read_master",
     "read_state",
     "rules",

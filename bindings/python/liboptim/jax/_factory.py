@@ -47,7 +47,7 @@ def rules() -> Mapping[str, Factory]:
     return _factories(shipped.RULES)
 
 
-def load(folder: FilePath) -> Mapping[str, Factory]:
+def load_rules(folder: FilePath) -> Mapping[str, Factory]:
     """The rules that `optimc --target jax` wrote to a folder. This runs the Python source there."""
     path = Path(os.fsdecode(folder), "jax_source.py")
     module = runpy.run_path(str(path))

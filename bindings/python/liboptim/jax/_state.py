@@ -17,6 +17,7 @@ class State(NamedTuple):
     skipped: Array  # Whether those held an inf or a NaN, and changed nothing.
 
 
+State.__module__ = "liboptim.jax"  # Which a pickled checkpoint names.
 # Without this, an exported step could not be serialized.
 jax.export.register_namedtuple_serialization(State, serialized_name="liboptim.jax.State")
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import jax
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
@@ -27,7 +27,8 @@ _STRATEGIES = {
 _TILE = (8, 128)
 
 
-class Shardings(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Shardings:
     """Trees of `NamedSharding`, as `jax.jit` and `jax.device_put` take them."""
 
     params: Any
@@ -91,8 +92,12 @@ class TpuProfile:
             )
 
         weights, rest = _STRATEGIES[strategy]
-        batch = NamedSharding(over, PartitionSpec(AXIS))
-        return Shardings(place(params, weights), place(params, rest), place(state, rest), batch)
+        return Shardings(
+            params=place(params, weights),
+            grads=place(params, rest),
+            state=place(state, rest),
+            batch=NamedSharding(over, PartitionSpec(AXIS)),
+        )
 
     def _specs_of(self, leaf: Any) -> Any:
         if not _is_packed(leaf):

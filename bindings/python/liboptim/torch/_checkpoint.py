@@ -1,6 +1,5 @@
 """State dicts."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,30 +14,31 @@ from liboptim.torch import _forms, _state
 from liboptim.torch._custody import Custodian, State
 from liboptim.torch._mirror import (
     IMPLEMENTATION_KEYS,
-    WIDTH_KEYS,
     Group,
     Mirror,
     all_params,
     group_keys,
     hyperparameters,
+    width_keys,
 )
 
 KEY = "liboptim"  # Of what a state dict holds beside torch's "state" and "param_groups".
-# Options that describe the machine and not the run. A copy keeps them, but no checkpoint does.
-_LOCAL_KEYS = re.compile("offload.*|memory_budget|min_offload_bytes|pin_memory")
 
 
 def get_extras(handle: Handle, *, local: bool = False) -> dict[str, Any]:
-    """All that is neither in the groups nor in the state."""
-    options = handle.options(ALL_GROUPS, per_group=False)
+    """All that is neither in the groups nor in the state; if `local`, the machine's options too."""
+    only = {} if local else {"saved": True}
     return {
-        "options": {k: v for k, v in options.items() if local or not _LOCAL_KEYS.fullmatch(k)},
+        "options": handle.options(ALL_GROUPS, per_group=False, **only),
         "progress": native.optim_get_progress(handle.c),
     }
 
 
 def set_extras(handle: Handle, extras: Mapping[str, Any]) -> None:
-    handle.set_options(ALL_GROUPS, extras["options"])
+    # Only those that differ, since one that is set may outlast a later checkpoint's.
+    held = handle.options(ALL_GROUPS, per_group=False)
+    saved = extras["options"].items()
+    handle.set_options(ALL_GROUPS, {k: v for k, v in saved if (k, v) not in held.items()})
     native.optim_set_progress(handle.c, extras["progress"])
 
 
@@ -53,10 +53,9 @@ def set_no_extras(handle: Handle) -> None:
 
 def with_own_governor(handle: Handle, state_dict: dict[str, Any]) -> dict[str, Any]:
     """An optimizer that has a power budget keeps it, as it keeps its widths."""
-    own, extras = handle.options(ALL_GROUPS, per_group=False), state_dict.get(KEY)
-    if own["power_budget"] is None or not isinstance(extras, dict) or "options" not in extras:
+    kept, extras = handle.kept_options(), state_dict.get(KEY)
+    if not kept or not isinstance(extras, dict) or "options" not in extras:
         return state_dict
-    kept = {key: own[key] for key in ("power_budget", "init_bits", "watts_per_byte")}
     return {**state_dict, KEY: {**extras, "options": {**extras["options"], **kept}}}
 
 
@@ -152,7 +151,7 @@ def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Grou
     if missing := ", ".join(sorted(hyperparameters(rule) - saved.keys())):
         raise CheckpointError(f"the state dict lacks {missing}, so it is not of the rule {rule!r}")
     known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
-    kept = {key: own[key] for key in (*WIDTH_KEYS, *IMPLEMENTATION_KEYS) if key in own}
+    kept = {key: own[key] for key in (*width_keys(rule), *IMPLEMENTATION_KEYS) if key in own}
     return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from liboptim import _native as native
+from liboptim._library import info
 from liboptim._types import OptionValue
 
 _DTYPES = {
@@ -66,7 +67,7 @@ def on_disk(forms: Sequence[Form], folder: OptionValue) -> Iterator[Tensor]:
     leave the process, until it is read."""
     sizes = [-(-form.nbytes // _ALIGNMENT) * _ALIGNMENT for form in forms]
     total = max(sum(sizes), 1)
-    with tempfile.TemporaryFile(dir=str(folder or os.getenv("TMPDIR") or "/var/tmp")) as file:
+    with tempfile.TemporaryFile(dir=str(folder or info()["offload_dir"])) as file:
         os.posix_fallocate(file.fileno(), 0, total)  # Or a full disk would kill the process.
         mapping = mmap.mmap(file.fileno(), total)
     offset = 0

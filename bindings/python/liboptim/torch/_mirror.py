@@ -21,7 +21,6 @@ Group: TypeAlias = dict[str, Any]
 
 # How torch.optim picks an implementation. The last two ask for what only PyTorch's operators do.
 IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
-WIDTH_KEYS = ("state_bits", "min_quantized_size", "master_bits")
 
 _DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
 # Stands in for a tensor that cannot be trained, such as an integer or a lazy one.
@@ -40,6 +39,11 @@ def group_keys(rule: str) -> frozenset[str]:
     """The keys of a param group that are options."""
     keys = option_keys(rule, per_group=True)
     return frozenset("betas" if key in betas_of(rule) else key for key in keys)
+
+
+def width_keys(rule: str) -> tuple[str, ...]:
+    """The keys of a param group that a checkpoint's values do not replace."""
+    return option_keys(rule, per_group=True, kept_on_load=True)
 
 
 def hyperparameters(rule: str) -> frozenset[str]:
@@ -129,7 +133,9 @@ class Mirror:
                     set_option(c, number, key, value)
                     held[key] = value
 
-    def pull_options(self, groups: Sequence[Group], widths: Sequence[Mapping[str, int]]) -> None:
+    def pull_options(
+        self, groups: Sequence[Group], widths: Sequence[Mapping[str, OptionValue]]
+    ) -> None:
         """The reverse, after the C API has loaded a checkpoint, but with these widths."""
         defaults, betas = _defaults(self.handle.rule), betas_of(self.handle.rule)
         filled: dict[Tensor, OptionValue] = {}
@@ -145,12 +151,9 @@ class Mirror:
 
     def without_inherited(self, groups: Sequence[Group]) -> list[Group]:
         """Copies of the groups, with only the widths that the user chose."""
+        widths = width_keys(self.handle.rule)
         return [
-            {
-                k: v
-                for k, v in group.items()
-                if k not in WIDTH_KEYS or (n, k, v) not in self.inherited
-            }
+            {k: v for k, v in group.items() if k not in widths or (n, k, v) not in self.inherited}
             for n, group in enumerate(groups)
         ]
 
@@ -159,7 +162,7 @@ class Mirror:
         self.inherited = {
             (number, key, group[key])
             for number, group in enumerate(loaded)
-            for key in WIDTH_KEYS
+            for key in width_keys(self.handle.rule)
             if key in group and key not in own[number]
         }
 

@@ -107,9 +107,9 @@ class Optimizer(TorchProfiles, Saving, Offloading):
     @_eager
     def begin_step(
         self,
+        *,
         weight: float = 1.0,
         grads: Grads | None = None,
-        *,
         groups: Iterable[int] | None = None,
         sliced: bool = False,
     ) -> None:
@@ -133,7 +133,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         super().zero_grad(set_to_none)
 
     @_eager
-    def accumulate(self, weight: float = 1.0, grads: Grads | None = None) -> StepResult:
+    def accumulate(self, *, weight: float = 1.0, grads: Grads | None = None) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
         viewer = self._viewer(grads)
         result = self._run(
@@ -150,7 +150,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
 
     @_eager
     def measure(
-        self, weight: float = 1.0, grads: Grads | None = None, *, flush: bool = False
+        self, *, weight: float = 1.0, grads: Grads | None = None, flush: bool = False
     ) -> list[float]:
         """The first half of `step`, or of `flush`. Returns each group's unscaled norm."""
         if flush and grads is not None:

@@ -23,6 +23,7 @@ pub struct optim_info {
     pub version: *const ::core::ffi::c_char,
     pub kernels: *const ::core::ffi::c_char,
     pub available_kernels: *const ::core::ffi::c_char,
+    pub offload_dir: *const ::core::ffi::c_char,
 }
 impl Default for optim_info {
     fn default() -> Self {
@@ -129,6 +130,8 @@ pub struct optim_option_info {
     pub max: f64,
     pub default_type: optim_type,
     pub per_group: i32,
+    pub saved: i32,
+    pub kept_on_load: i32,
 }
 impl Default for optim_option_info {
     fn default() -> Self {
@@ -157,7 +160,7 @@ pub struct optim_result {
     pub outcome: optim_outcome,
     pub reason: optim_reason,
     pub measured: i32,
-    pub param: i64,
+    pub nonfinite_param: i64,
     pub grad_norm: f64,
     pub loss_scale: f64,
 }
@@ -230,6 +233,7 @@ pub struct optim_slot_info {
     pub needed: i32,
     pub ready: i32,
     pub accumulates: i32,
+    pub saved: i32,
 }
 impl Default for optim_slot_info {
     fn default() -> Self {
@@ -247,7 +251,7 @@ pub struct optim_offload_stats {
     pub resident_bytes: i64,
     pub host_bytes: i64,
     pub disk_bytes: i64,
-    pub window_bytes: i64,
+    pub streaming_bytes: i64,
     pub saved_bytes: i64,
     pub saved_percent: f64,
     pub transfers_in: i64,
@@ -426,7 +430,7 @@ unsafe extern "C" {
         count: i64,
         result: *mut optim_result,
     ) -> optim_status;
-    pub fn optim_last_result(
+    pub fn optim_last_step(
         optimizer: *const optim_optimizer,
         result: *mut optim_result,
     ) -> optim_status;
@@ -509,6 +513,10 @@ unsafe extern "C" {
         path: *const ::core::ffi::c_char,
     ) -> optim_status;
     pub fn optim_load(
+        optimizer: *mut optim_optimizer,
+        path: *const ::core::ffi::c_char,
+    ) -> optim_status;
+    pub fn optim_load_options(
         optimizer: *mut optim_optimizer,
         path: *const ::core::ffi::c_char,
     ) -> optim_status;

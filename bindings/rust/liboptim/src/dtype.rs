@@ -21,7 +21,7 @@ c_enum! {
         I8 = OPTIM_I8,
         /// `u8`, in optimizer state only.
         U8 = OPTIM_U8,
-        /// A [`Compressed`](crate::Compressed) gradient of 2 bits an element.
+        /// An [`Encoded`](crate::Encoded) gradient of 2 bits an element.
         Q2 = OPTIM_Q2,
         /// One of 3 bits.
         Q3 = OPTIM_Q3,

@@ -32,7 +32,7 @@ pub fn clip<'a>(
     })
 }
 
-/// Compresses `values` into a [`Compressed`] or a narrower float, rounding to nearest. An inf or a
+/// Compresses `values` into an [`Encoded`] or a narrower float, rounding to nearest. An inf or a
 /// NaN survives. `error`, at first zeros, carries what rounding lost into the next call.
 pub fn encode<'a>(
     values: impl Into<Tensor<'a>>,
@@ -62,12 +62,12 @@ fn of_one_shape(tensors: &[Tensor]) -> Views {
 /// A buffer for an encoded gradient, such as packed integers with a scale for each 64.
 ///
 /// ```
-/// use liboptim::{Compressed, DType, Optimizer};
+/// use liboptim::{Encoded, DType, Optimizer};
 ///
-/// let mut sent = Compressed::zeros(DType::Q4, 1024)?;
+/// let mut sent = Encoded::zeros(DType::Q4, 1024)?;
 /// liboptim::encode(&[0.5_f32; 1024], &mut sent, None)?;
 ///
-/// let mut received = Compressed::zeros(DType::Q4, 1024)?;
+/// let mut received = Encoded::zeros(DType::Q4, 1024)?;
 /// received.as_bytes_mut().copy_from_slice(sent.as_bytes());
 ///
 /// let mut w = [0.0_f32; 1024];
@@ -77,7 +77,7 @@ fn of_one_shape(tensors: &[Tensor]) -> Views {
 /// # Ok::<(), liboptim::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Compressed {
+pub struct Encoded {
     dtype: DType,
     elements: usize,
     bytes: usize,
@@ -85,7 +85,7 @@ pub struct Compressed {
     words: Vec<u64>,
 }
 
-impl Compressed {
+impl Encoded {
     /// A buffer for `elements` values of a `Q` or a float dtype.
     pub fn zeros(dtype: DType, elements: usize) -> Result<Self> {
         let bytes = dtype.encoded_size(elements)?;
@@ -121,8 +121,8 @@ impl Compressed {
     }
 }
 
-impl<'a> From<&'a Compressed> for Tensor<'a> {
-    fn from(buffer: &'a Compressed) -> Self {
+impl<'a> From<&'a Encoded> for Tensor<'a> {
+    fn from(buffer: &'a Encoded) -> Self {
         // SAFETY: `zeros` sized the words for this dtype and count.
         unsafe {
             Self::flat(buffer.words.as_ptr().cast_mut().cast(), buffer.dtype, buffer.elements)
@@ -130,8 +130,8 @@ impl<'a> From<&'a Compressed> for Tensor<'a> {
     }
 }
 
-impl<'a> From<&'a mut Compressed> for TensorMut<'a> {
-    fn from(buffer: &'a mut Compressed) -> Self {
+impl<'a> From<&'a mut Encoded> for TensorMut<'a> {
+    fn from(buffer: &'a mut Encoded) -> Self {
         // SAFETY: `zeros` sized the words for this dtype and count.
         Self(unsafe {
             Tensor::flat(buffer.words.as_mut_ptr().cast(), buffer.dtype, buffer.elements)

@@ -1,11 +1,11 @@
 //! What the C library is, and what it offers.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 
 use liboptim_sys as sys;
 
-use crate::ffi::{c_path, c_string, call, get, sized, text};
+use crate::ffi::{c_path, c_string, call, get, size, sized, text};
 use crate::{Result, Value, ValueType};
 
 /// The running library.
@@ -19,7 +19,9 @@ pub struct Info {
     /// The sets that this CPU can run, best first.
     pub available_kernels: Vec<String>,
     /// See [`set_num_threads`].
-    pub num_threads: u32,
+    pub num_threads: usize,
+    /// The folder that stands in while the option of that name is none.
+    pub offload_dir: PathBuf,
 }
 
 /// Describes the running library.
@@ -30,14 +32,15 @@ pub fn info() -> Result<Info> {
         version: unsafe { text(raw.version) },
         kernels: unsafe { text(raw.kernels) },
         available_kernels: available.split(',').map(str::to_owned).collect(),
-        num_threads: raw.num_threads.unsigned_abs(),
+        num_threads: size(raw.num_threads.into()),
+        offload_dir: unsafe { text(raw.offload_dir) }.into(),
     })
 }
 
 /// Sets the threads of all later calls, from 1 to 1024. Results do not depend on it.
 ///
 /// The default is `$LIBOPTIM_NUM_THREADS`, or else the number of CPUs that the process may run on.
-pub fn set_num_threads(count: u32) -> Result<()> {
+pub fn set_num_threads(count: usize) -> Result<()> {
     call(|| unsafe { sys::optim_set_num_threads(count.try_into().unwrap_or(i32::MAX)) })
 }
 
@@ -81,6 +84,10 @@ pub struct OptionInfo {
     pub max: f64,
     /// False for an option of the whole optimizer.
     pub per_group: bool,
+    /// False for one that describes the machine, which no checkpoint holds.
+    pub saved: bool,
+    /// Whether a value that was set outlasts a [`load`](crate::Optimizer::load).
+    pub kept_on_load: bool,
 }
 
 /// All the options of a rule.
@@ -114,6 +121,8 @@ pub fn options(rule: &str) -> Result<Vec<OptionInfo>> {
             min: raw.min,
             max: raw.max,
             per_group: raw.per_group != 0,
+            saved: raw.saved != 0,
+            kept_on_load: raw.kept_on_load != 0,
         })
     };
     let count = get(0, |count| unsafe { sys::optim_option_count(rule.as_ptr(), count) })?;

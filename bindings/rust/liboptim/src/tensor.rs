@@ -11,8 +11,8 @@ use crate::{DType, Element, Error, Result};
 
 /// A tensor that a call reads, such as a gradient.
 ///
-/// Calls take anything that converts to one: a reference to a slice, an array, a `Vec` or a
-/// [`Compressed`](crate::Compressed), or an `Option` of those. Such a *flat* tensor is row-major,
+/// Calls take anything that converts to one: a reference to a slice, an array, a `Vec` or an
+/// [`Encoded`](crate::Encoded), or an `Option` of those. Such a *flat* tensor is row-major,
 /// and takes the shape of its parameter.
 ///
 /// ```

@@ -2,6 +2,7 @@ use crate::ffi::c_enum;
 
 /// The value of an option. Setters take anything that converts to one, an `Option` included.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Value {
     /// The option is off.
     None,

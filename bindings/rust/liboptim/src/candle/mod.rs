@@ -20,7 +20,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{Result, Var, bail};
 use candle_nn::VarMap;
 
-use crate::{Builder, Error, Param, Step, TensorMut, Value};
+use crate::{Builder, Error, Param, StepResult, TensorMut, Value};
 
 impl From<Error> for candle_core::Error {
     fn from(error: Error) -> Self {
@@ -42,7 +42,7 @@ pub struct Optimizer {
     storages: HashSet<usize>,
     /// The trait's setter cannot fail, so steps fail in its place until it gets a valid rate.
     bad_learning_rate: Option<Error>,
-    last_step: Option<Step>,
+    last_step: Option<StepResult>,
 }
 
 impl Optimizer {
@@ -90,7 +90,7 @@ impl Optimizer {
             if self.storages.contains(&storage) || !storages.insert(storage) {
                 bail!("variable '{name}' was already added");
             }
-            params.push(Param { name, dtype, shape: var.dims().to_vec() });
+            params.push(Param::with_dtype(&name, dtype, var.dims()));
             added.push(var);
         }
         self.inner.add_params(group, &params)?;
@@ -100,7 +100,7 @@ impl Optimizer {
     }
 
     /// A step for a micro-batch that counts `batch_weight` times instead of once.
-    pub fn step_weighted(&mut self, grads: &GradStore, batch_weight: f64) -> Result<Step> {
+    pub fn step_weighted(&mut self, grads: &GradStore, batch_weight: f64) -> Result<StepResult> {
         let lock = |var: &Var| grads.get(var).map(candle_core::Tensor::storage_and_layout);
         let locked: Vec<_> = self.vars.iter().map(lock).collect();
         let mut views = Vec::with_capacity(locked.len());
@@ -119,13 +119,13 @@ impl Optimizer {
     }
 
     /// Updates with what the accumulation window holds.
-    pub fn flush(&mut self) -> Result<Step> {
+    pub fn flush(&mut self) -> Result<StepResult> {
         self.update(|inner, weights| inner.flush(weights))
     }
 
     /// The result of the last step or flush, which the trait's `step` cannot return.
     #[must_use]
-    pub fn last_step(&self) -> Option<Step> {
+    pub fn last_step(&self) -> Option<StepResult> {
         self.last_step
     }
 
@@ -142,8 +142,8 @@ impl Optimizer {
 
     fn update(
         &mut self,
-        step: impl FnOnce(&mut crate::Optimizer, Vec<TensorMut>) -> crate::Result<Step>,
-    ) -> Result<Step> {
+        step: impl FnOnce(&mut crate::Optimizer, Vec<TensorMut>) -> crate::Result<StepResult>,
+    ) -> Result<StepResult> {
         if let Some(error) = &self.bad_learning_rate {
             return Err(error.clone().into());
         }

@@ -18,11 +18,17 @@ impl Optimizer {
     /// Restores a checkpoint of the same rule and parameters, which are matched by name. The run
     /// then gives the same bits as one that never stopped.
     ///
-    /// Options come from the file, except for a `state_bits`, `min_quantized_size` or `master_bits`
-    /// that was set on this optimizer.
+    /// Options come from the file, except for those that were set on this optimizer and are
+    /// [`kept_on_load`](crate::OptionInfo::kept_on_load), such as `state_bits`.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = c_path(path.as_ref())?;
         call(|| unsafe { sys::optim_load(self.raw(), path.as_ptr()) })
+    }
+
+    /// Only the options of that, so that [`slots`](Self::slots) gives the forms that it calls for.
+    pub fn load_options(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let path = c_path(path.as_ref())?;
+        call(|| unsafe { sys::optim_load_options(self.raw(), path.as_ptr()) })
     }
 
     /// For a caller that stores options and slots itself, the rest of a checkpoint as JSON: the

@@ -14,7 +14,7 @@ pub struct MemoryPlan {
     pub grad_bytes: u64,
     /// What [`Stats`](crate::Stats) will report once every parameter has been updated.
     pub state_bytes: u64,
-    /// That, less what is offloaded, and with its windows.
+    /// That, less what is offloaded, and with its frames.
     pub resident_bytes: u64,
     /// Weights, gradients and `resident_bytes`.
     pub total_bytes: u64,

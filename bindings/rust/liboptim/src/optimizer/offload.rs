@@ -16,9 +16,9 @@ pub struct OffloadStats {
     pub host_bytes: u64,
     /// On disk.
     pub disk_bytes: u64,
-    /// What streaming them takes.
-    pub window_bytes: u64,
-    /// What is away, less the windows; negative if they are larger.
+    /// The frames through which the others pass.
+    pub streaming_bytes: u64,
+    /// What is away, less the frames; negative if they are larger.
     pub saved_bytes: i64,
     /// That, of the bytes in all three tiers.
     pub saved_percent: f64,
@@ -34,7 +34,7 @@ pub struct OffloadStats {
     pub transfer_time: Duration,
     /// For which the kernels waited.
     pub stall_time: Duration,
-    /// Windows that had arrived when the kernels wanted them.
+    /// Frames that had arrived when the kernels wanted them.
     pub prefetch_hits: u64,
     /// Those that had not.
     pub prefetch_misses: u64,
@@ -59,13 +59,13 @@ impl Optimizer {
     /// Copies a weight away, so that you can free it. Until it is fetched, a step takes
     /// [`TensorMut::NONE`] for it, and no gradient.
     pub fn park<'a>(&mut self, param: usize, weight: impl Into<Tensor<'a>>) -> Result<()> {
-        let views = self.views_for(param, [weight.into()]);
+        let views = self.views_for(param, [weight.into()])?;
         call(|| unsafe { sys::optim_park(self.raw(), int(param), views.at(0)) })
     }
 
     /// Copies it back, and forgets the copy.
     pub fn fetch<'a>(&mut self, param: usize, weight: impl Into<TensorMut<'a>>) -> Result<()> {
-        let views = self.views_for(param, [weight.into().0]);
+        let views = self.views_for(param, [weight.into().0])?;
         call(|| unsafe { sys::optim_fetch(self.raw(), int(param), views.at(0)) })
     }
 
@@ -78,7 +78,7 @@ impl Optimizer {
             resident_bytes: raw.resident_bytes.unsigned_abs(),
             host_bytes: raw.host_bytes.unsigned_abs(),
             disk_bytes: raw.disk_bytes.unsigned_abs(),
-            window_bytes: raw.window_bytes.unsigned_abs(),
+            streaming_bytes: raw.streaming_bytes.unsigned_abs(),
             saved_bytes: raw.saved_bytes,
             saved_percent: raw.saved_percent,
             transfers_in: raw.transfers_in.unsigned_abs(),

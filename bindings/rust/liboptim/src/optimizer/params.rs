@@ -8,6 +8,7 @@ use crate::{DType, Float, Result};
 
 /// What an optimizer keeps of a parameter.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Param {
     /// Unique in its optimizer. Checkpoints match parameters by it.
     pub name: String,
@@ -21,7 +22,13 @@ impl Param {
     /// A parameter of element type `T`.
     #[must_use]
     pub fn new<T: Float>(name: &str, shape: &[usize]) -> Self {
-        Self { name: name.to_owned(), dtype: T::DTYPE, shape: shape.to_vec() }
+        Self::with_dtype(name, T::DTYPE, shape)
+    }
+
+    /// One whose dtype is known only at run time.
+    #[must_use]
+    pub fn with_dtype(name: &str, dtype: DType, shape: &[usize]) -> Self {
+        Self { name: name.to_owned(), dtype, shape: shape.to_vec() }
     }
 }
 
@@ -49,6 +56,11 @@ impl Handle {
             ndim => unsafe { slice::from_raw_parts(info.shape, ndim) },
         };
         Ok((info, shape))
+    }
+
+    /// Reports a failure of earlier work, such as a prefetch, which `shape_of` would swallow.
+    pub(super) fn settle(&self) -> Result<()> {
+        get_size(|count| unsafe { sys::optim_param_count(self.0, count) }).map(drop)
     }
 
     /// `None` if there is no such parameter, which the call that wants the shape will report.

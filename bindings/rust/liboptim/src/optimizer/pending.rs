@@ -6,26 +6,26 @@ use liboptim_sys as sys;
 use super::Optimizer;
 use super::offload::numbers;
 use crate::ffi::{call, get, int};
-use crate::{Error, Result, Step, Tensor, TensorMut};
+use crate::{Error, Result, StepResult, Tensor, TensorMut};
 
 /// How a step is to run once it has begun.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Schedule {
-    pace: sys::optim_pace,
+pub struct Pace {
+    kind: sys::optim_pace,
     batch_weight: f64,
     groups: Option<Vec<i64>>,
 }
 
-impl Schedule {
+impl Pace {
     /// On other threads, from the start.
     pub fn background() -> Self {
-        Self { pace: sys::OPTIM_BACKGROUND, batch_weight: 1.0, groups: None }
+        Self { kind: sys::OPTIM_BACKGROUND, batch_weight: 1.0, groups: None }
     }
 
     /// Only during [`PendingStep::advance`], until it is waited for.
     pub fn sliced() -> Self {
-        Self { pace: sys::OPTIM_SLICED, ..Self::background() }
+        Self { kind: sys::OPTIM_SLICED, ..Self::background() }
     }
 
     /// Counts the micro-batch as [`Optimizer::step_weighted`] does.
@@ -56,11 +56,11 @@ impl Optimizer {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # use liboptim::{Optimizer, Schedule};
+    /// # use liboptim::{Optimizer, Pace};
     /// # fn draw_frame() {}
     /// let mut w = [1.0_f32];
     /// let mut optimizer = Optimizer::builder("sgd").lr(0.5).param::<f32>("w", &[1]).build()?;
-    /// optimizer.step_while([&mut w], [&[1.0_f32]], &Schedule::sliced(), |step| {
+    /// optimizer.step_while([&mut w], [&[1.0_f32]], &Pace::sliced(), |step| {
     ///     while !step.advance(Duration::from_millis(5))? {
     ///         draw_frame();
     ///     }
@@ -73,14 +73,14 @@ impl Optimizer {
         &mut self,
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
-        schedule: &Schedule,
+        pace: &Pace,
         meanwhile: impl for<'s> FnOnce(&mut PendingStep<'s>) -> Result<()>,
-    ) -> Result<Step> {
+    ) -> Result<StepResult> {
         let weights = weights.into_iter().map(|weight| -> TensorMut<'_> { weight.into() });
         let grads = grads.into_iter().map(|grad| -> Tensor<'_> { grad.into() });
         // SAFETY: it is dropped here. `meanwhile` can swap it for no other, since none has its
         // lifetime.
-        let mut step = unsafe { self.begin_step(weights, grads, schedule)? };
+        let mut step = unsafe { self.begin_step(weights, grads, pace)? };
         meanwhile(&mut step)?;
         step.wait()
     }
@@ -95,14 +95,14 @@ impl Optimizer {
         &'s mut self,
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
-        schedule: &Schedule,
+        pace: &Pace,
     ) -> Result<PendingStep<'s>> {
-        let groups = match schedule.groups.as_deref() {
-            Some([]) => return Err(Error::argument("the schedule has no groups".into())),
+        let groups = match pace.groups.as_deref() {
+            Some([]) => return Err(Error::argument("the pace names no groups".into())),
             groups => groups.unwrap_or_default(),
         };
         let group_count = self.group_count()?;
-        let (weights, grads) = (self.view_weights(weights), self.view_grads(grads));
+        let (weights, grads) = (self.view_weights(weights)?, self.view_grads(grads)?);
         let count = self.paired_count()?;
         call(|| unsafe {
             sys::optim_begin_step(
@@ -110,10 +110,10 @@ impl Optimizer {
                 weights,
                 grads,
                 count,
-                schedule.batch_weight,
+                pace.batch_weight,
                 groups.as_ptr(),
                 int(groups.len()),
-                schedule.pace,
+                pace.kind,
             )
         })?;
         Ok(PendingStep { optimizer: self, group_count, failure: None, tensors: PhantomData })
@@ -138,8 +138,8 @@ impl PendingStep<'_> {
     }
 
     /// Waits until the step is over, and gives its result.
-    pub fn wait(mut self) -> Result<Step> {
-        self.proceed(|raw| Step::of(|out| unsafe { sys::optim_last_result(raw, out) }))
+    pub fn wait(mut self) -> Result<StepResult> {
+        self.proceed(|raw| StepResult::of(|out| unsafe { sys::optim_last_step(raw, out) }))
     }
 
     fn proceed<T>(

@@ -5,7 +5,7 @@ use liboptim_sys as sys;
 
 use super::Optimizer;
 use crate::ffi::{call, int};
-use crate::{Result, Step, Tensor, TensorMut};
+use crate::{Result, StepResult, Tensor, TensorMut};
 
 /// The first half of a step. It borrows the gradients, so they cannot change before the second.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl Optimizer {
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
         batch_weight: f64,
     ) -> Result<Measurement<'a>> {
-        self.view_grads(grads);
+        self.view_grads(grads)?;
         Measurement::take(self, Some(PhantomData), batch_weight)
     }
 
@@ -80,16 +80,19 @@ impl<'a> Measurement<'a> {
     }
 
     /// Finishes the step.
-    pub fn apply<'w>(self, weights: impl IntoIterator<Item: Into<TensorMut<'w>>>) -> Result<Step> {
+    pub fn apply<'w>(
+        self,
+        weights: impl IntoIterator<Item: Into<TensorMut<'w>>>,
+    ) -> Result<StepResult> {
         let Self { optimizer, norms, grads } = self;
-        let weights = optimizer.view_weights(weights);
+        let weights = optimizer.view_weights(weights)?;
         let (grads, count) = match grads {
             Some(_) => (optimizer.grads.as_ptr(), optimizer.paired_count()?),
             None => (ptr::null(), optimizer.weights.count()),
         };
         let (norms, groups) = (norms.as_ptr(), int(norms.len()));
         // SAFETY: both the optimizer and the gradients have been borrowed since the views were made.
-        Step::of(|out| unsafe {
+        StepResult::of(|out| unsafe {
             sys::optim_apply(optimizer.raw(), weights, grads, count, norms, groups, out)
         })
     }

@@ -35,7 +35,8 @@ c_enum! {
 /// options call for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Slot {
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+pub struct SlotInfo {
     /// `"step"`, a moment such as `"exp_avg"`, `"residual"`, `"grad_sum"` or `"grad_count"`.
     pub name: String,
     /// Whose memory holds it now.
@@ -52,6 +53,8 @@ pub struct Slot {
     pub ready: bool,
     /// Whether it belongs to the accumulation window.
     pub accumulates: bool,
+    /// Whether a checkpoint would hold it.
+    pub saved: bool,
 }
 
 type SlotCall = unsafe extern "C" fn(
@@ -66,12 +69,12 @@ type SlotCall = unsafe extern "C" fn(
 /// The optimizer allocates a slot when a step first needs it. Most programs need nothing from here.
 impl Optimizer {
     /// The slots of parameter number `param`.
-    pub fn slots(&self, param: usize) -> Result<Vec<Slot>> {
+    pub fn slots(&self, param: usize) -> Result<Vec<SlotInfo>> {
         let describe = |slot| {
             let raw = get(sized!(optim_slot_info), |out| unsafe {
                 sys::optim_get_slot(self.raw(), int(param), slot, out)
             })?;
-            Ok(Slot {
+            Ok(SlotInfo {
                 name: unsafe { text(raw.name) },
                 owner: Owner::from_raw(raw.owner)?,
                 dtype: DType::from_raw(raw.dtype)?,
@@ -80,6 +83,7 @@ impl Optimizer {
                 needed: raw.needed != 0,
                 ready: raw.ready != 0,
                 accumulates: raw.accumulates != 0,
+                saved: raw.saved != 0,
             })
         };
         (0..get(0, |out| unsafe { sys::optim_slot_count(self.raw(), out) })?)
@@ -95,7 +99,7 @@ impl Optimizer {
         out: impl Into<TensorMut<'a>>,
     ) -> Result<()> {
         let slot = c_string(slot, "slot")?;
-        let out = self.views_for(param, [out.into().0]);
+        let out = self.views_for(param, [out.into().0])?;
         call(|| unsafe { sys::optim_read_state(self.raw(), int(param), slot.as_ptr(), out.at(0)) })
     }
 
@@ -111,7 +115,7 @@ impl Optimizer {
     }
 
     /// Makes your memory the slot, with the values that it holds. Any width is accepted, but a step
-    /// needs the slot [`ready`](Slot::ready).
+    /// needs the slot [`ready`](SlotInfo::ready).
     ///
     /// # Safety
     ///
@@ -162,7 +166,7 @@ impl Optimizer {
         weight: impl Into<Tensor<'a>>,
         master: impl Into<TensorMut<'a>>,
     ) -> Result<()> {
-        let views = self.views_for(param, [weight.into(), master.into().0]);
+        let views = self.views_for(param, [weight.into(), master.into().0])?;
         call(|| unsafe { sys::optim_read_master(self.raw(), int(param), views.at(0), views.at(1)) })
     }
 
@@ -173,14 +177,19 @@ impl Optimizer {
         weight: impl Into<TensorMut<'a>>,
         master: impl Into<Tensor<'a>>,
     ) -> Result<()> {
-        let views = self.views_for(param, [weight.into().0, master.into()]);
+        let views = self.views_for(param, [weight.into().0, master.into()])?;
         call(|| unsafe {
             sys::optim_write_master(self.raw(), int(param), views.at(0), views.at(1))
         })
     }
 
-    pub(super) fn views_for<const N: usize>(&self, param: usize, tensors: [Tensor; N]) -> Views {
-        Views::of(tensors, self.handle.shape_of(param))
+    pub(super) fn views_for<const N: usize>(
+        &self,
+        param: usize,
+        tensors: [Tensor; N],
+    ) -> Result<Views> {
+        self.handle.settle()?;
+        Ok(Views::of(tensors, self.handle.shape_of(param)))
     }
 
     /// # Safety
@@ -194,7 +203,7 @@ impl Optimizer {
         memory: Tensor,
     ) -> Result<()> {
         let slot = c_string(slot, "slot")?;
-        let memory = self.views_for(param, [memory]);
+        let memory = self.views_for(param, [memory])?;
         call(|| unsafe { function(self.raw(), int(param), slot.as_ptr(), memory.at(0)) })
     }
 }

@@ -8,6 +8,7 @@ use crate::{Error, Result, Tensor, TensorMut};
 
 /// What a step did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The weights were updated.
     Applied,
@@ -32,7 +33,7 @@ c_enum! {
 /// The result of a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Step {
+pub struct StepResult {
     /// What it did.
     pub outcome: Outcome,
     /// The global L2 norm, unscaled and averaged, before clipping; only if an option needed it.
@@ -43,7 +44,7 @@ pub struct Step {
     pub nonfinite_param: Option<usize>,
 }
 
-impl Step {
+impl StepResult {
     pub(super) fn of(
         function: impl FnOnce(*mut sys::optim_result) -> sys::optim_status,
     ) -> Result<Self> {
@@ -58,7 +59,7 @@ impl Step {
             outcome,
             grad_norm: (raw.measured != 0).then_some(raw.grad_norm),
             loss_scale: raw.loss_scale,
-            nonfinite_param: raw.param.try_into().ok(),
+            nonfinite_param: raw.nonfinite_param.try_into().ok(),
         })
     }
 }
@@ -81,7 +82,7 @@ pub struct Window {
 impl Optimizer {
     /// One step, with a weight and a gradient for each parameter, in the order added.
     ///
-    /// A gradient may have any float dtype, or be [`Compressed`](crate::Compressed); `None` leaves
+    /// A gradient may have any float dtype, or be [`Encoded`](crate::Encoded); `None` leaves
     /// its parameter alone. With clipping, loss scaling or `skip_nonfinite`, an inf or a NaN skips
     /// the step, which is not an error.
     ///
@@ -105,10 +106,10 @@ impl Optimizer {
         &mut self,
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
-    ) -> Result<Step> {
-        let (weights, grads) = (self.view_weights(weights), self.view_grads(grads));
+    ) -> Result<StepResult> {
+        let (weights, grads) = (self.view_weights(weights)?, self.view_grads(grads)?);
         let count = self.paired_count()?;
-        Step::of(|out| unsafe { sys::optim_step(self.raw(), weights, grads, count, out) })
+        StepResult::of(|out| unsafe { sys::optim_step(self.raw(), weights, grads, count, out) })
     }
 
     /// A step for a micro-batch that counts `batch_weight` times (its tokens, say) instead of once.
@@ -117,10 +118,10 @@ impl Optimizer {
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
         batch_weight: f64,
-    ) -> Result<Step> {
-        let (weights, grads) = (self.view_weights(weights), self.view_grads(grads));
+    ) -> Result<StepResult> {
+        let (weights, grads) = (self.view_weights(weights)?, self.view_grads(grads)?);
         let count = self.paired_count()?;
-        Step::of(|out| unsafe {
+        StepResult::of(|out| unsafe {
             sys::optim_step_weighted(self.raw(), weights, grads, count, batch_weight, out)
         })
     }
@@ -133,7 +134,7 @@ impl Optimizer {
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
         batch_weight: f64,
     ) -> Result<()> {
-        let (weights, grads) = (self.view_weights(weights), self.view_grads(grads));
+        let (weights, grads) = (self.view_weights(weights)?, self.view_grads(grads)?);
         let (count, no_result) = (self.paired_count()?, ptr::null_mut());
         call(|| unsafe {
             sys::optim_step_weighted(self.raw(), weights, grads, count, batch_weight, no_result)
@@ -141,8 +142,8 @@ impl Optimizer {
     }
 
     /// The result of the latest step, accumulation or flush. Before the first, that is an error.
-    pub fn last_step(&self) -> Result<Step> {
-        Step::of(|out| unsafe { sys::optim_last_result(self.raw(), out) })
+    pub fn last_step(&self) -> Result<StepResult> {
+        StepResult::of(|out| unsafe { sys::optim_last_step(self.raw(), out) })
     }
 
     /// Adds a micro-batch to the window and never updates, whatever `accumulation_steps` is.
@@ -150,9 +151,9 @@ impl Optimizer {
         &mut self,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
         batch_weight: f64,
-    ) -> Result<Step> {
-        let grads = self.view_grads(grads);
-        Step::of(|out| unsafe {
+    ) -> Result<StepResult> {
+        let grads = self.view_grads(grads)?;
+        StepResult::of(|out| unsafe {
             sys::optim_accumulate(self.raw(), grads, self.grads.count(), batch_weight, out)
         })
     }
@@ -161,9 +162,11 @@ impl Optimizer {
     pub fn flush<'a>(
         &mut self,
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
-    ) -> Result<Step> {
-        let weights = self.view_weights(weights);
-        Step::of(|out| unsafe { sys::optim_flush(self.raw(), weights, self.weights.count(), out) })
+    ) -> Result<StepResult> {
+        let weights = self.view_weights(weights)?;
+        StepResult::of(|out| unsafe {
+            sys::optim_flush(self.raw(), weights, self.weights.count(), out)
+        })
     }
 
     /// Empties the window without updating.
@@ -186,18 +189,20 @@ impl Optimizer {
     pub(super) fn view_weights<'a>(
         &mut self,
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
-    ) -> *const sys::optim_tensor {
+    ) -> Result<*const sys::optim_tensor> {
+        self.handle.settle()?;
         let weights = weights.into_iter().map(|weight| weight.into().0);
         self.weights.fill(weights, |index| self.handle.shape_of(index));
-        self.weights.as_ptr()
+        Ok(self.weights.as_ptr())
     }
 
     pub(super) fn view_grads<'a>(
         &mut self,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
-    ) -> *const sys::optim_tensor {
+    ) -> Result<*const sys::optim_tensor> {
+        self.handle.settle()?;
         self.grads.fill(grads.into_iter().map(Into::into), |index| self.handle.shape_of(index));
-        self.grads.as_ptr()
+        Ok(self.grads.as_ptr())
     }
 
     /// C takes one count for both lists, so it cannot check this.

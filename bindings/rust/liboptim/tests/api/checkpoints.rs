@@ -26,6 +26,8 @@ fn a_run_resumed_in_mid_window_gives_the_same_bits() -> Result<()> {
     original.save(&path)?;
 
     let (mut resumed, mut resumed_w) = (plain.build()?, w.clone());
+    resumed.load_options(&path)?;
+    assert_eq!(resumed.get_for(0, "state_bits")?, 8.into());
     resumed.load(&path)?;
     train(&mut original, &mut w, 5..10)?;
     train(&mut resumed, &mut resumed_w, 5..10)?;

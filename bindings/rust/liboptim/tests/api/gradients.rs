@@ -1,5 +1,5 @@
 use liboptim::ErrorKind::Argument;
-use liboptim::{Compressed, DType, Result, Tensor, clip, decode, encode, f16, norm};
+use liboptim::{DType, Encoded, Result, Tensor, clip, decode, encode, f16, norm};
 
 use crate::support::{assert_close, assert_refused, descent, wave};
 
@@ -20,7 +20,7 @@ fn what_compression_loses_is_in_the_error() -> Result<()> {
     use DType::{Q2, Q3, Q4, Q5, Q6, Q7, Q8};
     let values = wave(135, 0);
     for (dtype, bits) in [Q2, Q3, Q4, Q5, Q6, Q7, Q8].into_iter().zip(2_u8..) {
-        let mut encoded = Compressed::zeros(dtype, 135)?;
+        let mut encoded = Encoded::zeros(dtype, 135)?;
         assert_eq!(encoded.as_bytes().len(), 3 * (4 + 8 * usize::from(bits)));
         let (mut error, mut decoded) = ([0.0; 135], [0.0_f32; 135]);
         encode(Tensor::new(&values, &[5, 27])?, &mut encoded, Some(&mut error))?;
@@ -46,11 +46,11 @@ fn encoding_to_f16_agrees_with_the_half_crate() -> Result<()> {
 
 #[test]
 fn buffers_of_another_size_are_refused() -> Result<()> {
-    let mut encoded = Compressed::zeros(DType::Q4, 64)?;
+    let mut encoded = Encoded::zeros(DType::Q4, 64)?;
     assert_refused(encode(&[1.0_f32; 65], &mut encoded, None), Argument, "shape");
     assert_refused(encode(&[1.0_f32; 64], &mut encoded, Some(&mut [0.0; 63])), Argument, "error");
     assert_refused(decode(&encoded, &mut [0.0_f32; 63]), Argument, "shape");
-    assert_refused(Compressed::zeros(DType::U8, 1), Argument, "dtype");
-    assert_refused(Compressed::zeros(DType::Q8, usize::MAX), Argument, "too large");
+    assert_refused(Encoded::zeros(DType::U8, 1), Argument, "dtype");
+    assert_refused(Encoded::zeros(DType::Q8, usize::MAX), Argument, "too large");
     Ok(())
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use liboptim::{ErrorKind, Group, Optimizer, Outcome, Result, Schedule, Tensor, TensorMut};
+use liboptim::{ErrorKind, Group, Optimizer, Outcome, Pace, Result, Tensor, TensorMut};
 
 use crate::support::{assert_refused, wave};
 
@@ -77,7 +77,7 @@ fn a_parked_weight_comes_back_and_the_others_train_meanwhile() -> Result<()> {
 #[test]
 fn a_sliced_step_gives_the_same_bits() -> Result<()> {
     let (mut optimizer, mut weights) = (adam()?, pair(0));
-    let step = optimizer.step_while(&mut weights, &pair(2), &Schedule::sliced(), |step| {
+    let step = optimizer.step_while(&mut weights, &pair(2), &Pace::sliced(), |step| {
         while !step.advance(Duration::ZERO)? {}
         Ok(())
     })?;
@@ -88,7 +88,7 @@ fn a_sliced_step_gives_the_same_bits() -> Result<()> {
 #[test]
 fn a_dropped_step_is_finished_first() -> Result<()> {
     let (mut optimizer, mut weights, grads) = (adam()?, pair(0), pair(2));
-    drop(unsafe { optimizer.begin_step(&mut weights, &grads, &Schedule::sliced())? });
+    drop(unsafe { optimizer.begin_step(&mut weights, &grads, &Pace::sliced())? });
     assert!(weights == after_plain_steps(1)?);
     Ok(())
 }
@@ -96,13 +96,13 @@ fn a_dropped_step_is_finished_first() -> Result<()> {
 #[test]
 fn a_step_of_chosen_groups_leaves_the_others_alone() -> Result<()> {
     let (mut optimizer, mut weights) = (adam()?, pair(0));
-    optimizer.step_while(&mut weights, &pair(2), &Schedule::background().groups(&[1]), |step| {
+    optimizer.step_while(&mut weights, &pair(2), &Pace::background().groups(&[1]), |step| {
         assert_refused(step.wait_for_group(2), ErrorKind::Argument, "no group 2");
         step.wait_for_group(1)
     })?;
     assert!(weights[0] == pair(0)[0] && weights[1] == after_plain_steps(1)?[1]);
 
-    let none = Schedule::background().groups(&[]);
+    let none = Pace::background().groups(&[]);
     let refused = optimizer.step_while(&mut weights, &pair(2), &none, |_| Ok(()));
     assert_refused(refused, ErrorKind::Argument, "no groups");
     Ok(())
@@ -112,7 +112,7 @@ fn a_step_of_chosen_groups_leaves_the_others_alone() -> Result<()> {
 fn a_failure_in_the_background_is_not_lost_by_ignoring_it_once() -> Result<()> {
     let (mut optimizer, mut weights) = (on_disk()?, pair(0));
     optimizer.set("offload_dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/missing"))?;
-    let failed = optimizer.step_while(&mut weights, &pair(2), &Schedule::sliced(), |step| {
+    let failed = optimizer.step_while(&mut weights, &pair(2), &Pace::sliced(), |step| {
         while step.advance(Duration::ZERO) == Ok(false) {}
         Ok(())
     });

@@ -109,7 +109,7 @@ fn parameters_come_and_go() -> Result<()> {
 #[test]
 fn the_library_describes_itself() -> Result<()> {
     liboptim::set_num_threads(3)?;
-    assert_refused(liboptim::set_num_threads(u32::MAX), Argument, "1024");
+    assert_refused(liboptim::set_num_threads(usize::MAX), Argument, "1024");
     let info = liboptim::info()?;
     assert_eq!(info.num_threads, 3);
     assert!(info.available_kernels.contains(&info.kernels));

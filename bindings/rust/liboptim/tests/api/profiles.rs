@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use liboptim::ErrorKind::Argument;
-use liboptim::{Compressed, DType, GpuHardware, Optimizer, Result, Value, encode};
+use liboptim::{DType, Encoded, GpuHardware, Optimizer, Result, Value, encode};
 
 use crate::support::{assert_refused, wave};
 
@@ -41,7 +41,7 @@ fn frozen_weights_alone_can_be_too_much() -> Result<()> {
 fn the_governor_narrows_over_its_budget() -> Result<()> {
     let (mut optimizer, mut w) = (adam()?, vec![0.0_f32; LEN]);
     optimizer.use_edge_profile(1 << 20, 2.0, 8)?;
-    let mut grad = Compressed::zeros(optimizer.power()?.grad_dtype, LEN)?;
+    let mut grad = Encoded::zeros(optimizer.power()?.grad_dtype, LEN)?;
     for step in 0..8 {
         optimizer.report_power(1.9)?;
         encode(&wave(LEN, step), &mut grad, None)?;

@@ -1,11 +1,11 @@
 use liboptim::ErrorKind::Argument;
-use liboptim::{DType, Layout, Optimizer, Owner, Result, Slot, bf16};
+use liboptim::{DType, Layout, Optimizer, Owner, Result, SlotInfo, bf16};
 
 use crate::support::{assert_close, assert_refused, descent, wave};
 
 const BUFFER: &str = "momentum_buffer";
 
-fn slot(optimizer: &Optimizer, name: &str) -> Result<Slot> {
+fn slot(optimizer: &Optimizer, name: &str) -> Result<SlotInfo> {
     Ok(optimizer.slots(0)?.into_iter().find(|slot| slot.name == name).unwrap())
 }
 

@@ -5,18 +5,6 @@ package org.liboptim;
  * and widens it under 50%.
  */
 public final class Governor {
-  /**
-   * Where the governor stands.
-   *
-   * @param bits 4, 8 or 16, which caps {@code state_bits}
-   * @param gradDtype to encode gradients as
-   * @param watts of the last update that was judged
-   * @param estimated whether that is an estimate, and no reading
-   * @param bytesMoved by the kernels, for the last update and its window
-   */
-  public record Power(
-      int bits, DType gradDtype, double watts, boolean estimated, long bytesMoved) {}
-
   private final Handle handle;
 
   Governor(Handle handle) {
@@ -35,14 +23,6 @@ public final class Governor {
 
   /** Returns the width, and the power that was last seen. */
   public Power power() {
-    try (optim_power power = new optim_power()) {
-      handle.run(optimizer -> Native.optim_get_power(optimizer, power));
-      return new Power(
-          power.getBits(),
-          DType.of(power.getGrad_dtype()),
-          power.getWatts(),
-          power.getEstimated() != 0,
-          power.getBytes_moved());
-    }
+    return handle.call(Reports.Power::of);
   }
 }

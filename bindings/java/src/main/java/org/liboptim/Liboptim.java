@@ -5,29 +5,11 @@ import java.util.List;
 
 /** The library as a whole. */
 public final class Liboptim {
-  /**
-   * The library that is running.
-   *
-   * @param version such as "0.1.0"
-   * @param kernels the set in use: the best, or the one that {@code LIBOPTIM_KERNELS} names
-   * @param availableKernels the sets that this CPU can run, best first
-   * @param numThreads the threads that a call may use
-   */
-  public record Info(
-      String version, String kernels, List<String> availableKernels, int numThreads) {}
-
   private Liboptim() {}
 
   /** Describes the library, and loads it if need be. */
   public static Info info() {
-    try (optim_info info = new optim_info()) {
-      Native.optim_get_info(info);
-      return new Info(
-          info.getVersion(),
-          info.getKernels(),
-          List.of(info.getAvailable_kernels().split(",")),
-          info.getNum_threads());
-    }
+    return Descriptions.Info.of();
   }
 
   /** Sets the threads for all later calls, from 1 to 1024. Results do not depend on it. */
@@ -55,6 +37,7 @@ public final class Liboptim {
   /** Describes every option that an optimizer with this rule has. */
   public static List<OptionInfo> options(String rule) {
     return Outputs.list(
-        out -> Native.optim_option_count(rule, out), index -> OptionInfo.of(rule, index));
+        out -> Native.optim_option_count(rule, out),
+        index -> Descriptions.OptionInfo.of(rule, index));
   }
 }

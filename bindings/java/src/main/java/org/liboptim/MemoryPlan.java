@@ -1,26 +1,19 @@
 package org.liboptim;
 
-/**
- * The bytes that training will need.
- *
- * @param weightBytes for the weights
- * @param gradBytes for gradients in their parameters' dtypes
- * @param stateBytes what {@link Stats} will report once every parameter has been updated
- * @param residentBytes that, less what is offloaded, and with its windows
- * @param totalBytes weights, gradients and resident bytes
- */
-public record MemoryPlan(
-    long weightBytes, long gradBytes, long stateBytes, long residentBytes, long totalBytes) {
+/** The bytes that training will need. */
+public sealed interface MemoryPlan permits Reports.MemoryPlan {
+  /** For the weights. */
+  long weightBytes();
 
-  static MemoryPlan of(optim_optimizer optimizer) {
-    try (optim_memory_plan plan = new optim_memory_plan()) {
-      Native.optim_plan_memory(optimizer, plan);
-      return new MemoryPlan(
-          plan.getWeight_bytes(),
-          plan.getGrad_bytes(),
-          plan.getState_bytes(),
-          plan.getResident_bytes(),
-          plan.getTotal_bytes());
-    }
-  }
+  /** For gradients in their parameters' dtypes. */
+  long gradBytes();
+
+  /** What {@link Stats} will report once every parameter has been updated. */
+  long stateBytes();
+
+  /** That, less what is offloaded, and with its frames. */
+  long residentBytes();
+
+  /** Weights, gradients and resident bytes. */
+  long totalBytes();
 }

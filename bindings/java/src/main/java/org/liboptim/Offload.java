@@ -48,7 +48,7 @@ public final class Offload {
 
   /** Returns the bytes in each tier, and what moving them has cost. */
   public OffloadStats stats() {
-    return handle.call(OffloadStats::of);
+    return handle.call(Reports.OffloadStats::of);
   }
 
   static long[] widen(int[] numbers) {

@@ -101,7 +101,7 @@ public final class Optimizer implements AutoCloseable {
 
   /** Returns the result of the latest step, accumulation or flush. There must have been one. */
   public StepResult lastStep() {
-    return stepping(Native::optim_last_result);
+    return stepping(Native::optim_last_step);
   }
 
   /** Adds a micro-batch that counts {@code weight} times to the window, and never updates. */
@@ -125,7 +125,7 @@ public final class Optimizer implements AutoCloseable {
 
   /** Says where accumulation stands. */
   public Window window() {
-    return handle.call(Window::of);
+    return handle.call(Reports.Window::of);
   }
 
   /**
@@ -234,7 +234,7 @@ public final class Optimizer implements AutoCloseable {
         optimizer ->
             Outputs.list(
                 out -> Native.optim_param_count(optimizer, out),
-                index -> ParameterInfo.of(optimizer, index)));
+                index -> Descriptions.ParameterInfo.of(optimizer, index)));
   }
 
   /** Writes everything but the weights to a safetensors file, replaced atomically and durably. */
@@ -252,7 +252,7 @@ public final class Optimizer implements AutoCloseable {
 
   /** Returns counts, times and sizes. */
   public Stats stats() {
-    return handle.call(Stats::of);
+    return handle.call(Reports.Stats::of);
   }
 
   /** Clears counts, times and the peak. What steers training stays. */
@@ -260,9 +260,19 @@ public final class Optimizer implements AutoCloseable {
     handle.run(Native::optim_reset_stats);
   }
 
+  /**
+   * Tells plans and profiles what is not trained: these parameters, in place of any named before,
+   * and {@code otherBytes} of weights that were never added.
+   */
+  public void declareFrozen(int[] parameters, long otherBytes) {
+    long[] numbers = Offload.widen(parameters);
+    handle.run(
+        optimizer -> Native.optim_declare_frozen(optimizer, numbers, numbers.length, otherBytes));
+  }
+
   /** Says what training will need with the present options. Parameters may be placeholders. */
   public MemoryPlan planMemory() {
-    return handle.call(MemoryPlan::of);
+    return handle.call(Reports.MemoryPlan::of);
   }
 
   /**
@@ -279,8 +289,11 @@ public final class Optimizer implements AutoCloseable {
   @Override
   public void close() {
     synchronized (handle) {
-      handle.close();
-      weights.clear();
+      try {
+        handle.close();
+      } finally {
+        weights.clear();
+      }
     }
   }
 
@@ -310,7 +323,7 @@ public final class Optimizer implements AutoCloseable {
   private StepResult stepping(BiConsumer<optim_optimizer, optim_result> step) {
     try (optim_result result = new optim_result()) {
       handle.run(optimizer -> step.accept(optimizer, result));
-      return StepResult.of(result);
+      return Reports.StepResult.of(result);
     }
   }
 

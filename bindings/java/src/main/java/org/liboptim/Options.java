@@ -1,10 +1,13 @@
 package org.liboptim;
 
+import java.nio.file.Path;
+
 /**
  * The live options of an optimizer, or of one of its groups. Any can change between steps.
  *
- * <p>A value is a {@link Boolean}, a whole or floating-point number, a {@link String}, or null for
- * "none". Keys are the same in every language, and {@link Liboptim#options} lists them.
+ * <p>A value is a {@link Boolean}, a whole or floating-point number, a {@link String} or {@link
+ * Path}, or null for "none". Keys are the same in every language, and {@link Liboptim#options}
+ * lists them.
  */
 public final class Options {
   private final Handle handle;
@@ -32,6 +35,8 @@ public final class Options {
             Native.optim_set_float(optimizer, group, key, ((Number) value).doubleValue());
           } else if (value instanceof String word) {
             Native.optim_set_string(optimizer, group, key, word);
+          } else if (value instanceof Path path) {
+            Native.optim_set_string(optimizer, group, key, path.toFile().getPath());
           } else {
             throw new IllegalArgumentException(key + " cannot be a " + value.getClass().getName());
           }

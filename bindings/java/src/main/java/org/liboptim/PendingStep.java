@@ -33,7 +33,7 @@ public final class PendingStep implements AutoCloseable {
     if (slice.isNegative()) {
       throw new IllegalArgumentException("a slice cannot be negative, but is " + slice);
     }
-    double milliseconds = slice.getSeconds() * 1e3 + slice.getNano() / 1e6;
+    double milliseconds = milliseconds(slice);
     return proceed(
         optimizer -> Outputs.ofInt(out -> Native.optim_advance(optimizer, milliseconds, out)) != 0);
   }
@@ -66,6 +66,10 @@ public final class PendingStep implements AutoCloseable {
     }
   }
 
+  static double milliseconds(Duration duration) {
+    return duration.getSeconds() * 1e3 + duration.getNano() / 1e6;
+  }
+
   /** {@code waiter} says whether to see the step to its end. Returns whether that has come. */
   private boolean proceed(Predicate<optim_optimizer> waiter) {
     synchronized (handle) {
@@ -82,8 +86,8 @@ public final class PendingStep implements AutoCloseable {
   private void conclude(optim_optimizer optimizer, Predicate<optim_optimizer> waiter) {
     try (optim_result raw = new optim_result()) {
       if (waiter.test(optimizer)) {
-        Native.optim_last_result(optimizer, raw);
-        result = StepResult.of(raw);
+        Native.optim_last_step(optimizer, raw);
+        result = Reports.StepResult.of(raw);
         handle.endStep();
       }
     } catch (RuntimeException error) {

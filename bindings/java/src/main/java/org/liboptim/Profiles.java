@@ -1,5 +1,6 @@
 package org.liboptim;
 
+import java.time.Duration;
 import java.util.function.BiConsumer;
 
 /**
@@ -35,7 +36,8 @@ public final class Profiles {
   }
 
   /** Fits it into 80% of a phone's, in slices that hold the app up for at most that long. */
-  public Profile useMobile(long memoryBytes, int cores, double latencyMillis) {
+  public Profile useMobile(long memoryBytes, int cores, Duration latency) {
+    double latencyMillis = PendingStep.milliseconds(latency);
     return use(
         (optimizer, out) ->
             Native.optim_use_mobile_profile(optimizer, memoryBytes, cores, latencyMillis, out));
@@ -48,22 +50,12 @@ public final class Profiles {
             Native.optim_use_edge_profile(optimizer, memoryBytes, budgetWatts, bits, out));
   }
 
-  /**
-   * Tells profiles and {@link Optimizer#planMemory} what is not trained: these parameters, in place
-   * of any named before, and {@code otherBytes} of weights that were never added.
-   */
-  public void declareFrozen(long otherBytes, int... parameters) {
-    long[] numbers = Offload.widen(parameters);
-    handle.run(
-        optimizer -> Native.optim_declare_frozen(optimizer, numbers, numbers.length, otherBytes));
-  }
-
   private Profile use(BiConsumer<optim_optimizer, optim_profile> call) {
     return handle.call(
         optimizer -> {
           try (optim_profile profile = new optim_profile()) {
             call.accept(optimizer, profile);
-            return Profile.of(profile, new Options(handle, Native.OPTIM_ALL_GROUPS));
+            return Descriptions.Profile.of(profile, new Options(handle, Native.OPTIM_ALL_GROUPS));
           }
         });
   }

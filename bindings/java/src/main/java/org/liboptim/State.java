@@ -1,5 +1,6 @@
 package org.liboptim;
 
+import java.nio.file.Path;
 import java.util.List;
 
 /**
@@ -21,7 +22,7 @@ public final class State {
         optimizer ->
             Outputs.list(
                 out -> Native.optim_slot_count(optimizer, out),
-                slot -> SlotInfo.of(optimizer, parameter, slot)));
+                slot -> Descriptions.SlotInfo.of(optimizer, parameter, slot)));
   }
 
   /** Copies a slot's values out, converted to the form of {@code out}: f32 decodes any width. */
@@ -85,6 +86,11 @@ public final class State {
                 parameter,
                 Tensors.written("weights", weights.get(parameter)),
                 Tensors.read("master", master)));
+  }
+
+  /** Loads only a checkpoint's options, so that {@link #slots} gives the forms to load into. */
+  public void loadOptions(Path file) {
+    handle.run(optimizer -> Native.optim_load_options(optimizer, file.toFile().getPath()));
   }
 
   /**

@@ -3,22 +3,8 @@ package org.liboptim;
 import java.util.OptionalDouble;
 import java.util.OptionalInt;
 
-/**
- * What a step did.
- *
- * @param outcome whether the weights were updated
- * @param reason why the step was skipped
- * @param nonFiniteParameter the number of the first parameter that held an infinity or a NaN
- * @param gradNorm the global L2 norm, unscaled and before clipping, if an option needed it
- * @param lossScale the scale that these gradients carried: 1 without scaling
- */
-public record StepResult(
-    Outcome outcome,
-    Reason reason,
-    OptionalInt nonFiniteParameter,
-    OptionalDouble gradNorm,
-    double lossScale) {
-
+/** What a step did. */
+public sealed interface StepResult permits Reports.StepResult {
   /** What became of the gradients, in the order of the C API's constants. */
   public enum Outcome {
     /** The weights were updated. */
@@ -41,15 +27,18 @@ public record StepResult(
     EMPTY
   }
 
-  static StepResult of(optim_result result) {
-    long parameter = result.getParam();
-    return new StepResult(
-        Outcome.values()[result.getOutcome()],
-        Reason.values()[result.getReason()],
-        parameter < 0 ? OptionalInt.empty() : OptionalInt.of(Math.toIntExact(parameter)),
-        result.getMeasured() == 0
-            ? OptionalDouble.empty()
-            : OptionalDouble.of(result.getGrad_norm()),
-        result.getLoss_scale());
-  }
+  /** Whether the weights were updated. */
+  Outcome outcome();
+
+  /** Why the step was skipped. */
+  Reason reason();
+
+  /** The number of the first parameter that held an infinity or a NaN. */
+  OptionalInt nonfiniteParameter();
+
+  /** The global L2 norm, unscaled and before clipping, if an option needed it. */
+  OptionalDouble gradNorm();
+
+  /** The scale that these gradients carried: 1 without scaling. */
+  double lossScale();
 }

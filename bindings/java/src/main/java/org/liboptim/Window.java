@@ -1,20 +1,16 @@
 package org.liboptim;
 
-/**
- * The micro-batches that are waiting for an update.
- *
- * @param length the option {@code accumulation_steps}
- * @param count the micro-batches held
- * @param weight the sum of their weights
- * @param nextUpdates whether the next step closes the window
- */
-public record Window(long length, long count, double weight, boolean nextUpdates) {
+/** The micro-batches that are waiting for an update. */
+public sealed interface Window permits Reports.Window {
+  /** The option {@code accumulation_steps}. */
+  long length();
 
-  static Window of(optim_optimizer optimizer) {
-    try (optim_window window = new optim_window()) {
-      Native.optim_get_window(optimizer, window);
-      return new Window(
-          window.getLength(), window.getCount(), window.getWeight(), window.getNext_updates() != 0);
-    }
-  }
+  /** The micro-batches held. */
+  long count();
+
+  /** The sum of their weights. */
+  double weight();
+
+  /** Whether the next step closes the window. */
+  boolean nextUpdates();
 }

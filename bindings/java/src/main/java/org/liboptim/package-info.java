@@ -8,6 +8,9 @@
  * java.lang.IllegalArgumentException}, and so is a string that holds a NUL or half a surrogate
  * pair.
  *
+ * <p>Later versions may add constants to enums and methods to interfaces, so give a switch a
+ * default.
+ *
  * <p>The jar loads its own native library. To use another copy, set the system property {@code
  * liboptim.library} to its absolute path, or to a name for {@link java.lang.System#loadLibrary}.
  */
