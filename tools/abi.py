@@ -1,23 +1,29 @@
-"""Records the ABI in tests/abi/, and compares the present one with that record.
+"""Records the API and sample checkpoints in tests/abi/, and compares the present with that record.
 
-`./dev abi` runs this with the Python package that it has just built.
+`./dev abi` runs this with the packages that it has just built.
 """
 
 import argparse
 import importlib
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tools import header
+from tools import header, public_names
+from tools.builds import DEV
 from tools.shell import ROOT, capture, output
 
 BASELINE = ROOT / "tests/abi/baseline.xml"
-GOLDEN = ROOT / "tests/abi/golden.txt"
+NAMES = ROOT / "tests/abi/names"
+CHECKPOINTS = ROOT / "tests/abi/checkpoints"
 VERSION_SCRIPT = ROOT / "capi/liboptim.map"
 CC = os.environ.get("CC", "cc")
+
+BINDINGS = ("python", "java", "rust", "optimc")
+PARTS = ("c", *BINDINGS, "checkpoints")
 
 
 def describe(folder: Path, header_text: str, version_script: str) -> Path:
@@ -65,41 +71,74 @@ def incompatibilities(description: Path) -> str:
     return "" if done.returncode == 0 else f"abidiff failed:\n{done.stdout}{done.stderr}"
 
 
-def golden_lines(folder: Path) -> list[str]:
-    """What programs rely on that is no symbol or type: constants, and each rule's options."""
+def c_names(folder: Path) -> list[str]:
+    """What programs rely on that is no symbol or type: constants, macros, sizes and options."""
     prints = [f'printf("{name} = %lld\\n", (long long){name});' for name in header.constants()]
     source, program = folder / "constants.c", folder / "constants"
     source.write_text(f"#include <stdio.h>\n{header.TEXT}\nint main(void) {{ {''.join(prints)} }}")
     output(CC, source, "-o", program)
     lines = output(program).splitlines()
+    lines += re.findall(r"(?m)^#define OPTIM_\w+(?:\(.*?\))?", header.TEXT)
+    lines += re.findall(r"(?m)^OPTIM_RELEASED_WITH.*", (ROOT / "capi/structs.h").read_text())
 
     for rule, options in sorted(importlib.import_module("liboptim").rules().items()):
         for key, option in sorted(options.items()):
-            scope = "group" if option["per_group"] else "optimizer"
+            traits = ", ".join(t for t in ("per_group", "saved", "kept_on_load") if option[t])
             bounds = f"{option['min']!r} to {option['max']!r}"
             lines.append(
-                f"{rule}.{key} = {option['default']!r} | {scope} | {bounds} | {option['accepts']}"
+                f"{rule}.{key} = {option['default']!r} | {traits} | {bounds} | {option['accepts']}"
             )
     return lines
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev abi", description="Records the present ABI.")
+def names(part: str, build: Path) -> set[str]:
+    """What one of BINDINGS offers now. The jar and Rust's pages must be in `build`."""
+    listed = {
+        "python": public_names.python(),
+        "java": public_names.java(build / f"bindings/java/target/liboptim-{header.VERSION}.jar"),
+        "rust": public_names.rust(build / "rust/doc/liboptim"),
+        "optimc": public_names.optimc(),
+    }
+    return set(listed[part])
+
+
+def recorded(part: str) -> set[str]:
+    return set((NAMES / f"{part}.txt").read_text().splitlines())
+
+
+def record(part: str, *, may_break: bool) -> None:
+    if part == "checkpoints":
+        if may_break or not (CHECKPOINTS / header.VERSION).exists():
+            importlib.import_module("tools.sample_checkpoints").write(CHECKPOINTS / header.VERSION)
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        lines = set(c_names(folder)) if part == "c" else names(part, DEV.folder)
+        report = "".join(f"lost: {line}\n" for line in sorted(recorded(part) - lines))
+        if part == "c":
+            description = describe(folder, header.TEXT, VERSION_SCRIPT.read_text())
+            report += incompatibilities(description)
+        if report and not may_break:
+            raise SystemExit(f"{report}dev: this may break programs; --break records it anyway")
+        if part == "c":
+            shutil.copy(description, BASELINE)
+    (NAMES / f"{part}.txt").write_text("".join(f"{line}\n" for line in sorted(lines)))
+
+
+def parse_arguments(arguments: list[str] | None = None) -> tuple[list[str], bool]:
+    """The parts to record, and whether that may break them."""
+    parser = argparse.ArgumentParser(prog="./dev abi", description="Records what must not change.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; or all")
     parser.add_argument(
         "--break", dest="may_break", action="store_true", help="even if it is incompatible"
     )
-    may_break = parser.parse_args().may_break
-    with tempfile.TemporaryDirectory() as temporary:
-        description = describe(Path(temporary), header.TEXT, VERSION_SCRIPT.read_text())
-        lines = golden_lines(Path(temporary))
-        if not may_break:
-            lost = [line for line in GOLDEN.read_text().splitlines() if line not in lines]
-            report = incompatibilities(description) + "".join(f"lost: {line}\n" for line in lost)
-            if report:
-                raise SystemExit(f"{report}dev: this may break programs; --break records it anyway")
-        shutil.copy(description, BASELINE)
-        GOLDEN.write_text("".join(f"{line}\n" for line in lines))
+    given = parser.parse_intermixed_args(arguments)
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}, not {', '.join(unknown)}")
+    return given.parts or list(PARTS), given.may_break
 
 
 if __name__ == "__main__":
-    main()
+    chosen, breaks = parse_arguments()
+    for each in chosen:
+        record(each, may_break=breaks)

@@ -1,4 +1,4 @@
-"""The header, the version script, the golden list and the built library agree."""
+"""The header, the version script, the recorded names and the built library agree."""
 
 import ctypes
 import os
@@ -31,10 +31,22 @@ def test_the_library_exports_those_functions_and_nothing_else():
     assert exported == {f"{name}@@{node}" for name, node in scripted_functions()}
 
 
-def test_constants_and_options_are_those_of_the_golden_list(tmp_path):
-    present, golden = set(abi.golden_lines(tmp_path)), set(abi.GOLDEN.read_text().splitlines())
-    assert not golden - present, "programs rely on these"
-    assert not present - golden, "./dev abi records additions"
+def test_constants_and_options_are_those_on_record(tmp_path):
+    present, recorded = set(abi.c_names(tmp_path)), abi.recorded("c")
+    assert not recorded - present, "programs rely on these"
+    assert not present - recorded, "./dev abi c records additions"
+
+
+def test_no_struct_ends_in_padding(tmp_path):
+    """A field appended there would leave struct_size as it was."""
+    source = tmp_path / "ends.c"
+    checks = []
+    for name, fields in abi.structs(ElementTree.parse(abi.BASELINE).getroot()).items():
+        last = fields[-1][0].attrib["name"]
+        end = f"offsetof({name}, {last}) + sizeof((({name}*)0)->{last})"
+        checks.append(f'_Static_assert({end} == sizeof({name}), "{name}");')
+    source.write_text("\n".join([header.TEXT, *checks]))
+    run(os.environ["CC"], "-fsyntax-only", source)
 
 
 def test_the_library_takes_structs_of_their_recorded_sizes():

@@ -35,3 +35,4 @@ add_rust_test(rustfmt "rust;lint" rustfmt cargo fmt --all --check -- ${consumer_
 add_rust_test(clippy "rust;lint" clippy cargo clippy ${everything} --all-targets -- -D warnings)
 add_rust_test(rustdoc "rust;lint" cargo
   ${CMAKE_COMMAND} -E env RUSTDOCFLAGS=-Dwarnings cargo doc ${everything} --no-deps)
+set_tests_properties(rust.rustdoc PROPERTIES FIXTURES_SETUP rust_pages)  # abi.rust reads them.

@@ -1,0 +1,38 @@
+"""The checkpoints of every release still load, with the values that were saved."""
+
+import pytest
+import torch
+
+import liboptim
+from tools import abi, header
+from tools.sample_checkpoints import optimizer_over, report
+
+SAMPLES = sorted(abi.CHECKPOINTS.glob("*/*.pt"))
+
+
+def test_this_release_has_a_sample_of_each_rule():
+    present = {path.stem for path in SAMPLES if path.parent.name == header.VERSION}
+    assert present == liboptim.rules().keys(), "./dev abi checkpoints writes them"
+
+
+@pytest.mark.parametrize("kind", ["file", "state_dict"])
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_checkpoint_resumes(path, kind):
+    sample = torch.load(path, weights_only=True)
+    optimizer = optimizer_over(path.stem, sample["weights"])
+    if kind == "file":
+        optimizer.load(path.with_suffix(".safetensors"))
+    else:
+        optimizer.load_state_dict(sample["state_dict"])
+    then, now = sample["report"], report(optimizer)
+
+    for saved, loaded in zip(then["options"], now["options"], strict=True):
+        assert saved.items() <= loaded.items()
+    assert (now["counts"], now["window"]) == (then["counts"], then["window"])
+    for part in ("state", "masters"):
+        torch.testing.assert_close(now[part], then[part], rtol=0, atol=0)
+    for name, weight in then["flushed"].items():
+        assert not weight.equal(sample["weights"][name])
+        # Other kernels may round the last place of a weight, or of the f32 maths, another way.
+        last_place = torch.finfo(weight.dtype).eps
+        torch.testing.assert_close(now["flushed"][name], weight, rtol=last_place, atol=1e-6)

@@ -1,0 +1,87 @@
+"""Small checkpoints of this release, which every later one must load.
+
+A case is NAME.safetensors, from `save`, and NAME.pt. That has the state dict, the weights, and what
+the optimizer that saved both went on to report.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import liboptim
+from liboptim.torch import RuleOptimizer
+
+_ELEMENTS = 70  # A block, and part of another.
+# A parameter's dtype, state_bits and master_bits.
+_SOME_FORMS = [(torch.float32, 32, 32), (torch.float32, 8, 32)]
+_ALL_FORMS = [
+    *_SOME_FORMS,
+    *((torch.float32, 16, 32), (torch.float32, 4, 32), (torch.float64, 32, 32)),
+    *((torch.bfloat16, 16, 32), (torch.bfloat16, 8, 24), (torch.bfloat16, 4, 16)),
+    *((torch.float16, 32, 32), (torch.float16, 8, 24)),
+]
+# With which a rule uses all its slots, and in one case the governor.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "adam": {"amsgrad": True, "power_budget": 5.0, "init_bits": 8},
+    "rmsprop": {"centered": True, "momentum": 0.9},
+    "sgd": {"momentum": 0.9},
+}
+
+
+def optimizer_over(rule: str, weights: Mapping[str, torch.Tensor]) -> RuleOptimizer:
+    """With default options, and a group for a copy of each weight."""
+    named = ((name, torch.nn.Parameter(weight.clone())) for name, weight in weights.items())
+    return RuleOptimizer(rule, [{"params": [each]} for each in named])
+
+
+def report(optimizer: RuleOptimizer) -> dict[str, Any]:
+    """All that a checkpoint restores, decoded; and the weights once its window is flushed."""
+    params = _params(optimizer)
+    numbers = range(len(params))
+    held = {
+        "options": [optimizer.options(), *map(optimizer.options, numbers)],
+        "counts": {key: optimizer.stats()[key] for key in ("steps", "overflows", "loss_scale")},
+        "window": [optimizer.window().count, optimizer.window().weight],
+        "state": {name: optimizer.read_state(param) for name, param in params.items()},
+        "masters": {name: optimizer.read_master(param) for name, param in params.items()},
+    }
+    optimizer.flush()
+    return {**held, "flushed": _weights(optimizer)}
+
+
+def write(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for rule in liboptim.rules():
+        optimizer = _trained(rule)
+        optimizer.save(folder / f"{rule}.safetensors")
+        saved = {"weights": _weights(optimizer), "state_dict": deepcopy(optimizer.state_dict())}
+        torch.save({**saved, "report": report(optimizer)}, folder / f"{rule}.pt")
+
+
+def _trained(rule: str) -> RuleOptimizer:
+    """One window has overflowed, two were applied, and a fourth is open."""
+    torch.manual_seed(0)
+    forms = _ALL_FORMS if rule == "adamw" else _SOME_FORMS
+    weights = {f"p{n}": torch.randn(_ELEMENTS).to(form[0]) for n, form in enumerate(forms)}
+    optimizer = optimizer_over(rule, weights)
+    optimizer.set_options(lr=0.05, min_quantized_size=0, seed=7, max_grad_norm=1.0)
+    optimizer.set_options(accumulation_steps=3, loss_scale="dynamic", init_scale=8)
+    optimizer.set_options(None, **_OPTIONS.get(rule, {}))
+    for group, (_, state_bits, master_bits) in enumerate(forms):
+        optimizer.set_options(group, state_bits=state_bits, master_bits=master_bits)
+    for batch in range(11):
+        for param in _params(optimizer).values():
+            param.grad = torch.randn_like(param) * (torch.inf if batch == 0 else 1)
+        optimizer.step(weight=batch + 1)
+    return optimizer
+
+
+def _params(optimizer: RuleOptimizer) -> dict[str, torch.Tensor]:
+    return {group["param_names"][0]: group["params"][0] for group in optimizer.param_groups}
+
+
+def _weights(optimizer: RuleOptimizer) -> dict[str, torch.Tensor]:
+    return {name: param.detach().clone() for name, param in _params(optimizer).items()}
