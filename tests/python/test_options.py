@@ -118,6 +118,15 @@ def test_removing_parameters_keeps_the_state_of_earlier_ones():
     assert {name: opt.read_state(name)["step"] for name in opt.params} == {"a": 2, "c": 1}
 
 
+def test_a_negative_group_counts_from_the_end():
+    opt = Optimizer("sgd", [np.ones(1)], lr=1)
+    opt.add_group([np.ones(1)])
+    opt.set_options(-1, lr=2)
+    assert [opt.options(group)["lr"] for group in (0, 1, -2, -1)] == [1, 2, 1, 2]
+    with pytest.raises(ValueError, match="-3"):
+        opt.options(-3)
+
+
 def test_info_names_the_default_offload_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert liboptim.info()["offload_dir"] == str(tmp_path)

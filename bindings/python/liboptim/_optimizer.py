@@ -49,7 +49,7 @@ class Optimizer(Profiles):
         with self._configured() as handle:
             named = self._named(params)
             views = native.Tensors(list(named.values()), True, "parameter", list(named))
-            handle.add_params(operator.index(group), list(named), views)
+            handle.add_params(self._group(group), list(named), views)
             self._numbers.update((name, n) for n, name in enumerate(named, len(self._params)))
             self._params.update(named)
 
@@ -85,7 +85,7 @@ class Optimizer(Profiles):
         """A group's options; or what a new group gets, and those of the whole optimizer."""
         with self._configured() as handle:
             if group is not None:
-                return handle.options(operator.index(group), per_group=True)
+                return handle.options(self._group(group), per_group=True)
             defaults = handle.options(ALL_GROUPS, per_group=True)
             return defaults | handle.options(ALL_GROUPS, per_group=False)
 
@@ -93,7 +93,7 @@ class Optimizer(Profiles):
         """Changes one group, or every group and the whole optimizer. A bad value changes none."""
         with self._configured() as handle:
             Handle(handle.rule).set_options(ALL_GROUPS if group is None else 0, options)
-            handle.set_options(ALL_GROUPS if group is None else operator.index(group), options)
+            handle.set_options(ALL_GROUPS if group is None else self._group(group), options)
 
     def step(self, grads: Arrays, *, weight: float = 1.0) -> StepResult:
         """Takes a micro-batch that counts `weight` times, and updates if that fills the window.
@@ -207,6 +207,11 @@ class Optimizer(Profiles):
         """Sets a weight, and its residual, from full-precision values."""
         with self._bound() as handle:
             handle.write_master(self._number(name), self._params[name], values)
+
+    def _group(self, group: int) -> int:
+        """A negative number counts from the end. To the C API, -1 would be every group."""
+        number, count = operator.index(group), self._handle.group_count()
+        return number + count if -count <= number < 0 else number
 
     def _number(self, name: str) -> int:
         if name not in self._numbers:

@@ -1,6 +1,5 @@
 package org.liboptim;
 
-import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -19,7 +18,7 @@ final class Descriptions {
       String kernels,
       List<String> availableKernels,
       int numThreads,
-      Path offloadDir)
+      String offloadDir)
       implements org.liboptim.Info {
     static Info of() {
       try (optim_info info = new optim_info()) {
@@ -29,7 +28,7 @@ final class Descriptions {
             info.getKernels(),
             List.of(info.getAvailable_kernels().split(",")),
             info.getNum_threads(),
-            Path.of(info.getOffload_dir()));
+            info.getOffload_dir());
       }
     }
   }

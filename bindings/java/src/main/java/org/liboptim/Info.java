@@ -1,6 +1,5 @@
 package org.liboptim;
 
-import java.nio.file.Path;
 import java.util.List;
 
 /** The library that is running. */
@@ -18,5 +17,5 @@ public sealed interface Info permits Descriptions.Info {
   int numThreads();
 
   /** The folder that stands in while the option {@code offload_dir} is null. */
-  Path offloadDir();
+  String offloadDir();
 }
