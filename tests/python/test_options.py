@@ -119,7 +119,7 @@ def test_removing_parameters_keeps_the_state_of_earlier_ones():
 
 
 def test_a_negative_group_counts_from_the_end():
-    opt = Optimizer("sgd", [np.ones(1)], lr=1)
+    opt = liboptim.Optimizer("sgd", [np.ones(1)], lr=1)
     opt.add_group([np.ones(1)])
     opt.set_options(-1, lr=2)
     assert [opt.options(group)["lr"] for group in (0, 1, -2, -1)] == [1, 2, 1, 2]

@@ -126,7 +126,7 @@ class OffloadTest {
   }
 
   private void offloadTo(Path path) {
-    optimizer.options().set("offload", "disk").set("offload_dir", path.toString());
+    optimizer.options().set("offload", "disk").set("offload_dir", path);
     optimizer.options().set("min_offload_bytes", 0);
   }
 
