@@ -116,6 +116,7 @@ class CudaDevice final : public Device {
   [[nodiscard]] Extent locate(void* data) const override {
     return {{static_cast<std::byte*>(data)}, {}};
   }
+  void check_access(void*, bool) const override {}
 
   Address allocate(int64_t bytes) override {
     DevicePointer pointer = 0;

@@ -41,6 +41,8 @@ class Device {
   // 10 × major + minor for CUDA, or else 0.
   [[nodiscard]] virtual int compute_capability() const = 0;
   [[nodiscard]] virtual Extent locate(void* data) const = 0;
+  // That a kernel may read this buffer, and write it too if it `writes`.
+  virtual void check_access(void* buffer, bool writes) const = 0;
 
   virtual Address allocate(int64_t bytes) = 0;
   virtual void release(const Address& address) noexcept = 0;

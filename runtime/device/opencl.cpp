@@ -46,6 +46,15 @@ class OpenClDevice final : public Device {
     return {Address::at(offset, {nullptr, buffer}), ask<size_t>(cl_.memory_info, data, kMemSize)};
   }
 
+  // Drivers do not check, and what a kernel then does is undefined.
+  void check_access(void* buffer, bool writes) const override {
+    const auto flags = ask<Flags>(cl_.memory_info, buffer, kMemFlags);
+    if ((flags & kWriteOnly) != 0) refuse("a tensor lies in a CL_MEM_WRITE_ONLY buffer");
+    if (writes && (flags & kReadOnly) != 0) {
+      refuse("a tensor that would be written lies in a CL_MEM_READ_ONLY buffer");
+    }
+  }
+
   Address allocate(int64_t bytes) override {
     return {nullptr, {nullptr, create(cl_.create_buffer, context_, kReadWrite, bytes, nullptr)}};
   }

@@ -21,6 +21,7 @@ enum Query : uint32_t {
   kQueueContext = 0x1090,
   kQueueDevice = 0x1091,
   kQueueProperties = 0x1093,
+  kMemFlags = 0x1101,
   kMemSize = 0x1102,
   kMemHostPointer = 0x1103,
   kMemContext = 0x1106,
@@ -32,6 +33,8 @@ enum Query : uint32_t {
 inline constexpr Flags kOutOfOrder = 1;
 inline constexpr Flags kCorrectlyRoundedDivideSqrt = 1 << 7;
 inline constexpr Flags kReadWrite = 1;
+inline constexpr Flags kWriteOnly = 1 << 1;
+inline constexpr Flags kReadOnly = 1 << 2;
 inline constexpr Flags kAllocateOnHost = 1 << 4;
 inline constexpr Flags kMapReadWrite = 3;
 

@@ -41,6 +41,17 @@ bool is_aligned(const Job& job) {
   return true;
 }
 
+void check_access(const Job& job) {
+  for (int i = 0; const Operand& operand : job.operands()) {
+    const bool writes = (job.operation().writes >> i++ & 1) != 0;
+    for (const Operand::Plane& plane : operand.used_planes()) {
+      const auto [space, buffer] = plane.address.place;
+      if (space == job.site() && buffer != nullptr)
+        job.site()->device().check_access(buffer, writes);
+    }
+  }
+}
+
 }  // namespace
 
 // The records for one round of launches.
@@ -131,6 +142,7 @@ void GpuRun::begin(size_t groups) {
 }
 
 void GpuRun::admit(Job& job) {
+  check_access(job);
   admitted_.push_back(&job);
   cut(job);
   job.first_norm = chunks_;

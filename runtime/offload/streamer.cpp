@@ -51,6 +51,13 @@ void Streamer::cut(const Job& job) {
   }
 }
 
+// Frames that are pinned stay so, even for jobs that touch no GPU or another one.
+Pool& Streamer::pool_for(const Ring& ring) const {
+  if (ring.site != nullptr) return ring.site->loose_memory();
+  if (Pool* held = ring.memory.pool(); held != nullptr && held != &heap()) return *held;
+  return settings_.pinned && !queues_.empty() ? queues_[0]->pinned() : heap();
+}
+
 void Streamer::prepare(std::span<const Job> jobs) {
   segments_.clear();
   windows_.clear();
@@ -68,11 +75,9 @@ void Streamer::prepare(std::span<const Job> jobs) {
   for (Queue* queue : queues_) queue->open_lanes();
   slices_.reserve(far_jobs);
   segments_.reserve(far_jobs + windows_.size());
-  Pool& on_host = settings_.pinned && !queues_.empty() ? queues_[0]->pinned() : heap();
   for (Ring& ring : rings_) {
-    if (ring.staged == 0) continue;
-    ring.memory.reserve(ring.site != nullptr ? ring.site->loose_memory() : on_host,
-                        std::min(ring.staged, settings_.bytes()));
+    if (ring.staged > 0)
+      ring.memory.reserve(pool_for(ring), std::min(ring.staged, settings_.bytes()));
   }
 }
 

@@ -78,6 +78,7 @@ class Streamer {
   size_t ring_for(Queue* site);
   void cut(const Job& job);
   void note_queue(Queue* queue);
+  [[nodiscard]] Pool& pool_for(const Ring& ring) const;
   [[nodiscard]] Address stage_of(const Window& window, int frame) const;
   [[nodiscard]] std::span<const Segment> segments_of(const Window& window) const {
     return std::span(segments_).subspan(window.first, window.count);

@@ -11,6 +11,17 @@ void check_holdable(const SlotSpec& spec, const Tensor& memory) {
   }
 }
 
+bool any_changes_width(const Store& store, std::span<const Group> groups) {
+  for (const Param& param : store.params()) {
+    for (size_t slot = Param::kFirstMoment; slot <= param.residual(); ++slot) {
+      const Slot& held = param.slots[slot];
+      const Format wanted = store.wanted_format(param, slot, groups[param.group]);
+      if (held.owner() == Owner::kLibrary && !held.holds(wanted)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 // In the format that the options call for.
@@ -105,14 +116,24 @@ void Optimizer::write_master(int64_t index, const Tensor& weight, const Tensor& 
 }
 
 // One slot at a time, so that a change of width needs little more than the larger of the states.
+//
+// A GPU's slab is freed only when all its slots have left. So there, those that keep their width
+// move out too, and Placement::arrange() then packs them all into new slabs.
 void Optimizer::settle_precision() {
+  if (precision_.phase() == Precision::Phase::kSettled) return;
+  const bool repacks = !placement_.offloads() && any_changes_width(store_, groups_);
   for (; const auto index = precision_.next(store_.params().size()); precision_.converted()) {
     Param& param = store_.params()[*index];
-    for (size_t slot = Param::kFirstMoment; slot <= param.residual(); ++slot) {
-      if (param.slots[slot].owner() != Owner::kLibrary) continue;
+    const Group& options = options_of(param);
+    for (size_t slot = Param::kFirstMoment; slot < param.slots.size(); ++slot) {
+      if (param.slots[slot].owner() != Owner::kLibrary || store_.specs()[slot].is_scalar())
+        continue;
       if (slot == param.residual() && !next_step_uses(param, slot)) {
         store_.forget(param, slot);
-      } else {
+      } else if (repacks && param.home != nullptr) {
+        store_.move_to_library(param, slot, options, param.home->loose_memory(),
+                               store_.wanted_format(param, slot, options));
+      } else if (slot <= param.residual()) {
         move_to_library(param, slot);
       }
     }

@@ -136,6 +136,31 @@ TEST_F(StandIn, TurningOffloadOnFreesASlabThoughItsSmallSlotsStay) {
   EXPECT_LE(count("device bytes") - before, 6 * kMiB + kMiB / 8);
 }
 
+TEST_F(StandIn, NarrowingFreesASlabThoughItsSmallSlotsKeepTheirWidth) {
+  Optimizer adam = large_adam({});
+  adam.add(weights(5));
+  const Tensors grads{Tensor(), Tensor(), weights(kMiB / 2), weights(kMiB / 2), weights(5)};
+  const int64_t before = count("device bytes");
+  adam.step(grads);
+  EXPECT_GE(count("device bytes") - before, 8 * kMiB);
+  adam.set({{"state_bits", 16}});
+  adam.step(grads);
+  EXPECT_LE(count("device bytes") - before, 4 * kMiB + kMiB / 8);
+}
+
+// An allocation that failed for a later group would leave the earlier ones written.
+TEST_F(StandIn, GoingAGroupAtATimeKeepsTheFramesThatTheHostAndTheGpuShare) {
+  Optimizer adam("adam", {{"offload", "disk"}, {"min_offload_bytes", 0}}, {weights(99).to(cpu())});
+  adam.add_group({}, {weights(99)});
+  const Tensors grads{weights(99).to(cpu()), weights(99)};
+  adam.step(grads);
+  const int64_t pinned = count("pinned bytes");
+  check(optim_begin_step(adam.c(), c_array(adam.params).data(), c_array(grads).data(), 2, 1,
+                         nullptr, 0, OPTIM_BACKGROUND));
+  check(optim_wait(adam.c(), OPTIM_ALL_GROUPS));
+  EXPECT_EQ(count("pinned bytes"), pinned);
+}
+
 TEST_F(StandIn, GradientsFromTheHostStreamWithinTheBudget) {
   const Tensors grads(4, weights(kMiB / 2).to(cpu()));
   // The first has to stream before any state has been placed, and the second has room for all.

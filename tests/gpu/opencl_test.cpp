@@ -75,6 +75,23 @@ TEST_F(OpenCl, RefusesAViewThatLeavesItsBuffer) {
   EXPECT_TRUE(refused(norm_of(1, 1, -1), {"buffer"}));
 }
 
+TEST_F(OpenCl, RefusesToWriteAReadOnlyBufferOrToReadAWriteOnlyOne) {
+  constexpr uint64_t kWriteOnly = 2, kReadOnly = 4;
+  const Tensor values = weights(64);
+  const Optimizer sgd("sgd", {}, {values});
+  for (const uint64_t access : {kReadOnly, kWriteOnly}) {
+    optim_tensor view = *values.c();
+    view.byte_offset = 0;
+    view.data = opencl().create("clCreateBuffer", device().context(), access, size_t{256}, nullptr);
+    const char* flag = access == kReadOnly ? "CL_MEM_READ_ONLY" : "CL_MEM_WRITE_ONLY";
+    EXPECT_TRUE(refused(optim_step(sgd.c(), &view, values.c(), 1, nullptr), {flag}));
+    const optim_status as_gradient = optim_step(sgd.c(), values.c(), &view, 1, nullptr);
+    EXPECT_EQ(as_gradient, access == kReadOnly ? OPTIM_OK : OPTIM_ERROR_ARGUMENT);
+    EXPECT_EQ(sgd.param(0).steps, 1);
+    opencl()("clReleaseMemObject", view.data);
+  }
+}
+
 TEST_F(OpenCl, RefusesAQueueThatIsMissingOutOfOrderOrOfAnotherContext) {
   constexpr uint64_t kOutOfOrder = 1;
   const Tensor values = weights(3);
