@@ -59,7 +59,7 @@ target_include_directories(optim_objects SYSTEM PRIVATE ${header_only_dirs})
 target_compile_definitions(optim_objects PRIVATE LIBOPTIM_VERSION_TEXT="${PROJECT_VERSION}")
 # Results must not depend on whether the compiler fuses a multiply with an add.
 target_compile_options(optim_objects PRIVATE -ffp-contract=off)
-compile_in_batches(optim_objects)
+compile_in_batches(optim_objects ACROSS_FOLDERS)
 set(portable_objects $<TARGET_OBJECTS:optim_objects> $<TARGET_OBJECTS:optim_tables> ${kernel_objects})
 
 include(cmake/Minimal.cmake)

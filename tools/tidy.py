@@ -14,8 +14,6 @@ from pathlib import Path
 
 from tools.shell import ROOT, Argument, capture
 
-# Whether a using-declaration or a forward declaration is unused depends on all that follows it.
-NEEDS_OWN_RUN = re.compile(r"^(using [\w:]+[;,]|(class|struct) \w+;)", re.MULTILINE)
 # readability-duplicate-include forgets the earlier includes when a macro changes.
 SEPARATOR = b"\n#undef LIBOPTIM_NEXT_FILE\n"
 
@@ -24,9 +22,18 @@ def _clang_tidy(build: Path, *arguments: Argument) -> subprocess.CompletedProces
     return capture("clang-tidy", "--quiet", "--config-file=.clang-tidy", "-p", build, *arguments)
 
 
+def _needs_own_run(file: Path) -> bool:
+    """In a batch, a later file's use of a name would hide that its declaration here is idle."""
+    code = re.sub(r'//.*|"(?:\\.|[^"\\\n])*"', "", file.read_text("utf-8"))
+    if re.search(r"^(using [\w:]+,|(class|struct) \w+;)", code, re.MULTILINE):
+        return True
+    borrowed = re.findall(r"^using [\w:]+::(\w+);", code, re.MULTILINE)
+    return not all(re.search(rf"(?<![\w:.>]){name}\b", code) for name in borrowed)
+
+
 def batches(files: list[Path], build: Path) -> dict[Path, list[Path]]:
     """The sources that cmake/Batches.cmake generated, each with the files it can stand for."""
-    joinable = {file for file in files if not NEEDS_OWN_RUN.search(file.read_text("utf-8"))}
+    joinable = {file for file in files if not _needs_own_run(file)}
     found = {}
     for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
         unit = Path(entry["file"])

@@ -34,9 +34,9 @@ struct Region {
   }
 };
 
-class Pool {
+class ThreadPool {
  public:
-  explicit Pool(int threads) : threads_(threads) {
+  explicit ThreadPool(int threads) : threads_(threads) {
     workers_.reserve(threads - 1);
     // Fewer threads will do, if the system grants no more.
     while (std::ssize(workers_) < threads - 1) {
@@ -46,7 +46,7 @@ class Pool {
     }
   }
 
-  ~Pool() {
+  ~ThreadPool() {
     stopping_ = true;
     announce();
     workers_.clear();
@@ -99,7 +99,7 @@ class Pool {
 };
 
 // The pool is never destroyed at exit, when another thread may still be stepping.
-constinit Pool* pool = nullptr;
+constinit ThreadPool* pool = nullptr;
 constinit std::atomic<bool> pool_taken{false};
 constinit std::atomic<int> chosen_count{0};
 
@@ -115,7 +115,7 @@ bool resize_pool(int threads) noexcept {
   delete pool;
   pool = nullptr;
   try {
-    pool = new Pool(threads);
+    pool = new ThreadPool(threads);
   } catch (const std::bad_alloc&) {
     return false;
   }

@@ -11,7 +11,8 @@ add_test(NAME fuzz.configure
   COMMAND ${CMAKE_COMMAND} -S "${CMAKE_CURRENT_SOURCE_DIR}/project" -B "${folder}"
           -G "${CMAKE_GENERATOR}" "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
           "-DCMAKE_CXX_COMPILER=${FUZZ_COMPILER}" "-DPython_EXECUTABLE=${Python_EXECUTABLE}"
-          "-DLIBOPTIM_KERNEL_DIR=${kernel_dir}" -DLIBOPTIM_KERNEL_SETS=${baseline_set})
+          "-DLIBOPTIM_KERNEL_DIR=${kernel_dir}" -DLIBOPTIM_KERNEL_SETS=${baseline_set}
+          -DLIBOPTIM_GPUS=)
 add_test(NAME fuzz.build COMMAND ${CMAKE_COMMAND} --build "${folder}" --parallel 2)
 add_test(NAME fuzz.checkpoint
   COMMAND "${folder}/checkpoint_fuzzer" -seed=1 -runs=12000 -max_len=16384 -timeout=10

@@ -42,7 +42,8 @@ def lint(project, capsys):
 
 
 def test_clean_files_take_one_run(lint):
-    assert lint() == (True, "clang-tidy: 0 of 3 files have findings; 0 ran alone\n")
+    second = "using shapes::sides;\nint twice = 2 * sides();\n"
+    assert lint(second) == (True, "clang-tidy: 0 of 3 files have findings; 0 ran alone\n")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_clean_files_take_one_run(lint):
         ("int* pointer = 0;", "modernize-use-nullptr"),
         ("#define TWICE(x) x * 2", "bugprone-macro-parentheses"),
         (INCLUDE, "readability-duplicate-include"),
-        ("using shapes::sides;", "misc-unused-using-decls"),
+        ("using shapes::sides;  // sides", "misc-unused-using-decls"),
         ("struct Box;", "bugprone-forward-declaration-namespace"),
         ("int broken = undeclared;", "clang-diagnostic-error"),
     ],
