@@ -1,0 +1,146 @@
+"""Transformers' `Trainer`, with clipping moved into the optimizer's fused step."""
+
+import math
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.utils.serialization import config as serialization
+from transformers import TrainingArguments
+
+from liboptim._types import OptionValue
+from liboptim.torch import Adam, AdamW, Optimizer
+
+__all__ = ["Trainer"]
+
+if not hasattr(transformers.Trainer, "_get_grad_norm"):  # It would clip too, and say nothing.
+    raise ImportError(f"liboptim's Trainer cannot extend Transformers {transformers.__version__}")
+
+
+class Trainer(transformers.Trainer):
+    """Takes no norm of its own: it logs the step's, and a skipped step holds the schedule back.
+
+    The optimizer must be one of `liboptim.torch`, and is its `AdamW` by default. To extend another
+    trainer, name this one first: `class Mine(Trainer, Seq2SeqTrainer)`.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.is_deepspeed_enabled or (self.is_fsdp_enabled and not self.accelerator.is_fsdp2):
+            raise ValueError(
+                "DeepSpeed and FSDP1 hide from the optimizer that its gradients are shards, so its "
+                "norm would be wrong: use FSDP2, or transformers.Trainer"
+            )
+        self._fused_step = _FusedStep()
+        self.add_callback(self._fused_step)
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        """What `optimizer_cls_and_kwargs` leaves out comes from the training arguments."""
+        given = self.optimizer_cls_and_kwargs
+        if self.optimizer is None:
+            self.optimizer_cls_and_kwargs = _completed(given or _default(self.args), self.args)
+        try:
+            return super().create_optimizer(*args, **kwargs)
+        finally:
+            self.optimizer_cls_and_kwargs = given  # A search changes the arguments for each trial.
+
+    def _clip_grad_norm(self, model: nn.Module) -> None:
+        """The step clips."""
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: None = None) -> Tensor:
+        """This is asked before the step and read after it, so the step can fill it in."""
+        self.accelerator.unscale_gradients()  # Callbacks expect that, as clipping did it.
+        self._fused_step.grad_norm = _unknown_norm()
+        return self._fused_step.grad_norm
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """Maps the file, or offloaded state would all be in memory at once."""
+        mapped = not self.is_fsdp_enabled  # Its checkpoints are read as streams.
+        with serialization.patch("load.mmap", mapped):  # type: ignore[attr-defined]
+            super()._load_optimizer_and_scheduler(checkpoint)
+
+
+class _FusedStep(transformers.TrainerCallback):
+    """Lends the optimizer the arguments' limit for each step, and tells the trainer the outcome.
+
+    So the limit is in no checkpoint, and may change at any time, as Transformers' own may.
+    """
+
+    def __init__(self) -> None:
+        self.grad_norm = _unknown_norm()
+        self._own: dict[str, OptionValue] = {}
+
+    def on_train_begin(self, args: TrainingArguments, *_: Any, **context: Any) -> None:
+        _step_options(_unwrapped(context["optimizer"]).options(), args)  # Refuses before any work.
+
+    def on_pre_optimizer_step(self, args: TrainingArguments, *_: Any, **context: Any) -> None:
+        optimizer = _unwrapped(context["optimizer"])
+        own = optimizer.options()
+        lent = _step_options(own, args)
+        self._own = {key: own[key] for key in lent}
+        optimizer.set_options(None, **lent)
+
+    def on_optimizer_step(self, *_: Any, **context: Any) -> None:
+        wrapper = context["optimizer"]
+        optimizer = _unwrapped(wrapper)
+        optimizer.set_options(None, **self._own)
+        if wrapper.scaler is not None and wrapper.step_was_skipped:
+            return  # GradScaler found an overflow, and never called the step.
+        step = optimizer.last_step
+        assert step is not None
+        wrapper._is_overflow = step.status == "skipped"  # accelerate's `step_was_skipped`.
+        if step.grad_norm is not None:
+            self.grad_norm.fill_(step.grad_norm)
+
+
+def _unknown_norm() -> Tensor:
+    return torch.tensor(math.nan, dtype=torch.float64, device="cpu")
+
+
+def _unwrapped(optimizer: object) -> Optimizer:
+    inner = getattr(optimizer, "optimizer", optimizer)
+    if not isinstance(inner, Optimizer):
+        name = f"{type(inner).__module__}.{type(inner).__name__}"
+        raise TypeError(f"this Trainer needs an optimizer of liboptim.torch to clip, not {name}")
+    return inner
+
+
+def _step_options(own: dict[str, OptionValue], args: TrainingArguments) -> dict[str, OptionValue]:
+    """What a step needs beside the optimizer's `own` options, unless those are at odds with it."""
+    if own["accumulation_steps"] != 1:
+        raise ValueError(
+            "Trainer takes every step for an update, so the optimizer's accumulation_steps must be "
+            "1: set gradient_accumulation_steps in the training arguments"
+        )
+    if own["loss_scale"] is not None:
+        raise ValueError(
+            "Trainer does not multiply the loss by the optimizer's loss_scale: leave that out, and "
+            "set fp16=True in the training arguments"
+        )
+    limit = args.max_grad_norm if 0 < args.max_grad_norm < math.inf else own["max_grad_norm"]
+    if own["max_grad_norm"] not in (None, limit):
+        raise ValueError(
+            f"max_grad_norm is {own['max_grad_norm']} in the optimizer and {limit} in the training "
+            "arguments: leave it out of the first, or set the second to 0"
+        )
+    return {"max_grad_norm": limit, "skip_nonfinite": True}  # The second for a norm in any case.
+
+
+def _default(args: TrainingArguments) -> tuple[type[Optimizer], dict[str, Any]]:
+    if args.optim not in ("adamw_torch", "adamw_torch_fused"):
+        raise ValueError(
+            "this Trainer's default optimizer is AdamW, and the training arguments' optim names "
+            "another: give a class of liboptim.torch in optimizer_cls_and_kwargs"
+        )
+    return AdamW, {}
+
+
+def _completed(
+    given: tuple[Any, dict[str, Any]], args: TrainingArguments
+) -> tuple[Any, dict[str, Any]]:
+    kind, options = given
+    defaults: dict[str, Any] = {"lr": args.learning_rate}
+    if isinstance(kind, type) and issubclass(kind, Adam):
+        defaults |= {"betas": (args.adam_beta1, args.adam_beta2), "eps": args.adam_epsilon}
+    return kind, defaults | options

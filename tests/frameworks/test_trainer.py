@@ -1,0 +1,257 @@
+"""Transformers' Trainer and ours, each against the former with torch's AdamW."""
+
+import math
+
+import pytest
+import torch
+import transformers
+from tiny import (
+    LIMIT,
+    LR,
+    VOCABULARY,
+    arguments,
+    assert_close,
+    assert_same_bits,
+    assert_same_run,
+    gpt2,
+    overflow_in,
+    samples,
+)
+
+from guides import code_blocks
+from liboptim.torch import SGD, AdamW, param_groups
+from liboptim.transformers import Trainer
+
+Stock = transformers.Trainer
+ADAM = {"lr": LR, "betas": (0.9, 0.95), "eps": 1e-3}  # As in the arguments.
+both_trainers = pytest.mark.parametrize("kind", [Stock, Trainer], ids=["stock", "ours"])
+
+
+@pytest.fixture
+def make(tmp_path):
+    def make_trainer(kind, model=None, args=(), **given):
+        args = transformers.TrainingArguments(**arguments(tmp_path, **dict(args)))
+        return kind(model or gpt2(), args, train_dataset=samples(), **given)
+
+    return make_trainer
+
+
+def trained(trainer, **how):
+    trainer.train(**how)
+    return trainer
+
+
+def logged(trainer, key):
+    return [entry[key] for entry in trainer.state.log_history if key in entry]
+
+
+def assert_alike(trainer, reference):
+    assert_close(trainer.model, reference.model)
+    assert logged(trainer, "learning_rate") == logged(reference, "learning_rate")
+    for key in ("loss", "grad_norm"):
+        assert logged(trainer, key) == pytest.approx(logged(reference, key), rel=1e-5)
+
+
+@both_trainers
+def test_a_class_trains_as_torchs_does(make, kind):
+    reference = trained(make(Stock))
+    assert min(logged(reference, "grad_norm")) > LIMIT
+    assert_alike(trained(make(kind, optimizer_cls_and_kwargs=(AdamW, ADAM))), reference)
+
+
+@both_trainers
+def test_an_instance_trains_as_torchs_does_under_a_schedule_of_its_own(make, kind):
+    def run(kind, optimizer_class):
+        model = gpt2()
+        optimizer = optimizer_class(param_groups(model), **ADAM)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LR, total_steps=7)
+        return trained(make(kind, model, optimizers=(optimizer, schedule)))
+
+    assert_alike(run(kind, AdamW), run(Stock, torch.optim.AdamW))
+
+
+@both_trainers
+@pytest.mark.parametrize("step", [2, 4], ids=["within an epoch", "between epochs"])
+def test_a_resumed_run_ends_on_the_same_bits(make, kind, step, narrow, tmp_path):
+    def run(**how):
+        model, args = gpt2(torch.bfloat16, dropout=0.1), {"save_strategy": "steps", "save_steps": 2}
+        trainer = make(kind, model, args, optimizer_cls_and_kwargs=(AdamW, ADAM | narrow))
+        trainer.train(**how)
+        return model, trainer.optimizer.optimizer
+
+    unbroken = run()
+    assert_same_run(*run(resume_from_checkpoint=str(tmp_path / f"checkpoint-{step}")), *unbroken)
+
+
+@both_trainers
+def test_a_run_begun_with_torchs_adamw_goes_on_with_ours(make, kind, tmp_path):
+    reference = trained(make(Stock, args={"save_strategy": "steps", "save_steps": 3}))
+    trainer = make(kind, optimizer_cls_and_kwargs=(AdamW, ADAM))
+    assert_alike(trained(trainer, resume_from_checkpoint=str(tmp_path / "checkpoint-3")), reference)
+
+
+@both_trainers
+def test_grad_scaler_skips_the_same_step(make, kind):
+    def run(kind, **given):
+        trainer = make(kind, overflow_in(gpt2(), backward_pass=4), **given)
+        # As fp16=True does, but only on a GPU.
+        trainer.accelerator.scaler = torch.amp.GradScaler("cpu")
+        trainer.accelerator.unscale_gradients = lambda: trainer.accelerator.scaler.unscale_(
+            trainer.optimizer.optimizer
+        )
+        trainer.train()
+        assert not math.isfinite(trainer.state.log_history[1].pop("grad_norm"))
+        assert trainer.lr_scheduler.last_epoch == 5
+        return trainer
+
+    assert_alike(run(kind, optimizer_cls_and_kwargs=(AdamW, ADAM)), run(Stock))
+
+
+# The rest is about our Trainer alone.
+
+
+@pytest.mark.parametrize("limit", [LIMIT, 0, math.inf])
+def test_the_arguments_alone_make_adamw_and_its_step_gives_the_only_norm(make, limit):
+    class Norms(transformers.TrainerCallback):
+        def on_step_end(self, *_, optimizer, **__):
+            norms.append(optimizer.optimizer.last_step.grad_norm)
+
+    norms, args = [], {"max_grad_norm": limit}
+    trainer = make(Trainer, args=args, callbacks=[Norms])
+    trainer.accelerator.clip_grad_norm_ = None
+    assert_alike(trained(trainer), trained(make(Stock, args=args)))
+    assert logged(trainer, "grad_norm") == norms
+
+
+def test_keywords_win_over_the_arguments_which_fill_in_the_rest(make):
+    adam = make(Trainer, optimizer_cls_and_kwargs=(AdamW, {"eps": 0.5})).create_optimizer()
+    assert {key: adam.defaults[key] for key in ADAM} == ADAM | {"eps": 0.5}
+    trainer = make(Trainer, optimizer_cls_and_kwargs=(SGD, {}))
+    assert trainer.create_optimizer().defaults["lr"] == LR
+    trainer.optimizer, trainer.args.learning_rate = None, 0.5  # As a search does.
+    assert trainer.create_optimizer().defaults["lr"] == 0.5
+
+
+@pytest.mark.parametrize("limit", [LIMIT, 0])
+def test_a_skipped_step_is_logged_and_moves_neither_weights_nor_schedule(make, limit):
+    class Weights(transformers.TrainerCallback):
+        def on_step_end(self, *_, model, **__):
+            weights.append(torch.nn.utils.parameters_to_vector(model.parameters()))
+
+    weights, model = [], overflow_in(gpt2(), backward_pass=4)
+    trainer = trained(make(Trainer, model, {"max_grad_norm": limit}, callbacks=[Weights]))
+
+    assert list(map(torch.equal, weights, weights[1:])) == [True, False, False, False, False]
+    assert logged(trainer, "learning_rate") == pytest.approx(
+        [LR * left / 6 for left in (6, 5, 5, 4, 3, 2)]
+    )
+    assert [n for n, norm in enumerate(logged(trainer, "grad_norm")) if norm == math.inf] == [1]
+
+
+@pytest.mark.parametrize("limit", [LIMIT, 0])
+def test_the_optimizers_own_limit_clips_once(make, limit):
+    given = {"optimizer_cls_and_kwargs": (AdamW, {"max_grad_norm": LIMIT})}
+    trainer = make(Trainer, args={"max_grad_norm": limit}, **given)
+    assert_alike(trained(trainer), trained(make(Stock)))
+
+
+def test_a_resumed_run_clips_by_its_own_arguments(make, tmp_path):
+    def run(kind):
+        trained(make(kind, args={"save_strategy": "steps", "save_steps": 3}))
+        trainer = make(kind, args={"max_grad_norm": 0})
+        return trained(trainer, resume_from_checkpoint=str(tmp_path / "checkpoint-3"))
+
+    assert_alike(run(Trainer), run(Stock))
+
+
+def test_a_checkpoint_is_mapped_and_not_read_into_memory(make, narrow, tmp_path):
+    def note_mappings(*_):
+        with open("/proc/self/maps") as maps:
+            mapped.append(f"{checkpoint}/optimizer.pt" in maps.read())
+
+    given = {"optimizer_cls_and_kwargs": (AdamW, narrow)}
+    trained(make(Trainer, args={"save_strategy": "steps", "save_steps": 5}, **given))
+    mapped, checkpoint, trainer = [], tmp_path / "checkpoint-5", make(Trainer, **given)
+    trainer.create_optimizer().register_load_state_dict_pre_hook(note_mappings)
+    trainer.train(resume_from_checkpoint=str(checkpoint))
+    note_mappings()
+    assert mapped == [False, True, False]  # accelerate's round trip, the checkpoint, and after it.
+
+
+def test_evicted_gradients_are_clipped_and_logged_too(make):
+    trainer = make(Trainer)
+    trainer.create_optimizer().evict_grads()
+    assert_alike(trained(trainer), trained(make(Stock)))
+
+
+def test_bf16_weights_can_sum_their_gradients_in_f32(make):
+    def error(grad_dtype):
+        model = gpt2(torch.bfloat16)
+        for param in model.parameters():
+            param.grad_dtype = grad_dtype
+        args = {"max_steps": 1, "gradient_accumulation_steps": 3}
+        weight, parts = model.transformer.ln_f.weight, []
+        weight.register_hook(lambda grad: parts.append(grad.double()))
+        trainer = make(Trainer, model, args | {"max_grad_norm": 0, "adam_beta1": 0.0})
+        moment = trained(trainer).optimizer.state[weight]["exp_avg"]
+        return ((moment - sum(parts)).norm() / moment.norm()).item()
+
+    assert error(torch.float32) < 1e-6 < 1e-4 < error(torch.bfloat16)
+
+
+def test_it_extends_other_trainers(tmp_path):
+    class Both(Trainer, transformers.Seq2SeqTrainer):
+        pass
+
+    def run(kind):
+        torch.manual_seed(0)
+        sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+        config = transformers.T5Config(vocab_size=VOCABULARY, decoder_start_token_id=0, **sizes)
+        changes = {"max_steps": 3, "predict_with_generate": True, "generation_max_length": 4}
+        args = transformers.Seq2SeqTrainingArguments(**arguments(tmp_path, **changes))
+        model = transformers.T5ForConditionalGeneration(config)
+        trainer = trained(kind(model=model, args=args, train_dataset=samples()))
+        return trainer, trainer.predict(samples(2)).predictions
+
+    (trainer, generated), (reference, expected) = run(Both), run(transformers.Seq2SeqTrainer)
+    assert trainer.optimizer.optimizer.last_step.grad_norm == logged(trainer, "grad_norm")[-1]
+    assert_alike(trainer, reference)
+    assert_same_bits(generated, expected)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "error", "cause"),
+    [
+        ((AdamW, {"accumulation_steps": 3}), ValueError, "set gradient_accumulation_steps"),
+        ((AdamW, {"max_grad_norm": 2.0}), ValueError, "2.0 in the optimizer and 0.25 in the"),
+        ((AdamW, {"loss_scale": "dynamic"}), ValueError, "fp16=True"),
+        ((torch.optim.AdamW, {}), TypeError, "not torch.optim.adamw.AdamW"),
+        (None, ValueError, "optim names another"),
+    ],
+)
+def test_what_is_at_odds_with_the_trainer_is_refused_before_any_batch(
+    make, optimizer, error, cause
+):
+    trainer = make(Trainer, args={"optim": "sgd"}, optimizer_cls_and_kwargs=optimizer)
+    trainer.training_step = None
+    with pytest.raises(error, match=cause):
+        trainer.train()
+
+
+@pytest.mark.parametrize("flag", ["is_deepspeed_enabled", "is_fsdp_enabled"])
+def test_shards_that_look_like_whole_tensors_are_refused(make, flag):
+    class Sharding(Stock):  # Neither starts without a GPU.
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            setattr(self, flag, True)
+
+    with pytest.raises(ValueError, match="use FSDP2"):
+        make(type("Both", (Trainer, Sharding), {}))
+
+
+@pytest.mark.filterwarnings("ignore:'pin_memory' argument is set")
+def test_the_guides_program_runs(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    names = {"model": gpt2(), "dataset": samples()}
+    exec(*code_blocks("frameworks.md", "python"), names)
+    assert names["trainer"].optimizer.optimizer.stats()["applied_steps"] == 3
