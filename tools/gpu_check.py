@@ -106,9 +106,7 @@ def device_suites(device: str, small: bool) -> list[Job]:
     on = {"LIBOPTIM_TEST_DEVICE": device}
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
     chosen = ["-k", "test_outcomes or guide"] if small else []
-    jobs = [
-        Job(f"Conformance, {device}", conformance(small), 260, on),
-    ]
+    jobs = [Job(f"Conformance, {device}", conformance(small), 260, on)]
     if device == "cuda":
         runtime = ["bin/optim_gpu_tests", "--gtest_brief=1", "--gtest_filter=-OpenCl.*:NoDriver.*"]
         jobs.append(Job("GPU runtime", runtime, 310, on))
