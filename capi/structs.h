@@ -23,7 +23,7 @@ constexpr size_t kFirstSize = 0;
 #define OPTIM_RELEASED_WITH(Struct, last_field) \
   template <>                                   \
   inline constexpr size_t kFirstSize<Struct> =  \
-      offsetof(Struct, last_field) + sizeof(Struct::last_field)
+      (offsetof(Struct, last_field) + sizeof(Struct::last_field))
 
 OPTIM_RELEASED_WITH(optim_info, offload_dir);
 OPTIM_RELEASED_WITH(optim_memory_plan, total_bytes);

@@ -43,6 +43,7 @@ fn train<T: Float + Pod>(rule: &str, options: &[String]) -> Result<()> {
             Outcome::Applied => "applied",
             Outcome::Accumulated => "accumulated",
             Outcome::Skipped(_) => "skipped",
+            _ => "unknown",
         };
         let norm = step.grad_norm.unwrap_or(0.0).to_bits().cast_signed();
         println!("{outcome} {norm} {}", step.loss_scale.to_bits());
