@@ -146,6 +146,10 @@ std::optional<Request> parse_command_line(int argc, char** argv) {
           std::string::npos) {
     throw UsageError("--name must be a lower-case identifier, not '" + request.name + "'");
   }
+  if (std::ranges::count(request.gpus, request.name) > 0) {
+    throw UsageError("--name cannot be " + request.name +
+                     ": the pack's GPU kernels have that name");
+  }
   return request;
 }
 

@@ -105,6 +105,7 @@ def test_progress_on_a_terminal_stays_in_one_line(tmp_path):
         ),
         (["--name", 'a"; int x'], 2, "identifier"),
         (["--name", "../a"], 2, "identifier"),
+        (["--name", "cuda", "--gpus", "cuda"], 2, "--name cannot be cuda"),
         (["--rules", "adamw,adamz"], 1, "unknown rule 'adamz'; there are ada"),
         (["--rules", ""], 1, "unknown rule ''"),
         (["--formats", "f8"], 1, "unknown format 'f8'; there are f32"),

@@ -109,13 +109,22 @@ def test_a_formula_that_doubles_at_each_line_is_refused_at_once(tmp_path):
     [
         (" " * 300_000, "is over 256 KiB"),
         ("#a = " + "[" * 100_000, "nests brackets over 64 deep"),
-        ("// Nothing.", "has no rule"),
+        ("#a = " + '["]", // ]\n' * 10_000, "nests brackets over 64 deep"),
+        ("// Nothing. " + "(" * 100, "has no rule"),
         ("\nfunc.func @broken(", "rule.mlir:2:"),
     ],
-    ids=["long", "deep", "empty", "cut"],
+    ids=["long", "deep", "deep with text", "empty", "cut"],
 )
 def test_a_file_that_is_no_rule_is_refused(tmp_path, text, cause):
     (tmp_path / "rule.mlir").write_text(text)
     command = ["optimc", "rule.mlir", "-o", "pack"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1 and cause in done.stderr
+
+
+def test_brackets_in_a_rules_text_need_not_pair(tmp_path):
+    @rule
+    def smiling(param, grad, lr=lc.number(0.1, '" // ' + "(<" * 40)):
+        return param - lr * grad
+
+    assert (smiling.compile(tmp_path, "--target", "jax") / "jax_source.py").exists()
