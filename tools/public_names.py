@@ -43,11 +43,12 @@ class _Package:
     def describe_class(self, name: str, module: str, node: ast.ClassDef) -> Iterator[str]:
         """With what it inherits from private classes."""
         yield f"class {name}"
-        members: dict[str, ast.stmt] = {}
+        members: dict[str, ast.stmt | None] = {}
         for each in self._lineage(module, node):
             if isinstance(each, str):
                 yield f"class {name}({each})"
             else:
+                members |= dict.fromkeys(_attributes(each))
                 members |= {_name_of(member): member for member in each.body}
         header = " ".join(map(ast.unparse, [*node.decorator_list, *node.bases]))
         ordered = re.search("NamedTuple|dataclass(?!.*kw_only=True)", header)
@@ -97,6 +98,14 @@ def _name_of(node: ast.stmt) -> str:
         case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
             return name
     return ""
+
+
+def _attributes(node: ast.ClassDef) -> list[str]:
+    """Those that its methods set on `self`."""
+    stored = (
+        n for n in ast.walk(node) if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store
+    )
+    return [each.attr for each in stored if ast.unparse(each.value) == "self"]
 
 
 def _is_property(function: ast.FunctionDef) -> bool:

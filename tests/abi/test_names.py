@@ -13,7 +13,8 @@ __all__ = ["Box", "Pair"]
 """
 PARTS = """
 class Base:
-    def open(self, lid, force=False, *, speed=1): ...
+    def open(self, lid, force=False, *, speed=1):
+        self.is_open = True
 class Box(Base, dict): ...
 class Pair(NamedTuple):
     left: int
@@ -50,6 +51,7 @@ def lost_by(folder, old, new):
         ("force=False", "force=True"),
         ("force=False, *", "*, force=False"),
         ("speed=1", "speed=1, key"),
+        ("is_open", "_is_open"),
         (", dict", ""),
         ("    right: int", "    middle: int\n    right: int"),
     ],
