@@ -17,20 +17,22 @@ optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int
     const Optimizer& source = core(optimizer);
     const Param& param = source.param(index);
     const SlotSpec& spec = item_at(source.store().specs(), slot, "slot");
+    source.store().look_ahead(index, SlotSet::of(slot));
+    const bool exists = param.held.has(slot);
     const Format wanted = source.store().wanted_format(param, slot, source.options_of(param));
     const optim_layout layout =
         abi::is_packed(wanted) ? OPTIM_LAYOUT_PACKED : OPTIM_LAYOUT_ELEMENTS;
     Output(info, "info")
         .set({.struct_size = 0,
-              .owner = static_cast<optim_owner>(param.slots[slot].owner()),
+              .owner = static_cast<optim_owner>(param.owner_of(slot)),
               .name = spec.name.data(),  // NOLINT(*-stringview-data-usage): a C string.
               .dtype = dtype_of(wanted),
               .layout = spec.is_scalar() ? OPTIM_LAYOUT_SCALAR : layout,
               .bytes = source.store().wanted_bytes(param, slot, source.options_of(param)),
               .needed = source.next_step_uses(param, slot),
-              .ready = param.slots[slot].holds(wanted),
+              .ready = exists && param.slots[slot].holds(wanted),
               .accumulates = spec.accumulates(),
-              .saved = checkpoint::is_saved(param, param.slots[slot], spec)});
+              .saved = exists && checkpoint::is_saved(param, param.slots[slot], spec)});
   });
 }
 

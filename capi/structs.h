@@ -1,7 +1,6 @@
 // Structs from programs that were compiled for any release, and so may lack the latest fields.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -53,7 +52,12 @@ class Output {
 
   void set(Struct value) const {
     value.struct_size = target_->struct_size;
-    std::memcpy(target_, &value, std::min<size_t>(value.struct_size, sizeof(Struct)));
+    if (value.struct_size >= sizeof(Struct)) {
+      *target_ = value;  // As below, but in line.
+    } else {
+      const Struct whole = value;
+      std::memcpy(target_, &whole, whole.struct_size);
+    }
   }
 
  private:

@@ -26,7 +26,7 @@ std::vector<const SavedParam*> match_params(const Manifest& manifest,
   for (const Param& param : params) {
     const auto match = unmatched.extract(param.name);
     if (match.empty()) refuse("it has no parameter '", param.name, "'");
-    if (match.mapped()->shape != param.shape) {
+    if (!same_shape(match.mapped()->shape, param.shape)) {
       refuse("parameter '", param.name, "' was saved with shape ", to_string(match.mapped()->shape),
              ", but has shape ", to_string(param.shape));
     }

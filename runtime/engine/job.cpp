@@ -19,25 +19,10 @@ bool is_dithered(Format format) {
 
 }  // namespace
 
-Operand::Operand(const Tensor& tensor) : format(tensor.format) {
-  planes[0] = {tensor.address(), tensor.strides};
-  if (abi::is_packed(format)) {
-    planes[1].address = tensor.address() + plane_range(format, 0, 0, tensor.elements).end;
-  }
-}
-
 Operand::Operand(const Tensor& weight, const Tensor& residual) : Operand(weight) {
   if (!residual.present() || !is_half(format)) return;
   format = abi::master_format(format, 16 + 8 * element_bytes(residual.format));
   planes[1] = {residual.address(), residual.strides};
-}
-
-Job::Job(const abi::Operation& operation, const Tensor& first) : Job(operation, first, first) {}
-
-Job::Job(const abi::Operation& operation, const Tensor& like, const Operand& first)
-    : operation_(&operation), shape_(like.shape), elements_(like.elements), end_(like.elements) {
-  operands_[0] = first;
-  reading(1, std::numeric_limits<double>::infinity());
 }
 
 Job Job::measurer() const {
@@ -46,13 +31,9 @@ Job Job::measurer() const {
   return job;
 }
 
-Job& Job::with(const Operand& operand) {
-  operands_[count_++] = operand;
-  return *this;
-}
-
 Job& Job::reading(double factor, double limit) {
-  const bool ordinary = factor == 0 || std::abs(std::logb(factor)) < abi::kOrdinaryExponent;
+  const double bound = std::ldexp(1.0, abi::kOrdinaryExponent);
+  const bool ordinary = factor == 0 || (std::abs(factor) >= 2 / bound && std::abs(factor) < bound);
   const double coarse = ordinary ? 1 : std::ldexp(1.0, std::ilogb(factor) / 2);
   scalars_[abi::kCoarseFactor] = coarse;
   scalars_[abi::kFineFactor] = factor / coarse;
@@ -63,26 +44,6 @@ Job& Job::reading(double factor, double limit) {
 Job& Job::with_scalars(std::span<const double> rule_scalars) {
   std::ranges::copy(rule_scalars, scalars_.begin() + abi::kGradScalars);
   scalar_count_ = abi::kGradScalars + rule_scalars.size();
-  return *this;
-}
-
-Job& Job::dithered(uint64_t random_key) {
-  random_key_ = random_key | 1;
-  return *this;
-}
-
-Job& Job::on(Queue* site) {
-  site_ = site;
-  return *this;
-}
-
-Job& Job::in_group(size_t group) {
-  group_ = group;
-  return *this;
-}
-
-Job& Job::gated() {
-  gated_ = true;
   return *this;
 }
 
@@ -101,10 +62,11 @@ bool Job::may_walk_in_memory_order() const {
 }
 
 void Job::seal() {
-  if (operands_[0].planes[0].strides != nullptr && may_walk_in_memory_order()) {
+  if (!contiguous_ && operands_[0].planes[0].strides != nullptr && may_walk_in_memory_order()) {
     for (Operand& operand : std::span(operands_).first(count_)) {
       operand.planes[0].strides = operand.planes[1].strides = {};
     }
+    contiguous_ = true;
   }
   choose_site();
   choose_kernels();
@@ -115,11 +77,7 @@ bool Job::lies_at_site(const Operand::Plane& plane) const {
 }
 
 void Job::choose_site() {
-  const auto is_on_host = [](const Operand& operand) {
-    return operand.planes[0].address.place.space == nullptr &&
-           operand.planes[1].address.place.space == nullptr;
-  };
-  if (site_.value_or(nullptr) == nullptr && std::ranges::all_of(operands(), is_on_host)) {
+  if (site_.value_or(nullptr) == nullptr && all_on_host_) {
     site_ = nullptr;
     return;
   }
@@ -156,15 +114,9 @@ Job Job::staged(int64_t begin, int64_t end, const Address& stage) const {
 }
 
 void Job::choose_kernels() {
-  contiguous_ = true;
-  for (const Operand& operand : operands()) {
-    wide_ |= operand.format == Format::kF64;
-    contiguous_ &= operand.planes[0].strides == nullptr && operand.planes[1].strides == nullptr;
-  }
   abi::Signature plain = 0;
-  for (int i = 0; const Operand& operand : operands()) {
-    signature_ |= abi::signature_entry(i, operand.format);
-    plain |= abi::signature_entry(i++, wide_ ? Format::kF64 : Format::kF32);
+  for (int i = 0; i < std::ssize(operands()); ++i) {
+    plain |= abi::signature_entry(i, wide_ ? Format::kF64 : Format::kF32);
   }
   fused_ = find_kernel(*operation_, signature_);
   plain_ = find_kernel(*operation_, plain);

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <array>
+#include <limits>
+#include <memory>
 #include <optional>
 
 #include "runtime/tensor/tensor.h"
@@ -16,7 +18,11 @@ struct Operand {
   };
 
   Operand() = default;
-  Operand(const Tensor& tensor);  // NOLINT(google-explicit-constructor)
+  Operand(const Tensor& tensor)  // NOLINT(google-explicit-constructor)
+      : planes{{{tensor.address(), tensor.strides}, {}}}, format(tensor.format) {
+    if (!abi::is_packed(format)) return;
+    planes[1].address = tensor.address() + plane_range(format, 0, 0, tensor.elements).end;
+  }
   // A 16-bit weight joined with its residual, if that is present.
   Operand(const Tensor& weight, const Tensor& residual);
 
@@ -35,21 +41,41 @@ class Job {
   static constexpr int64_t kChunk = 16384;
 
   // `first` is operand 0, and gives the shape.
-  Job(const abi::Operation& operation, const Tensor& first);
-  Job(const abi::Operation& operation, const Tensor& like, const Operand& first);
+  Job(const abi::Operation& operation, const Tensor& first) : Job(operation, first, first) {}
+  template <typename Source>
+  Job(const abi::Operation& operation, const Tensor& like, const Source& first)
+      : elements_(like.elements), end_(like.elements), operation_(&operation), shape_(like.shape) {
+    with(first);
+    scalars_[abi::kCoarseFactor] = scalars_[abi::kFineFactor] = 1;
+    scalars_[abi::kLimit] = std::numeric_limits<double>::infinity();
+  }
 
-  Job& with(const Operand& operand);
+  // Adds the Operand that these make.
+  template <typename... Sources>
+  Job& with(const Sources&... sources);
   // Operand 0 is read as clamp(value * factor, -limit, limit).
   Job& reading(double factor, double limit);
   Job& with_scalars(std::span<const double> rule_scalars);
-  Job& dithered(uint64_t random_key);
+  Job& dithered(uint64_t random_key) {
+    random_key_ = random_key | 1;
+    return *this;
+  }
   // Where to compute; null for the host. By default it is where a strided plane lies, or else a GPU
   // that has a plane, or else the host. Planes that lie elsewhere are far, and must be contiguous.
-  Job& on(Queue* site);
+  Job& on(Queue* site) {
+    site_ = site;
+    return *this;
+  }
   // Which group of parameters its norm counts towards, or whose verdict it obeys.
-  Job& in_group(size_t group);
+  Job& in_group(size_t group) {
+    group_ = group;
+    return *this;
+  }
   // The factor, and whether to run at all, come from Plan::decide().
-  Job& gated();
+  Job& gated() {
+    gated_ = true;
+    return *this;
+  }
 
   // Chooses the site, the kernel and the order of elements. Call it once, after the above.
   void seal();
@@ -92,6 +118,9 @@ class Job {
   [[nodiscard]] size_t group() const { return group_; }
   [[nodiscard]] bool is_gated() const { return gated_; }
   [[nodiscard]] bool only_measures() const { return operation_->writes == 0; }
+  [[nodiscard]] bool is_contiguous() const { return contiguous_; }
+  [[nodiscard]] bool is_wide() const { return wide_; }
+  [[nodiscard]] abi::Signature signature() const { return signature_; }
 
   // Once sealed.
   [[nodiscard]] Queue* site() const { return *site_; }
@@ -101,9 +130,6 @@ class Job {
   [[nodiscard]] bool runs_as_it_lies_on(const Queue* site) const {
     return !is_far() && *site_ == site;
   }
-  [[nodiscard]] bool is_contiguous() const { return contiguous_; }
-  [[nodiscard]] bool is_wide() const { return wide_; }
-  [[nodiscard]] abi::Signature signature() const { return signature_; }
 
   // Where the engine that runs it keeps its chunks' norms, and its own.
   int64_t first_norm = 0;
@@ -119,20 +145,22 @@ class Job {
   [[nodiscard]] abi::Call call_for(int64_t begin, int64_t count) const;
   double run_tile(int64_t begin, int64_t count) const;  // NOLINT(modernize-use-nodiscard)
 
+  // What every pass over the jobs reads comes first.
+  int64_t elements_;
+  int64_t begin_ = 0, end_;
+  std::optional<Queue*> site_;
+  Space* far_space_ = nullptr;
   const abi::Operation* operation_;
   const abi::Kernel* fused_ = nullptr;  // For just these formats, if there is one.
   const abi::Kernel* plain_ = nullptr;  // All f32, or all f64.
   abi::Signature signature_ = 0;
   Shape shape_;
-  int64_t elements_;
-  int64_t begin_ = 0, end_;
   uint64_t random_key_ = 0;
-  std::optional<Queue*> site_;
-  Space* far_space_ = nullptr;
   size_t group_ = 0;
-  size_t count_ = 1;
+  size_t count_ = 0;
   size_t scalar_count_ = abi::kGradScalars;
-  bool contiguous_ = false;
+  bool contiguous_ = true;
+  bool all_on_host_ = true;
   bool wide_ = false;
   bool gated_ = false;
   std::array<double, abi::kMaxScalars> scalars_;
@@ -141,6 +169,18 @@ class Job {
     std::array<Operand, abi::kMaxOperands> operands_;
   };
 };
+
+template <typename... Sources>
+Job& Job::with(const Sources&... sources) {
+  const Operand& operand = *std::construct_at(&operands_[count_], sources...);
+  signature_ |= abi::signature_entry(static_cast<int>(count_++), operand.format);
+  wide_ |= operand.format == Format::kF64;
+  for (const auto& [address, strides] : operand.planes) {
+    contiguous_ &= strides == nullptr;
+    all_on_host_ &= address.place.space == nullptr;
+  }
+  return *this;
+}
 
 template <typename Visit>
 int64_t Job::for_each_far_plane(int64_t begin, int64_t end, const Visit& visit) const {

@@ -12,10 +12,8 @@ namespace {
 constexpr int64_t kDiskFrame = Streamer::kSmallestFrame;
 constexpr int64_t kGpuFrame = int64_t{16} << 20;
 
-bool is_wanted(const Param& param, size_t slot) {
-  const Owner owner = param.slots[slot].owner();
-  return owner == Owner::kLibrary || (owner == Owner::kNone && param.needs(slot));
-}
+// Those that the library holds, or is about to.
+SlotSet own_slots(const Param& param) { return (param.held | param.needed) - param.lent; }
 
 }  // namespace
 
@@ -51,7 +49,7 @@ Pool& Placement::spare_pool(const Param& param, size_t slot) {
 
 Pool& Placement::wanted_pool(const Param& param, size_t slot) {
   if (store_.specs()[slot].is_scalar()) return heap();
-  return param.is_away(slot) ? far_pool(param) : home_pool(param);
+  return param.away.has(slot) ? far_pool(param) : home_pool(param);
 }
 
 Budget::Rank Placement::rank_of(const Param& param, size_t slot, int64_t bytes) const {
@@ -94,12 +92,12 @@ int64_t Placement::plan_resident(
 void Placement::choose(std::span<const Group> groups) {
   const auto bytes_of = [&](const Param& param, size_t slot) {
     if (param.slots[slot].exists()) return param.slots[slot].bytes();
-    return is_wanted(param, slot) ? store_.wanted_bytes(param, slot, groups[param.group]) : 0;
+    return param.needed.has(slot) ? store_.wanted_bytes(param, slot, groups[param.group]) : 0;
   };
   settle(budget_, bytes_of, /*planning=*/false);
-  for (Param& param : store_.params()) param.away = 0;
+  for (Param& param : store_.params()) param.away = {};
   for (const Budget::Claim& claim : budget_.claims()) {
-    if (!claim.stays) store_.params()[claim.param].away |= 1U << claim.slot;
+    if (!claim.stays) store_.params()[claim.param].away.set(claim.slot);
   }
   spaces_.streamer().configure(budget_.frames());
 }
@@ -112,8 +110,8 @@ void Placement::await_new_budget() {
 void Placement::move_all(std::span<const Group> groups, bool away) {
   const auto for_each_move = [&](const auto& visit) {
     for (Param& param : store_.params()) {
-      for (size_t slot = 0; slot < param.slots.size(); ++slot) {
-        if (!is_wanted(param, slot) || param.is_away(slot) != away) continue;
+      for (const size_t slot :
+           away ? own_slots(param) & param.away : own_slots(param) - param.away) {
         Pool& pool = wanted_pool(param, slot);
         if (param.slots[slot].pool() != &pool) visit(param, slot, pool);
       }

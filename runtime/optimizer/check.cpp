@@ -16,8 +16,7 @@ std::string name_of(const Queue* queue) {
 Queue* home_of(const Param& param, const Tensor& weight, const Tensor& grad) {
   if (weight.present()) return weight.queue();
   if (grad.queue() != nullptr) return grad.queue();
-  const Slot& sum = param.slots[param.grad_sum()];
-  if (sum.owner() == Owner::kCaller) return sum.tensor().queue();
+  if (param.lent.has(param.grad_sum())) return param.slots[param.grad_sum()].tensor().queue();
   return grad.strides != nullptr ? nullptr : param.home;
 }
 
@@ -51,7 +50,7 @@ void Optimizer::check_group_count(size_t count) const {
 }
 
 void Optimizer::check_shape(const Param& param, const Tensor& tensor, const char* role) {
-  if (!std::ranges::equal(tensor.shape, param.shape)) {
+  if (!same_shape(tensor.shape, param.shape)) {
     refuse("parameter '", param.name, "' has shape ", to_string(param.shape), ", but its ", role,
            " has shape ", to_string(tensor.shape));
   }
@@ -81,14 +80,11 @@ void Optimizer::check_gradient(const Param& param, const Queue* home, const Tens
 void Optimizer::check_slots(const Param& param, const Queue* home, bool updates,
                             bool accumulates) const {
   const Group& options = options_of(param);
-  for (size_t index = 0; index < param.slots.size(); ++index) {
+  SlotSet used = updates ? store_.slots_of_update(param, options) : SlotSet();
+  if (accumulates) used = used | param.accumulators();
+  for (const size_t index : (used & param.lent)) {
     const Slot& slot = param.slots[index];
-    if (slot.owner() != Owner::kCaller) continue;
     const SlotSpec& spec = store_.specs()[index];
-    if (spec.accumulates() ? !accumulates
-                           : !(updates && store_.used_by_update(param, index, options))) {
-      continue;
-    }
     const Format wanted = store_.wanted_format(param, index, options);
     if (!slot.holds(wanted)) {
       fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is ",
@@ -122,10 +118,11 @@ void Optimizer::check_overlap(Tensors params, Tensors grads) {
 
   overlap_.begin();
   for (int64_t i = 0; const Param& param : store_.params()) {
+    store_.look_ahead(i, param.lent);
     if (!params.empty()) overlap_.add_written(params[i], i * roles + kWeight);
-    for (int64_t label = i * roles + kFirstSlot; const Slot& slot : param.slots) {
-      if (slot.owner() == Owner::kCaller) overlap_.add_written(slot.tensor(), label);
-      ++label;
+    for (const size_t slot : param.lent) {
+      overlap_.add_written(param.slots[slot].tensor(),
+                           i * roles + kFirstSlot + static_cast<int64_t>(slot));
     }
     ++i;
   }
@@ -151,12 +148,13 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
 
   check_overlap(params.value_or(Tensors()), grads.value_or(Tensors()));
   for (size_t i = 0; const Param& param : store_.params()) {
+    store_.look_ahead(i, param.lent);
     const Tensor& weight = item_or_none(params, i);
     const Tensor& grad = item_or_none(grads, i++);
     const Queue* home = home_of(param, weight, grad);
     if (grad.present()) check_gradient(param, home, grad);
     const bool held = phase != Phase::kDirect && param.in_window();
-    if (held && !param.slots[param.grad_sum()].exists()) {
+    if (held && !param.held.has(param.grad_sum())) {
       fail(Fault::kState, "parameter '", param.name, "' has a grad_count but no grad_sum");
     }
     const bool updates = params && closes && (grad.present() || held);

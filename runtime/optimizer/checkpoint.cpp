@@ -45,7 +45,10 @@ checkpoint::Manifest manifest_of(const Optimizer& optimizer) {
     manifest.groups.push_back(options_in(optimizer, group));
   }
   for (const Param& param : optimizer.store().params()) {
-    manifest.params.push_back({param.name, param.shape, to_string(param.format), param.group});
+    manifest.params.push_back({param.name,
+                               {param.shape.begin(), param.shape.end()},
+                               to_string(param.format),
+                               param.group});
   }
   return manifest;
 }

@@ -34,12 +34,6 @@ class KeptTensors {
 
 }  // namespace
 
-void Optimizer::settle() {
-  background_.wait();
-  if (ran_ahead_) catch_up();
-  spaces_.begin_call();
-}
-
 void Optimizer::begin_step(Tensors params, Tensors grads, double weight,
                            std::span<const int64_t> chosen, bool sliced) {
   check_weight(weight);

@@ -124,9 +124,8 @@ bool Optimizer::may_run_ahead(Tensors grads) const {
   }
   for (size_t i = 0; const Param& param : store_.params()) {
     if (!window_gradient(i++, grads, window_.phase()).present()) continue;
-    for (size_t slot = 0; slot <= param.residual(); ++slot) {
-      const bool ready = param.slots[slot].exists() && !param.slots[slot].fresh;
-      if (!ready && store_.used_by_update(param, slot, options_of(param))) return false;
+    for (const size_t slot : store_.slots_of_update(param, options_of(param))) {
+      if (!param.slots[slot].exists() || param.slots[slot].fresh) return false;
     }
   }
   return true;

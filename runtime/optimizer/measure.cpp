@@ -56,11 +56,10 @@ void Optimizer::make_room_to_add(Tensors grads, Phase phase) {
   const bool looks_ahead = phase == Phase::kClosing && placement_.offloads();
   for (size_t i = 0; Param& param : store_.params()) {
     const bool adds = grads[i++].present();
-    param.needed = adds ? 1U << param.grad_sum() | 1U << param.grad_count() : 0;
+    param.needed = adds ? param.accumulators() : SlotSet();
     if (!looks_ahead || !(adds || param.in_window())) continue;
-    for (size_t slot = 0; slot <= param.residual(); ++slot) {
-      const bool used = store_.used_by_update(param, slot, options_of(param));
-      if (used && !store_.specs()[slot].is_scalar()) param.needed |= 1U << slot;
+    for (const size_t slot : store_.slots_of_update(param, options_of(param))) {
+      if (!store_.specs()[slot].is_scalar()) param.needed.set(slot);
     }
   }
   placement_.arrange(groups_);

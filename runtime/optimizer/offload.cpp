@@ -14,7 +14,7 @@ Optimizer::Wishes Optimizer::wish_for(std::span<const int64_t> indices, bool res
   Wishes before;
   for (Param& param : store_.params()) {
     before.push_back(param.wish);
-    param.needed = 0;
+    param.needed = {};
   }
   ++wishes_;
   for (const int64_t index : indices) mutable_param(index).wish = resident ? wishes_ : -1;

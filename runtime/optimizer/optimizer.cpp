@@ -19,10 +19,6 @@ Optimizer::Optimizer(std::string_view rule)
 
 void Optimizer::check_group(int64_t group) const { item_at(groups_, group, "group"); }
 
-const Param& Optimizer::param(int64_t index) const {
-  return item_at(store_.params(), index, "parameter");
-}
-
 int64_t Optimizer::add_group() {
   groups_.push_back(defaults_);
   govern();

@@ -18,6 +18,7 @@
 
 #include "runtime/engine/background.h"
 #include "runtime/engine/plan.h"
+#include "runtime/error.h"
 #include "runtime/offload/placement.h"
 #include "runtime/options/group.h"
 #include "runtime/options/shared_scaler.h"
@@ -64,7 +65,11 @@ class Optimizer {
 
   // Waits for a step that is still under way, or whose outcome is still on a GPU. It comes before
   // every other call, but for advance() and wait_for().
-  void settle();
+  void settle() {
+    if (background_.started()) background_.wait();
+    if (ran_ahead_) catch_up();
+    spaces_.begin_call();
+  }
 
   int64_t add_group();
   void add_params(int64_t group, std::span<const char* const> names, Tensors params);
@@ -101,7 +106,10 @@ class Optimizer {
   void write_state(int64_t index, std::string_view name, const Tensor& values);
   void read_master(int64_t index, const Tensor& weight, const Tensor& master) const;
   void write_master(int64_t index, const Tensor& weight, const Tensor& master);
-  [[nodiscard]] bool next_step_uses(const Param& param, size_t slot) const;
+  [[nodiscard]] bool next_step_uses(const Param& param, size_t slot) const {
+    if (param.accumulators().has(slot)) return window_.next() != Phase::kDirect;
+    return store_.slots_of_update(param, options_of(param)).has(slot);
+  }
 
   void prefetch(std::span<const int64_t> indices);
   void evict(std::span<const int64_t> indices);
@@ -129,7 +137,9 @@ class Optimizer {
   [[nodiscard]] const Schema& schema() const { return Schema::of(*rule_); }
   [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
   [[nodiscard]] const Group& options_of(const Param& param) const { return groups_[param.group]; }
-  [[nodiscard]] const Param& param(int64_t index) const;
+  [[nodiscard]] const Param& param(int64_t index) const {
+    return item_at(store_.params(), index, "parameter");
+  }
   [[nodiscard]] const Store& store() const { return store_; }
   [[nodiscard]] const Placement& placement() const { return placement_; }
   [[nodiscard]] Spaces& spaces() { return spaces_; }

@@ -83,11 +83,6 @@ void Optimizer::write_state(int64_t index, std::string_view name, const Tensor& 
   store_.replace(target, slot, std::move(written));
 }
 
-bool Optimizer::next_step_uses(const Param& param, size_t slot) const {
-  if (store_.specs()[slot].accumulates()) return window_.next() != Phase::kDirect;
-  return store_.used_by_update(param, slot, options_of(param));
-}
-
 void Optimizer::check_master(const Param& param, const Tensor& weight, const Tensor& master) {
   check_matches(param, weight);
   if (!is_float(master.format)) refuse("a master weight must have a float dtype");

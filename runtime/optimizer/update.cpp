@@ -22,14 +22,10 @@ uint64_t random_key(std::initializer_list<uint64_t> parts) {
 Group::Context context_of(const Store& store, const Param& param, const Group& group) {
   const Clock now = store.clock(param);
   Group::Context context{now.step + 1, now.step == 0, param.state_bits(group), now.carried};
-  for (size_t slot = Param::kFirstMoment; store.specs()[slot].kind == SlotKind::kMoment; ++slot) {
-    context.first_update |= param.needs(slot) && param.slots[slot].fresh;
+  for (const size_t slot : param.needed & store.moments()) {
+    context.first_update |= param.slots[slot].fresh;
   }
   return context;
-}
-
-bool has_strides(const Operand& operand) {
-  return operand.planes[0].strides != nullptr || operand.planes[1].strides != nullptr;
 }
 
 }  // namespace
@@ -46,7 +42,7 @@ void Optimizer::update(Tensors params, Tensors grads, bool gated) {
   settle_precision();
   for (size_t i = 0; Param& param : store_.params()) {
     const bool updates = window_gradient(i++, grads, window_.phase()).present();
-    param.needed = updates ? store_.slots_of_update(param, options_of(param)) : 0;
+    param.needed = updates ? store_.slots_of_update(param, options_of(param)) : SlotSet();
   }
   placement_.arrange(groups_);
   advances_.clear();
@@ -67,15 +63,14 @@ void Optimizer::update(Tensors params, Tensors grads, bool gated) {
 
   for (size_t i = 0; i < params.size(); ++i) {
     Param& param = store_.params()[i];
-    if (param.needed == 0) continue;
+    if (param.needed.empty()) continue;
+    store_.look_ahead(i, param.needed);
     Group& group = groups_[param.group];
     const Group::Context context = context_of(store_, param, group);
     const Clock next{context.step, group.carried_after(context)};
     if (gated) advances_.push_back({i, store_.clock(param), next});
     store_.set_clock(param, next);
-    for (size_t slot = 0; slot <= param.residual(); ++slot) {
-      if (param.needs(slot)) param.slots[slot].fresh = false;
-    }
+    for (const size_t slot : param.needed) param.slots[slot].fresh = false;
   }
 }
 
@@ -84,8 +79,9 @@ void Optimizer::plan_updates(Tensors params, Tensors grads, bool gated, int64_t 
   second_pass_.clear();
   for (size_t i = 0; i < params.size(); ++i) {
     const Param& param = store_.params()[i];
-    if (param.needed == 0 || (group != kAllGroups && std::cmp_not_equal(param.group, group)))
+    if (param.needed.empty() || (group != kAllGroups && std::cmp_not_equal(param.group, group)))
       continue;
+    store_.look_ahead(i, param.needed);
     plan_update(i, params[i], window_gradient(i, grads, window_.phase()), clip);
   }
   second_pass_.prepare();
@@ -97,13 +93,14 @@ void Optimizer::plan_update(size_t index, const Tensor& weight, const Tensor& gr
   const Param& param = store_.params()[index];
   Group& group = groups_[param.group];
   Job& job = second_pass_.add(rule_->updates[group.variant()], grad);
-  job.with(
-      {weight, param.needs(param.residual()) ? param.slots[param.residual()].tensor() : Tensor{}});
-  for (size_t slot = Param::kFirstMoment; store_.specs()[slot].kind == SlotKind::kMoment; ++slot) {
-    if (param.needs(slot)) job.with(param.slots[slot].tensor());
+  if (param.needed.has(param.residual())) {
+    job.with(weight, param.slots[param.residual()].tensor());
+  } else {
+    job.with(weight);
   }
-  const bool on_host = (param.away & param.needed) != 0 && placement_.computes_on_host() &&
-                       std::ranges::none_of(job.operands(), has_strides);
+  for (const size_t slot : param.needed & store_.moments()) job.with(param.slots[slot].tensor());
+  const bool on_host =
+      !(param.away & param.needed).empty() && placement_.computes_on_host() && job.is_contiguous();
   job.on(on_host ? nullptr : param.home).in_group(param.group);
 
   double factor = 1;

@@ -18,8 +18,9 @@ class Slot {
 
   // Uninitialised and row-major. `shape` must outlive the slot, here and in borrow().
   Slot(Pool& pool, Format format, Shape shape, int64_t elements)
-      : memory_(pool, storage_bytes(format, elements)),
-        tensor_(row_major(memory_.address(), format, shape, elements)) {}
+      : memory_(pool, storage_bytes(format, elements)) {
+    tensor_ = row_major(memory_.address(), format, shape, elements);
+  }
 
   void borrow(const Tensor& tensor) {
     if (tensor.strides != nullptr) {
@@ -56,8 +57,8 @@ class Slot {
   bool fresh = false;  // Created, and not yet updated.
 
  private:
-  Allocation memory_;
   Tensor tensor_;
+  Allocation memory_;
   std::vector<int64_t> strides_;
 };
 

@@ -1,7 +1,6 @@
 #include "runtime/state/store.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/checkpoint/header.h"
 #include "runtime/engine/convert.h"
@@ -17,7 +16,8 @@ constexpr size_t kMaxNameBytes = 4096;
 }  // namespace
 
 void check_counter(const Param& param, std::string_view slot, double count) {
-  if (count < 0 || count >= 0x1p53 || count != std::floor(count)) {
+  if (!(count >= 0 && count < 0x1p53) ||
+      count != static_cast<double>(static_cast<int64_t>(count))) {
     refuse("slot '", slot, "' of parameter '", param.name,
            "' must be a whole number in [0, 2^53), not ", count);
   }
@@ -25,6 +25,7 @@ void check_counter(const Param& param, std::string_view slot, double count) {
 
 Store::Store(const abi::Rule& rule) : carried_(rule.carried), specs_{kCommonSlots.front()} {
   for (const auto& [name, non_negative] : rule.moments) {
+    moments_.set(specs_.size());
     specs_.push_back({name, SlotKind::kMoment, non_negative});
   }
   if (carried_.name != nullptr) specs_.push_back({carried_.name, SlotKind::kCarried});
@@ -49,9 +50,14 @@ void Store::add(size_t group, std::span<const char* const> names, std::span<cons
         refuse("parameter '", name, "' must have dtype f32, f64, bf16 or f16");
       }
       overlap.add_written(tensor, static_cast<int64_t>(params_.size()));
-      params_.push_back({name, std::vector(tensor.shape.begin(), tensor.shape.end()),
-                         tensor.elements, tensor.format, group, std::vector<Slot>(specs_.size()),
-                         tensor.queue(), tensor.data != nullptr || tensor.queue() != nullptr});
+      params_.push_back({.shape = *shapes_.emplace(tensor.shape.begin(), tensor.shape.end()).first,
+                         .elements = tensor.elements,
+                         .format = tensor.format,
+                         .group = group,
+                         .slots = std::vector<Slot>(specs_.size()),
+                         .home = tensor.queue(),
+                         .seen = tensor.data != nullptr || tensor.queue() != nullptr,
+                         .name = name});
       names_.insert(name);
     }
     if (const auto clash = overlap.check_written()) {
@@ -71,50 +77,13 @@ void Store::remove_from(size_t first) {
     names_.erase(params_.back().name);
     for (const Slot& slot : params_.back().slots) bytes_ -= slot.bytes();
   }
+  if (params_.empty()) shapes_.clear();
 }
 
 size_t Store::find_slot(std::string_view name) const {
   const auto found = std::ranges::find(specs_, name, &SlotSpec::name);
   if (found != specs_.end()) return found - specs_.begin();
   refuse("there is no slot '", name, "'; the slots are ", list_of(specs_, &SlotSpec::name));
-}
-
-Format Store::wanted_format(const Param& param, size_t slot, const Group& options) const {
-  const SlotSpec& spec = specs_[slot];
-  if (spec.is_scalar()) return Format::kF64;
-  if (spec.kind == SlotKind::kResidual) {
-    return options.integer(kMasterBits) == 24 ? Format::kFraction8 : Format::kFraction16;
-  }
-  const int bits = spec.kind == SlotKind::kMoment ? param.state_bits(options) : 32;
-  if (bits == 32 && param.format == Format::kF64) return Format::kF64;
-  return abi::moment_format(bits, spec.non_negative);
-}
-
-int64_t Store::wanted_bytes(const Param& param, size_t slot, const Group& options) const {
-  return storage_bytes(wanted_format(param, slot, options),
-                       specs_[slot].is_scalar() ? 1 : param.elements);
-}
-
-bool Store::used_by_update(const Param& param, size_t slot, const Group& options) const {
-  switch (specs_[slot].kind) {
-    case SlotKind::kStep:
-    case SlotKind::kCarried:
-      return true;
-    case SlotKind::kMoment:
-      return (options.variant() >> (slot - Param::kFirstMoment) & 1) != 0;
-    case SlotKind::kResidual:
-      return is_half(param.format) && options.integer(kMasterBits) > 16;
-    default:
-      return false;
-  }
-}
-
-unsigned Store::slots_of_update(const Param& param, const Group& options) const {
-  unsigned slots = 0;
-  for (size_t slot = 0; slot <= param.residual(); ++slot) {
-    if (used_by_update(param, slot, options)) slots |= 1U << slot;
-  }
-  return slots;
 }
 
 Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) const {
@@ -142,7 +111,7 @@ Tensor Store::interpret(const Param& param, size_t slot, const Tensor& memory) c
   if (memory.untyped || !fits) {
     reject("cannot have dtype ", memory.untyped ? "u8" : to_string(memory.format));
   }
-  if (!std::ranges::equal(memory.shape, param.shape)) {
+  if (!same_shape(memory.shape, param.shape)) {
     reject("must have shape ", to_string(param.shape), ", not ", to_string(memory.shape));
   }
   Tensor view = memory;
@@ -154,12 +123,6 @@ double Store::initial_value(size_t slot, const Group& options) const {
   const SlotKind kind = specs_[slot].kind;
   if (kind == SlotKind::kMoment) return options.initial_value(slot - Param::kFirstMoment);
   return kind == SlotKind::kCarried ? carried_.initial : 0;
-}
-
-Clock Store::clock(const Param& param) const {
-  const bool held = carried_.name != nullptr && param.slots[carried_slot()].exists();
-  return {param.slots[Param::kStep].count(),
-          held ? param.slots[carried_slot()].count() : carried_.initial};
 }
 
 void Store::set_clock(Param& param, const Clock& clock) {
@@ -179,6 +142,8 @@ void Store::bind(Param& param, size_t slot, const Tensor& memory) {
   const bool same_memory = target.tensor().address() == memory.address();
   const int64_t before = target.bytes();
   target.borrow(memory);
+  param.held.set(slot);
+  param.lent.set(slot);
   target.fresh = target.fresh && same_memory;
   bytes_ += target.bytes() - before;
   note_peak();
@@ -231,6 +196,8 @@ void Store::start_afresh(Param& param, size_t slot, const Group& options) {
 void Store::replace(Param& param, size_t slot, Slot replacement) {
   note_peak(replacement.bytes());
   bytes_ += replacement.bytes() - param.slots[slot].bytes();
+  param.held.set(slot, replacement.exists());
+  param.lent.set(slot, replacement.owner() == Owner::kCaller);
   param.slots[slot] = std::move(replacement);
 }
 

@@ -1,6 +1,7 @@
 // The parameters of an optimizer, and the slots of state that each has.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -8,6 +9,7 @@
 
 #include "runtime/options/group.h"
 #include "runtime/state/slot.h"
+#include "runtime/state/slot_set.h"
 
 namespace optim {
 
@@ -31,32 +33,40 @@ inline constexpr std::array kCommonSlots{
     SlotSpec{"step", SlotKind::kStep}, SlotSpec{"residual", SlotKind::kResidual},
     SlotSpec{"grad_sum", SlotKind::kGradSum}, SlotSpec{"grad_count", SlotKind::kGradCount}};
 
+// What every step reads comes first.
 struct Param {
-  std::string name;
-  std::vector<int64_t> shape;
+  Shape shape;  // The store's.
   int64_t elements;
   Format format;
   size_t group;
   // The step count, the rule's moments, its carried number if it has one, and the three below.
   std::vector<Slot> slots;
 
+  // The slots that exist, and those of them that are the caller's. The store keeps these true.
+  SlotSet held = {}, lent = {};
+  // The slots that the present call uses, and those that are offloaded.
+  SlotSet needed = {}, away = {};
+
   Queue* home = nullptr;  // Where its weight was last seen; null for the host.
   bool seen = false;      // Whether its weight has been, with its data.
   Slot parked = {};       // Its weight, while the caller has none.
   int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
   bool frozen = false;    // To plans only.
-  // A bit for each slot: those that the present call uses, and those that are offloaded.
-  unsigned needed = 0, away = 0;
+  std::string name;
 
   static constexpr size_t kStep = 0;
   static constexpr size_t kFirstMoment = 1;
   [[nodiscard]] size_t residual() const { return slots.size() - 3; }
   [[nodiscard]] size_t grad_sum() const { return slots.size() - 2; }
   [[nodiscard]] size_t grad_count() const { return slots.size() - 1; }
+  [[nodiscard]] SlotSet accumulators() const { return SlotSet(3U << grad_sum()); }
 
-  [[nodiscard]] bool needs(size_t slot) const { return (needed >> slot & 1) != 0; }
-  [[nodiscard]] bool is_away(size_t slot) const { return (away >> slot & 1) != 0; }
-  [[nodiscard]] bool in_window() const { return slots[grad_count()].count() > 0; }
+  [[nodiscard]] Owner owner_of(size_t slot) const {
+    return lent.has(slot) ? Owner::kCaller : held.has(slot) ? Owner::kLibrary : Owner::kNone;
+  }
+  [[nodiscard]] bool in_window() const {
+    return held.has(grad_count()) && slots[grad_count()].count() > 0;
+  }
   [[nodiscard]] int state_bits(const Group& options) const {
     return elements < options.integer(kMinQuantizedSize) ? 32 : options.state_bits();
   }
@@ -85,13 +95,12 @@ class Store {
   [[nodiscard]] std::span<const Param> params() const { return params_; }
   [[nodiscard]] const std::vector<SlotSpec>& specs() const { return specs_; }
   [[nodiscard]] size_t find_slot(std::string_view name) const;
+  [[nodiscard]] SlotSet moments() const { return moments_; }
 
   // What the group's options call for.
   [[nodiscard]] Format wanted_format(const Param& param, size_t slot, const Group& options) const;
   [[nodiscard]] int64_t wanted_bytes(const Param& param, size_t slot, const Group& options) const;
-  [[nodiscard]] bool used_by_update(const Param& param, size_t slot, const Group& options) const;
-  // A bit for each of those.
-  [[nodiscard]] unsigned slots_of_update(const Param& param, const Group& options) const;
+  [[nodiscard]] SlotSet slots_of_update(const Param& param, const Group& options) const;
 
   // The caller's tensor as a view of that slot, in whichever of the slot's formats it has.
   [[nodiscard]] Tensor interpret(const Param& param, size_t slot, const Tensor& memory) const;
@@ -99,6 +108,18 @@ class Store {
   // Setting it needs the slots that an update uses to exist.
   [[nodiscard]] Clock clock(const Param& param) const;
   void set_clock(Param& param, const Clock& clock);
+
+  // For a walk through the parameters that is at `index`: asks the cache for these slots of a later
+  // one. GCC drops a call that only prefetches, unless it is inlined.
+  [[gnu::always_inline]] void look_ahead(size_t index, SlotSet slots) const {
+    constexpr size_t kDistance = 8;
+    if (index + kDistance >= params_.size()) return;
+    const Param& later = params_[index + kDistance];
+    for (const size_t slot : (slots & later.held)) {
+      __builtin_prefetch(&later.slots[slot]);
+      __builtin_prefetch(&later.slots[slot].tensor().place);
+    }
+  }
 
   // These take interpreted tensors. A slot that does not exist has the options' initial value.
   void read(const Param& param, size_t slot, const Tensor& out, const Group& options) const;
@@ -110,7 +131,7 @@ class Store {
   void move_to_library(Param& param, size_t slot, const Group& options, Pool& pool, Format format);
   void replace(Param& param, size_t slot, Slot replacement);
   void forget(Param& param, size_t slot) {
-    if (param.slots[slot].exists()) replace(param, slot, {});
+    if (param.held.has(slot)) replace(param, slot, {});
   }
   // Forgets the library's slot, or fills the caller's with initial values.
   void start_afresh(Param& param, size_t slot, const Group& options);
@@ -127,10 +148,43 @@ class Store {
 
   abi::Carried carried_;
   std::vector<SlotSpec> specs_;
+  SlotSet moments_;
+  std::set<std::vector<int64_t>> shapes_;  // Models have few, which so stay in the cache.
   std::vector<Param> params_;
   std::unordered_set<std::string> names_;
   int64_t bytes_ = 0;
   int64_t peak_bytes_ = 0;
 };
+
+// ---- Inline, since a step on small tensors does little but ask these.
+
+inline Format Store::wanted_format(const Param& param, size_t slot, const Group& options) const {
+  const SlotSpec& spec = specs_[slot];
+  if (spec.is_scalar()) return Format::kF64;
+  if (spec.kind == SlotKind::kResidual) {
+    return options.integer(kMasterBits) == 24 ? Format::kFraction8 : Format::kFraction16;
+  }
+  const int bits = spec.kind == SlotKind::kMoment ? param.state_bits(options) : 32;
+  if (bits == 32 && param.format == Format::kF64) return Format::kF64;
+  return abi::moment_format(bits, spec.non_negative);
+}
+
+inline int64_t Store::wanted_bytes(const Param& param, size_t slot, const Group& options) const {
+  return storage_bytes(wanted_format(param, slot, options),
+                       specs_[slot].is_scalar() ? 1 : param.elements);
+}
+
+inline SlotSet Store::slots_of_update(const Param& param, const Group& options) const {
+  SlotSet slots = SlotSet::of(Param::kStep) | SlotSet(options.variant() << Param::kFirstMoment);
+  if (carried_.name != nullptr) slots.set(carried_slot());
+  if (is_half(param.format) && options.integer(kMasterBits) > 16) slots.set(param.residual());
+  return slots;
+}
+
+inline Clock Store::clock(const Param& param) const {
+  const bool held = carried_.name != nullptr && param.held.has(carried_slot());
+  return {param.slots[Param::kStep].count(),
+          held ? param.slots[carried_slot()].count() : carried_.initial};
+}
 
 }  // namespace optim

@@ -7,28 +7,36 @@
 
 namespace optim {
 
+OverlapCheck::Footprint OverlapCheck::span_of(const Tensor& tensor, ByteRange reach) {
+  return {tensor.place, (tensor.address() + reach.begin).offset(),
+          (tensor.address() + reach.end).offset(), 0};
+}
+
 OverlapCheck::Region OverlapCheck::region_of(const Tensor& tensor, int64_t label) {
-  const uintptr_t address = tensor.address().offset();
   const int size = element_bytes(tensor.format);
-  const auto [begin, end] = reach_of(tensor);
-  uint64_t layout = 0;
+  Footprint footprint = span_of(tensor, reach_of(tensor));
   if (tensor.strides != nullptr && !is_dense(tensor.shape, tensor.strides)) {
-    layout = size;
+    footprint.layout = size;
     for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
       for (const int64_t part : {tensor.strides[dim], tensor.shape[dim]}) {
-        layout = (layout * 0x9e3779b97f4a7c15 + part * 2) | 1;
+        footprint.layout = (footprint.layout * 0x9e3779b97f4a7c15 + part * 2) | 1;
       }
     }
   }
-  const Footprint footprint{tensor.place, static_cast<uintptr_t>(address + begin),
-                            static_cast<uintptr_t>(address + end), layout};
-  return {footprint, tensor.shape, tensor.strides, size, label};
+  return {footprint, label, tensor.shape, tensor.strides, size};
 }
 
 void OverlapCheck::add_written(const Tensor& tensor, int64_t label) {
   if (tensor.elements == 0 || tensor.address() == Address()) return;
-  const Region region = region_of(tensor, label);
   if (count_ == written_.size()) written_.emplace_back();
+  // A row-major region is all in its footprint, and usually lies where it did.
+  if (const Region& last = written_[count_];
+      tensor.strides == nullptr && last.label == label &&
+      last.footprint == span_of(tensor, {0, tensor.bytes()})) {
+    ++count_;
+    return;
+  }
+  const Region region = region_of(tensor, label);
   verified_ = verified_ && written_[count_].footprint == region.footprint;
   written_[count_++] = region;
 }

@@ -30,10 +30,10 @@ class OverlapCheck {
   };
   struct Region {
     Footprint footprint;
+    int64_t label;
     Shape shape;
     const int64_t* strides;
     int element_bytes;
-    int64_t label;
   };
   using Spot = std::pair<Place, uintptr_t>;
   struct Sorted {
@@ -58,6 +58,7 @@ class OverlapCheck {
     const Region* region;
   };
 
+  static Footprint span_of(const Tensor& tensor, ByteRange reach);
   static Region region_of(const Tensor& tensor, int64_t label);
   bool add_cursors(const Region& region, bool written);
   Clash merge_cursors(const Region* reader);

@@ -1,8 +1,10 @@
 // A checked view of someone else's memory.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -68,6 +70,9 @@ ByteRange plane_range(Format format, int plane, int64_t begin, int64_t end);
 
 // Whether the view is row-major after some reordering of its dimensions.
 bool is_dense(Shape shape, const int64_t* strides);
+
+// With the default predicate this would call memcmp, which costs more than a shape's few numbers.
+inline bool same_shape(Shape a, Shape b) { return std::ranges::equal(a, b, std::equal_to()); }
 
 bool same_strides(Shape shape, const int64_t* a, const int64_t* b);
 
