@@ -23,6 +23,7 @@ Python_add_library(
   native/python_api.cpp
   native/state_binding.cpp
   native/tensors.cpp
+  native/torch_layout.cpp
   native/torch_viewer.cpp
   native/view.cpp
   native/viewer.cpp)

@@ -45,6 +45,14 @@ def test_lazily_conjugated_and_negated_gradients_count_as_their_values():
     assert (complex_param[0].item(), real_param[0].item()) == (-1 + 2j, 2)
 
 
+def test_a_negated_gradient_is_told_from_the_plain_ones_around_it():
+    params = [torch.zeros(3) for _ in range(40)]
+    for number, param in enumerate(params):
+        param.grad = torch._neg_view(torch.ones(3)) if number % 7 == 3 else torch.ones(3)
+    ours("SGD", params, lr=1).step()
+    assert [param[0].item() for param in params] == [-param.grad[0].item() for param in params]
+
+
 def test_a_gradient_may_have_another_dtype_or_be_compressed():
     params = [nn.Parameter(torch.zeros(70)) for _ in range(3)]
     grad = torch.randn(70).bfloat16()

@@ -23,8 +23,10 @@ class StateBinding:
         state: Mapping[Any, Any],
         params: Sequence[object],
         names: Sequence[str],
+        known: int | None,
         /,
     ) -> None: ...
+    def fingerprint(self) -> int: ...
     def unready(
         self, gradients: Tensors | None, updates: bool, accumulates: bool, /
     ) -> list[tuple[int, int]]: ...

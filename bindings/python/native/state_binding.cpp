@@ -1,5 +1,6 @@
 #include "bindings/python/native/state_binding.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "bindings/python/native/prefetch.h"
@@ -31,13 +32,17 @@ std::vector<Ref> find_entries(PyObject* state, const Ref& params) {
   return entries;
 }
 
-// For a slot that the library has accepted, which makes it an f64 on the CPU.
-const double* scalar_in(const View& view) { return static_cast<const double*>(view.tensor.data); }
+const double* scalar_in(const dlpack::Tensor& tensor) {
+  return reinterpret_cast<const double*>(static_cast<const char*>(tensor.data) +
+                                         tensor.byte_offset);
+}
+
+double value_of(const double* scalar) { return scalar != nullptr ? *scalar : 0; }
 
 }  // namespace
 
 StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject* params,
-                           PyObject* names)
+                           PyObject* names, PyObject* known)
     : optimizer_(optimizer), params_(Ref::own(PySequence_Tuple(params))) {
   if (PyDict_Check(state) == 0) throw Refusal(PyExc_TypeError, "the state is not a dict");
   counts_.resize(PyTuple_Size(params_.get()));
@@ -52,14 +57,26 @@ StateBinding::StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject
   }
   collect(find_entries(state, params_));
 
-  Viewer viewer;
-  for (int64_t param = 0; param < std::ssize(counts_); ++param) {
-    try {
-      bind(param, viewer);
-    } catch (const Refusal& refusal) {
-      const Ref name = Ref::own(PySequence_GetItem(names, param));
-      throw Refusal(refusal.type, "the state of " + repr(name.get()) + ": " + refusal.what());
+  const auto for_each_param = [&](const auto& visit) {
+    for (int64_t param = 0; param < std::ssize(counts_); ++param) {
+      try {
+        visit(param);
+      } catch (const Refusal& refusal) {
+        const Ref name = Ref::own(PySequence_GetItem(names, param));
+        throw Refusal(refusal.type, "the state of " + repr(name.get()) + ": " + refusal.what());
+      }
     }
+  };
+  Viewer viewer;
+  Prefetcher prefetcher(tensors_, 2 * slots_.size());
+  for_each_param([&](int64_t param) { survey(param, viewer, prefetcher); });
+  if (known == Py_None || PyLong_AsUnsignedLongLongMask(known) != fingerprint()) {
+    for_each_param([&](int64_t param) { bind(param, viewer); });
+  }
+  // Only now are these known to be f64s on the CPU. In a short loop, the scattered reads overlap.
+  for (Counts& counts : counts_) {
+    counts.steps_before = value_of(counts.step);
+    counts.in_window = value_of(counts.micro_batches) > 0;
   }
 }
 
@@ -72,66 +89,90 @@ StateBinding::Kind StateBinding::kind_of(const optim_slot_info& slot) {
 
 void StateBinding::collect(const std::vector<Ref>& entries) {
   tensors_.resize(entries.size() * slots_.size());
-  places_.resize(tensors_.size());
+  Prefetcher prefetcher(entries, 8);
   for (size_t param = 0; param < entries.size(); ++param) {
     PyObject* entry = entries[param].get();
     if (entry == nullptr) continue;
     if (PyDict_Check(entry) == 0) throw Refusal(PyExc_TypeError, "a parameter's state is no dict");
-    prefetch_ahead(entries, param, Body::kDictKeys, 8);
-    Py_ssize_t unseen = PyDict_Size(entry);
-    for (size_t slot = 0; slot < slots_.size() && unseen > 0; ++slot) {
-      if (PyObject* value = lookup(entry, slots_[slot].key.get())) {
+    prefetcher.dicts_after(param);
+    PyObject *key = nullptr, *value = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(entry, &position, &key, &value) != 0;) {
+      if (const size_t slot = find_slot(key); slot < slots_.size()) {
         tensors_[param * slots_.size() + slot] = Ref::share(value);
-        --unseen;
       }
     }
   }
 }
 
-void StateBinding::bind(int64_t param, Viewer& viewer) {
+// Past the last, if the key is another's. Ours are interned, and so mostly known by their address.
+size_t StateBinding::find_slot(PyObject* key) const {
+  auto found = std::ranges::find(slots_, key, [](const Slot& slot) { return slot.key.get(); });
+  if (found == slots_.end() && PyUnicode_Check(key)) {
+    found = std::ranges::find_if(
+        slots_, [&](const Slot& slot) { return PyUnicode_Compare(slot.key.get(), key) == 0; });
+  }
+  return found - slots_.begin();
+}
+
+void StateBinding::survey(int64_t param, Viewer& viewer, Prefetcher& prefetcher) {
   Counts& counts = counts_[param];
   bool has_moments = false;
-  View view;
-  for (size_t next = param * slots_.size(); const Slot& slot : slots_) {
-    const size_t index = next++;
+  for (int64_t number = 0; number < std::ssize(slots_); ++number) {
+    const Slot& slot = slots_[number];
+    const size_t index = param * slots_.size() + number;
     PyObject* value = tensors_[index].get();
-    if (value == nullptr) {
-      check(optim_bind_state(optimizer_, param, slot.name, nullptr));
-      continue;
-    }
+    if (value == nullptr) continue;
+    has_moments |= slot.is_moment();
+    counts.has_accumulator |= slot.accumulates();
+    fingerprint_.add(index);
+
     const TorchViewer* torch = viewer.torch_viewer(value);
     if (torch == nullptr) {
-      if (slot_info(param, static_cast<int64_t>(index % slots_.size())).owner !=
-          OPTIM_OWNER_LIBRARY) {
+      if (slot_info(param, number).owner != OPTIM_OWNER_LIBRARY) {
         throw Refusal(PyExc_TypeError, repr(slot.key.get()) + " is not a tensor");
       }
-      has_moments |= slot.is_moment();
+      counts.stand_ins |= 1U << number;
       tensors_[index] = {};  // It refers to our owner, in a cycle that Python could not see.
       continue;
     }
-    prefetch_ahead(tensors_, index, Body::kTensorImpl, 2 * slots_.size());
-    torch->view_memory(value, view);
-    check(optim_bind_state(optimizer_, param, slot.name, &view.tensor));
-
-    has_moments |= slot.is_moment();
-    if (!slot.scalar) places_[index].emplace(view.tensor);
-    if (slot.kind == Kind::kStep) counts.step = scalar_in(view);
-    if (slot.kind == Kind::kGradCount) counts.in_window = *scalar_in(view) > 0;
+    prefetcher.tensors_after(index, torch->known_type());
+    const dlpack::Tensor memory = torch->describe(value);
+    fingerprint_.add(memory);
+    if (slot.kind == Kind::kStep) counts.step = scalar_in(memory);
+    if (slot.kind == Kind::kGradCount) counts.micro_batches = scalar_in(memory);
+    if (dlpack::is_cuda(memory.device_type)) {
+      fingerprint_.add(reinterpret_cast<uintptr_t>(torch->stream_of(memory)));
+      places_.resize(tensors_.size());
+      places_[index] = {OPTIM_DEVICE_CUDA, memory.device_id};
+    }
   }
   if (has_moments && counts.step == nullptr) {
     throw Refusal(PyExc_ValueError, "it has moments but no step");
   }
-  counts.steps_before = counts.steps();
+}
+
+void StateBinding::bind(int64_t param, Viewer& viewer) {
+  View view;
+  for (size_t number = 0; number < slots_.size(); ++number) {
+    if ((counts_[param].stand_ins >> number & 1) != 0) continue;
+    PyObject* value = tensors_[param * slots_.size() + number].get();
+    if (value != nullptr) viewer.torch_viewer(value)->view_memory(value, view);
+    check(optim_bind_state(optimizer_, param, slots_[number].name,
+                           value != nullptr ? &view.tensor : nullptr));
+  }
 }
 
 PyObject* StateBinding::misplaced(const Tensors& params) const {
   Ref found = Ref::own(PyList_New(0));
-  for (size_t index = 0; index < places_.size(); ++index) {
+  if (places_.empty() && !params.any_on_gpu()) return found.release();
+  for (size_t index = 0; index < tensors_.size(); ++index) {
     const auto param = static_cast<Py_ssize_t>(index / slots_.size());
-    const std::optional<Place>& place = places_[index];
-    if (place && params.dtype(param) != OPTIM_NONE && *place != Place(params.data()[param])) {
-      append(found,
-             Ref::own(Py_BuildValue("(nO)", param, slots_[index % slots_.size()].key.get())));
+    const Slot& slot = slots_[index % slots_.size()];
+    if (slot.scalar || tensors_[index].get() == nullptr || params.dtype(param) == OPTIM_NONE)
+      continue;
+    const optim_tensor& weight = params.data()[param];
+    if ((places_.empty() ? Place() : places_[index]) != Place{weight.device, weight.device_index}) {
+      append(found, Ref::own(Py_BuildValue("(nO)", param, slot.key.get())));
     }
   }
   return found.release();
@@ -139,17 +180,15 @@ PyObject* StateBinding::misplaced(const Tensors& params) const {
 
 PyObject* StateBinding::unready(const Tensors* gradients, bool updates, bool accumulates) const {
   Ref found = Ref::own(PyList_New(0));
+  if (counts_.empty()) return found.release();
+  // Whether the window is used is the same for all parameters.
+  const auto sum = std::ranges::find(slots_, Kind::kGradSum, &Slot::kind) - slots_.begin();
+  accumulates = accumulates || slot_info(0, sum).needed != 0;
   for (int64_t param = 0; param < std::ssize(counts_); ++param) {
     const bool has_gradient = gradients != nullptr && gradients->dtype(param) != OPTIM_NONE;
     if (!has_gradient && !counts_[param].in_window) continue;
     for (int64_t slot = 0; slot < std::ssize(slots_); ++slot) {
-      if (!slots_[slot].accumulates() && !updates) continue;
-      const optim_slot_info info = slot_info(param, slot);
-      const bool used = info.needed != 0 || (slots_[slot].accumulates() && accumulates);
-      // Moments stay while unused, as in torch.optim: momentum may be turned on again.
-      const bool stale = !used && info.owner != OPTIM_OWNER_NONE && !slots_[slot].is_moment() &&
-                         !(slots_[slot].accumulates() && counts_[param].in_window);
-      if ((used && info.ready == 0) || stale) {
+      if ((updates || slots_[slot].accumulates()) && is_unready(param, slot, accumulates)) {
         append(found, Ref::own(Py_BuildValue("(LL)", static_cast<long long>(param),
                                              static_cast<long long>(slot))));
       }
@@ -158,18 +197,29 @@ PyObject* StateBinding::unready(const Tensors* gradients, bool updates, bool acc
   return found.release();
 }
 
+bool StateBinding::is_unready(int64_t param, int64_t number, bool accumulates) const {
+  const Slot& slot = slots_[number];
+  const Counts& counts = counts_[param];
+  if (slot.kind == Kind::kStep) return counts.step == nullptr;
+  if (slot.accumulates() && !accumulates && !counts.has_accumulator) return false;
+
+  const optim_slot_info info = slot_info(param, number);
+  if (slot.accumulates() ? accumulates : info.needed != 0) return info.ready == 0;
+  // Moments stay while unused, as in torch.optim: momentum may be turned on again.
+  const bool stays = slot.is_moment() || (slot.accumulates() && counts.in_window);
+  return info.owner != OPTIM_OWNER_NONE && !stays;
+}
+
 void StateBinding::hold(int64_t param, int64_t slot, PyObject* tensor) {
   tensors_.at(param * slots_.size() + slot) = Ref::share(tensor);
   if (slots_.at(slot).kind != Kind::kStep) return;
-  View view;
-  Viewer().view(tensor, Access::kRead, view);
-  counts_[param].step = scalar_in(view);
+  counts_[param].step = scalar_in(TorchViewer(Ref::share(tensor)).describe(tensor));
 }
 
 PyObject* StateBinding::updated() const {
   Ref found = Ref::own(PyList_New(0));
   for (int64_t param = 0; param < std::ssize(counts_); ++param) {
-    if (counts_[param].steps() != counts_[param].steps_before) {
+    if (value_of(counts_[param].step) != counts_[param].steps_before) {
       append(found, Ref::share(PyTuple_GetItem(params_.get(), param)));
     }
   }

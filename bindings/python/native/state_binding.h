@@ -3,19 +3,25 @@
 
 #include "bindings/python/native/tensors.h"
 
-#include <optional>
 #include <vector>
+
+#include "bindings/python/native/fingerprint.h"
 
 namespace optim::python {
 
 // Serves one call, and keeps the state tensors alive until its outcome is known. Other code may
-// rewrite `state` at any time, so nothing is carried from one call to the next.
+// rewrite `state` at any time, so each call looks at every tensor anew.
 class StateBinding {
  public:
   // Binds every slot of every parameter to `state[param][slot]`, or forgets it if there is none.
   // A slot that the library owns stays as it is if that is a stand-in, and no tensor.
-  StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject* params, PyObject* names);
+  // `known` is None, or the fingerprint of what is bound already, which is then not bound again.
+  StateBinding(optim_optimizer* optimizer, PyObject* state, PyObject* params, PyObject* names,
+               PyObject* known);
   StateBinding(const StateBinding&) = delete;
+
+  // Of each slot's address, device, dtype, shape and strides, as they were bound.
+  unsigned long long fingerprint() const { return fingerprint_.value(); }
 
   // The (parameter, slot) numbers that must be made, converted or dropped before a call that takes
   // in `gradients`, which may be null. It may update, or add to the window whatever its length.
@@ -43,32 +49,35 @@ class StateBinding {
     bool accumulates() const { return kind == Kind::kGradSum || kind == Kind::kGradCount; }
   };
   struct Place {
-    optim_device device;
-    int64_t index;
+    optim_device device = OPTIM_DEVICE_CPU;
+    int64_t index = 0;
 
-    explicit Place(const optim_tensor& tensor)
-        : device(tensor.device), index(tensor.device_index) {}
     bool operator==(const Place&) const = default;
   };
   struct Counts {
     const double* step = nullptr;
+    const double* micro_batches = nullptr;
     double steps_before = 0;
+    unsigned stand_ins = 0;  // A bit for each slot.
     bool in_window = false;
-
-    double steps() const { return step != nullptr ? *step : 0; }
+    bool has_accumulator = false;
   };
 
   static Kind kind_of(const optim_slot_info& slot);
   void collect(const std::vector<Ref>& entries);
+  size_t find_slot(PyObject* key) const;
+  void survey(int64_t param, class Viewer& viewer, class Prefetcher& prefetcher);
   void bind(int64_t param, class Viewer& viewer);
+  bool is_unready(int64_t param, int64_t slot, bool accumulates) const;
   optim_slot_info slot_info(int64_t param, int64_t slot) const;
 
   optim_optimizer* optimizer_;
   Ref params_;
+  Fingerprint fingerprint_;
   std::vector<Slot> slots_;
   std::vector<Counts> counts_;
-  std::vector<Ref> tensors_;                  // By parameter, then slot.
-  std::vector<std::optional<Place>> places_;  // Likewise, and none for a scalar.
+  std::vector<Ref> tensors_;   // By parameter, then slot.
+  std::vector<Place> places_;  // Likewise, but empty while all are on the CPU.
 };
 
 }  // namespace optim::python

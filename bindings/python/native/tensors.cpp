@@ -1,6 +1,7 @@
 #include "bindings/python/native/tensors.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "bindings/python/native/prefetch.h"
 #include "bindings/python/native/viewer.h"
@@ -11,17 +12,21 @@ Tensors::Tensors(PyObject* arrays, bool writable, const char* role, PyObject* na
   const Ref items = Ref::own(PySequence_Tuple(arrays));
   const Py_ssize_t count = PyTuple_Size(items.get());
   tensors_.reserve(count);
+  owners_.reserve(count);
+  axes_.reserve(4 * count);
   for (Py_ssize_t index = 0; index < count; ++index) {
     owners_.push_back(Ref::share(PyTuple_GetItem(items.get(), index)));
   }
 
   Viewer viewer;
   View view;
+  Prefetcher prefetcher(owners_, 4);
   for (Py_ssize_t index = 0; index < count; ++index) {
     try {
       PyObject* array = owners_[index].get();
-      if (viewer.torch_viewer(array) != nullptr)
-        prefetch_ahead(owners_, index, Body::kTensorImpl, 4);
+      if (const TorchViewer* torch = viewer.torch_viewer(array)) {
+        prefetcher.tensors_after(index, torch->known_type());
+      }
       viewer.view(array, writable ? Access::kWrite : Access::kRead, view);
     } catch (const Refusal& refusal) {
       const Ref name = Ref::own(PySequence_GetItem(names, index));
@@ -29,10 +34,9 @@ Tensors::Tensors(PyObject* arrays, bool writable, const char* role, PyObject* na
                     std::string(role) + " " + repr(name.get()) + ": " + refusal.what());
     }
     const optim_tensor& tensor = tensors_.emplace_back(view.tensor);
-    axes_.insert(axes_.end(), tensor.shape, tensor.shape + tensor.ndim);
-    if (tensor.strides != nullptr) {
-      axes_.insert(axes_.end(), tensor.strides, tensor.strides + tensor.ndim);
-    }
+    std::copy_n(tensor.shape, tensor.ndim, std::back_inserter(axes_));
+    if (tensor.strides != nullptr)
+      std::copy_n(tensor.strides, tensor.ndim, std::back_inserter(axes_));
     owners_[index] = std::move(view.owner);
   }
 

@@ -35,8 +35,8 @@ const dlpack::ExchangeApi* exchange_api(const Ref& type) {
   return api;
 }
 
-bool ask(const Ref& method, PyObject* tensor) {
-  return Ref::own(PyObject_CallFunctionObjArgs(method.get(), tensor, nullptr)).get() == Py_True;
+bool ask(PyObject* tensor, const char* method) {
+  return Ref::own(PyObject_CallMethod(tensor, method, nullptr)).get() == Py_True;
 }
 
 // PyTorch's own message speaks of its internals.
@@ -51,12 +51,18 @@ bool ask(const Ref& method, PyObject* tensor) {
 
 }  // namespace
 
-TorchViewer::TorchViewer(Ref type)
-    : type_(std::move(type)),
-      is_neg_(type_.attr("is_neg")),
-      is_conj_(type_.attr("is_conj")),
-      api_(exchange_api(type_)) {
+TorchViewer::TorchViewer(const Ref& sample)
+    : type_(Ref::own(PyObject_Type(sample.get()))), api_(exchange_api(type_)) {
   require_plain(type_);
+  layout_ = TorchLayout::find(sample);
+}
+
+// Each question drops the GIL, and costs more than all else that we do with a tensor.
+bool TorchViewer::is_lazy(PyObject* tensor) const {
+  if (layout_ != nullptr && layout_->keys_of(tensor) == plain_keys_) return false;
+  if (ask(tensor, "is_neg") || ask(tensor, "is_conj")) return true;
+  if (layout_ != nullptr) plain_keys_ = layout_->keys_of(tensor);
+  return false;
 }
 
 dlpack::Tensor TorchViewer::describe(PyObject* tensor) const {
@@ -68,25 +74,24 @@ dlpack::Tensor TorchViewer::describe(PyObject* tensor) const {
   return source;
 }
 
-void TorchViewer::fill(const dlpack::Tensor& source, PyObject* tensor, View& out) const {
+void* TorchViewer::stream_of(const dlpack::Tensor& source) const {
   void* stream = nullptr;
   if (dlpack::is_cuda(source.device_type) &&
       api_->current_stream(dlpack::kCuda, source.device_id, &stream) != 0) {
     throw PendingError{};
   }
-  out.owner = Ref::share(tensor);
-  if (!out.assign(source, stream)) refuse_dtype(out.owner);
+  return stream;
 }
 
 void TorchViewer::view_memory(PyObject* tensor, View& out) const {
-  fill(describe(tensor), tensor, out);
+  const dlpack::Tensor source = describe(tensor);
+  out.owner = Ref::share(tensor);
+  if (!out.assign(source, stream_of(source))) refuse_dtype(out.owner);
 }
 
 void TorchViewer::view_values(PyObject* tensor, Access access, View& out) const {
-  const dlpack::Tensor source = describe(tensor);
-  const bool complex = source.code == dlpack::kComplex;
-  fill(source, tensor, out);
-  if (!ask(is_neg_, tensor) && !(complex && ask(is_conj_, tensor))) return;
+  view_memory(tensor, out);
+  if (!is_lazy(tensor)) return;
   if (access == Access::kWrite) {
     throw Refusal(PyExc_ValueError,
                   "it is a lazily conjugated or negated view; use resolve_conj() or resolve_neg()");

@@ -127,14 +127,10 @@ void view_buffer(PyObject* object, Access access, View& out) {
 
 }  // namespace
 
-const TorchViewer* Viewer::torch_viewer(PyObject* object) {
-  for (const TorchViewer& known : torch_viewers_) {
-    if (known.views(object)) return &known;
-  }
+const TorchViewer* Viewer::meet(PyObject* object) {
   if (object == Py_None || is_ndarray(object)) return nullptr;
-  Ref type = Ref::own(PyObject_Type(object));
-  if (!TorchViewer::handles(type)) return nullptr;
-  return &torch_viewers_.emplace_back(std::move(type));
+  if (!TorchViewer::handles(Ref::own(PyObject_Type(object)))) return nullptr;
+  return &torch_viewers_.emplace_back(Ref::share(object));
 }
 
 void Viewer::view(PyObject* object, Access access, View& out) {

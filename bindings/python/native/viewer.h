@@ -13,9 +13,16 @@ class Viewer {
   void view(PyObject* object, Access access, View& out);
 
   // Null unless `object` is a PyTorch tensor. Valid until the next call.
-  const TorchViewer* torch_viewer(PyObject* object);
+  const TorchViewer* torch_viewer(PyObject* object) {
+    for (const TorchViewer& known : torch_viewers_) {
+      if (known.views(object)) return &known;
+    }
+    return meet(object);
+  }
 
  private:
+  const TorchViewer* meet(PyObject* object);
+
   std::vector<TorchViewer> torch_viewers_;
 };
 

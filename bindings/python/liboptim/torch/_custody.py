@@ -76,6 +76,8 @@ class Custodian(Handle):
     def __init__(self, rule: str, options: Mapping[str, Any] | None = None) -> None:
         super().__init__(rule, options)
         self.parking = Parking()
+        # The fingerprint of the state that the last call bound, if it left every slot as it was.
+        self.bound: int | None = None
         self._stand_ins: dict[tuple[int, str], weakref.ref[Offloaded]] = {}
 
     @property
@@ -136,6 +138,7 @@ class Custodian(Handle):
 
     def remove_params(self, first: int) -> None:
         self.settle()
+        self.bound = None
         self.parking.fetch_from(self, first)
         self._give_up([key for key in self._stand_ins if key[0] >= first])
         super().remove_params(first)

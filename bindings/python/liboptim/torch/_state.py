@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -20,13 +21,14 @@ from liboptim.torch._forms import allocate, empty_scalar, retire
 def bind(handle: Custodian, state: State, params: Sequence[Tensor]) -> native.StateBinding:
     """Points every slot at its tensor. Keep the result for as long as the C API may use them."""
     handle.follow(state, params)
+    known, handle.bound = handle.bound, None  # Whoever binds may go on to change the slots.
     try:
-        return native.StateBinding(handle.c, state, params, handle.names)
+        return native.StateBinding(handle.c, state, params, handle.names, known)
     except (TypeError, ValueError):
         for number, param in enumerate(params):
             if isinstance(entry := state.get(param), dict):
                 _adopt(entry, handle.slots(number))
-    return native.StateBinding(handle.c, state, params, handle.names)
+    return native.StateBinding(handle.c, state, params, handle.names, None)
 
 
 def hand_over(handle: Custodian, state: State, params: Sequence[Tensor]) -> native.StateBinding:
@@ -94,7 +96,10 @@ def provided(
     made: list[tuple[int, Any]] = []
     unused: list[tuple[int, Any]] = []
     try:
-        for number, index in binding.unready(grads, updates, accumulates):
+        unready = binding.unready(grads, updates, accumulates)
+        handle.bound = None if unready else binding.fingerprint()
+        # A slot at a time, which puts the counts side by side in memory. Every step reads them all.
+        for number, index in sorted(unready, key=itemgetter(1)):
             slot = native.optim_get_slot(handle.c, number, index)
             entry = state.setdefault(params[number], {})
             exists = slot.owner != native.OPTIM_OWNER_NONE
