@@ -53,6 +53,14 @@ Expr PackedCodec::code(const Expr& value, const Unit& unit, const Rounding& roun
 }
 
 Expr PackedCodec::word(const Expr& index, const std::function<Expr(const Expr&)>& code_at) const {
+  if (word_bits_ % bits_ == 0) {
+    // No code spans two words, so this one needs only its own rows.
+    const int rows = word_bits_ / bits_;
+    const Expr first = index / kColumns * (rows * kColumns) + index % kColumns;
+    Expr word = code_at(first);
+    for (int i = 1; i < rows; ++i) word = word | code_at(first + i * kColumns) << i * bits_;
+    return cast(Halide::UInt(word_bits_), word);
+  }
   std::vector<Expr> words(words_per_column(), u32(0));
   for (int row = 0; row < kRows; ++row) {
     const Expr code = code_at(row * kColumns + index % kColumns);
