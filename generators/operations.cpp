@@ -65,7 +65,8 @@ Maths update_maths(const Rule& rule, unsigned variant) {
     const Expr grad = read.in_full(x[0]);
     // No decay must not turn an infinite weight into NaN.
     const Expr decayed = select(rule.l2 == 0, grad, grad + rule.l2 * x[1]);
-    Element element{select(common_case, read.simply(x[0]), decayed), x[1], {}};
+    x[0] = select(common_case, read.simply(x[0]), decayed);
+    Element element{x[0], x[1], {}};
     for (size_t moment = 0, operand = 2; moment < rule.moments.size(); ++moment) {
       element.moments.push_back((variant >> moment & 1) != 0 ? x[operand++] : Expr());
     }

@@ -8,6 +8,7 @@ namespace {
 
 using Halide::Func;
 using Halide::ImageParam;
+using Halide::Internal::graph_substitute;
 
 std::string plane_source(size_t operand, size_t plane) {
   return "call.planes[" + std::to_string(operand) + "][" + std::to_string(plane) + "]";
@@ -54,7 +55,7 @@ Rounding add_rounding(MapPipeline& pipeline, bool always_stochastic) {
 
 // Returns the planes' values at (lane, block).
 std::vector<Expr> add_packing(MapPipeline& pipeline, const PackedCodec& codec, const Expr& element,
-                              const Rounding& rounding) {
+                              const Rounding& rounding, const Expr& blocks) {
   Func value("result");
   value(lane(), block()) = element;
   BlockScale& scale = pipeline.scales.emplace_back();
@@ -64,7 +65,9 @@ std::vector<Expr> add_packing(MapPipeline& pipeline, const PackedCodec& codec, c
   }
   scale.column_peak(lane(), block()) = largest;
   scale.peak(block()) = 0;
-  scale.peak(block()) = max(scale.peak(block()), scale.column_peak(scale.columns, block()));
+  // Where blocks are the lanes of a vector, those past the end hold anything, and are never used.
+  const Expr within = unsafe_promise_clamped(block(), Expr(), blocks - 1);
+  scale.peak(block()) = max(scale.peak(block()), scale.column_peak(scale.columns, within));
   const Unit unit = codec.unit(scale.peak(block()));
   scale.unit(block()) = {unit.value, unit.inverse};
   const Unit stored{scale.unit(block())[0], scale.unit(block())[1]};
@@ -107,9 +110,30 @@ void add_stage(MapPipeline& pipeline, const std::vector<size_t>& chosen,
     const Expr result = values[chosen[i]];
     const Expr stored = results.size() == 1 ? Expr(staged) : Expr(staged[i]);
     for (Expr& value : values) {
-      if (value.defined()) value = Halide::Internal::graph_substitute(result, stored, value);
+      if (value.defined()) value = graph_substitute(result, stored, value);
     }
   }
+}
+
+// The results bound for packed formats make a stage before the rest. It also hands on whatever the
+// rest need of `earlier`: old moments are about to be overwritten, and a gradient is dear to redo.
+void add_stages(MapPipeline& pipeline, std::vector<size_t> packed, const std::vector<size_t>& rest,
+                const std::vector<Expr>& earlier, std::vector<Expr>& values) {
+  const auto hide = [](const Expr& part, const Expr& whole) {
+    return graph_substitute(part, Halide::Internal::Variable::make(part.type(), "staged"), whole);
+  };
+  for (const Expr& value : earlier) {
+    const bool is_needed = std::ranges::any_of(rest, [&](size_t operand) {
+      Expr remaining = values[operand];
+      for (const size_t staged : packed) remaining = hide(values[staged], remaining);
+      return !hide(value, remaining).same_as(remaining);
+    });
+    if (!is_needed) continue;
+    packed.push_back(values.size());
+    values.push_back(value);
+  }
+  add_stage(pipeline, packed, values);
+  add_stage(pipeline, rest, values);
 }
 
 }  // namespace
@@ -142,16 +166,13 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
     }
   }
 
-  const std::vector<Expr> inputs = values;
-  maths.apply(values);
-  // The second stage may want old moments too, and runs while they are being overwritten.
-  for (const size_t operand : std::vector(packed_results)) {
-    if (!inputs[operand].defined()) continue;
-    packed_results.push_back(values.size());
-    values.push_back(inputs[operand]);
+  std::vector<Expr> earlier;
+  for (const size_t operand : packed_results) {
+    if (values[operand].defined()) earlier.push_back(values[operand]);
   }
-  add_stage(pipeline, packed_results, values);
-  add_stage(pipeline, other_results, values);
+  maths.apply(values);
+  if (!packed_results.empty()) earlier.push_back(values[0]);
+  add_stages(pipeline, packed_results, other_results, earlier, values);
 
   OutputGroups groups;
   for (size_t operand = 0; operand < formats.size(); ++operand) {
@@ -159,7 +180,7 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
     const abi::Format format = formats[operand];
     const std::vector<Expr> encoded =
         abi::is_packed(format)
-            ? add_packing(pipeline, *packed_codec(format), values[operand], rounding)
+            ? add_packing(pipeline, *packed_codec(format), values[operand], rounding, blocks)
             : element_codec(format)->encode(values[operand], rounding);
     for (size_t plane = 0; plane < encoded.size(); ++plane) {
       OutputGroup& group = groups[codec_for(format)->planes()[plane].lanes];

@@ -29,7 +29,8 @@ struct Callable {
   }
 };
 
-// The element maths of an operation: replaces the values of the operands that it writes.
+// The element maths of an operation: replaces the values of the operands that it writes. It may
+// replace operand 0 too, with the gradient as it used it.
 struct Maths {
   unsigned reads;
   unsigned writes;

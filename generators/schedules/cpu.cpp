@@ -18,17 +18,15 @@ class MapSchedule {
 
   void apply() {
     fuse_outputs();
-    for_each_block(pipeline_.draw);
     Func& first = pipeline_.stages.front();
-    if (!pipeline_.scales.empty()) {
-      in_rows(for_each_batch(first));
-      schedule_packing();
-    } else if (pipeline_.packed) {
-      in_rows(for_each_block(first));
+    if (pipeline_.scales.empty()) {
+      schedule_elements(first);
     } else {
-      // Two short loops over a block keep more in flight than one long chain from load to store.
-      for_each_block(first).vectorize(lane(), width_);
-      if (unroll_ > 1) first.unroll(lane(), unroll_);
+      in_rows(for_each_batch(first));
+      // The hash is scalar work, for units that the vectors leave idle.
+      for_each_batch(pipeline_.draw).compute_with(first, block());
+      schedule_scales();
+      schedule_codes();
     }
     if (pipeline_.common_case.defined()) first.specialize(pipeline_.common_case);
   }
@@ -46,16 +44,36 @@ class MapSchedule {
     }
   }
 
-  void schedule_packing() {
-    Func& last = pipeline_.stages.back();
-    const bool has_more_maths = pipeline_.stages.size() > 1;
-    if (has_more_maths) in_rows(for_each_block(last));
+  // Two short loops over a block keep more in flight than one long chain from load to store.
+  void schedule_elements(Func& stage) {
+    for_each_block(pipeline_.draw);
+    for_each_block(stage);
+    if (pipeline_.packed) {
+      in_rows(stage);
+    } else {
+      stage.vectorize(lane(), width_);
+      if (unroll_ > 1) stage.unroll(lane(), unroll_);
+    }
+  }
+
+  // A batch's blocks are the lanes of one vector, and so share a reduction and a division.
+  void schedule_scales() {
+    const Func* previous = nullptr;
     for (BlockScale& scale : pipeline_.scales) {
-      for_each_batch(scale.unit);
-      scale.column_peak.compute_at(scale.unit, block()).vectorize(lane());
-      scale.peak.compute_at(scale.unit, block()).update().atomic().vectorize(scale.columns);
-      // Encoding fills the time that the weight's update spends on its root and division.
-      if (has_more_maths) in_rows(for_each_block(scale.codes)).compute_with(last, row_);
+      for_each_batch(scale.column_peak).vectorize(lane());
+      if (previous != nullptr) scale.column_peak.compute_with(*previous, block());
+      previous = &scale.column_peak;
+      across_batch(scale.peak).update().atomic().vectorize(scale.columns).vectorize(block());
+      across_batch(scale.unit);
+    }
+  }
+
+  // Encoding fills the time that the weight's update spends on its root and division.
+  void schedule_codes() {
+    if (pipeline_.stages.size() == 1) return;
+    const Func& last = in_rows(for_each_block(pipeline_.stages.back()));
+    for (BlockScale& scale : pipeline_.scales) {
+      in_rows(for_each_block(scale.codes)).compute_with(last, row_);
     }
   }
 
@@ -66,7 +84,12 @@ class MapSchedule {
   Func& for_each_batch(Func& stage) {
     return stage.compute_at(leader_, batch_)
         .bound_storage(block(), batch_size_)
-        .store_in(Halide::MemoryType::Stack);
+        .store_in(Halide::MemoryType::Stack)
+        .never_partition({block()});
+  }
+
+  Func& across_batch(Func& stage) {
+    return for_each_batch(stage).bound_extent(block(), batch_size_).vectorize(block());
   }
 
   // Unrolled, so that each row's place in a packed word is a constant.

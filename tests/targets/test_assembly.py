@@ -60,6 +60,11 @@ def test_cpu_kernels_are_vector_code_of_full_width(name):
     assert count <= most
 
 
+def test_a_gradient_is_clamped_once_though_the_moment_and_the_weight_both_use_it():
+    kernel = kernels_of("linux-x86_64", "avx2")["sgd1_f32_f32_e4m3"]
+    assert len(kernel.matching("^vminps")) == 64 // 8
+
+
 def test_only_arm_fp16_converts_f16_in_hardware():
     assert kernels_of("linux-arm64", "neon_fp16")["copy_f16_f32"].matching("^fcvtl")
     assert not kernels_of("linux-arm64", "neon")["copy_f16_f32"].matching("^fcvtl")
