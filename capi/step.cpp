@@ -125,6 +125,15 @@ optim_status optim_discard(optim_optimizer* optimizer) {
   return guarded([&] { core(optimizer).discard(); });
 }
 
+optim_status optim_needs_norms(const optim_optimizer* optimizer, int32_t* needed) {
+  return guarded([&] { *required(needed, "needed") = core(optimizer).needs_norms(); });
+}
+
+optim_status optim_declare_shard(optim_optimizer* optimizer, int64_t param, int64_t whole_elements,
+                                 int64_t replicas) {
+  return guarded([&] { core(optimizer).declare_shard(param, whole_elements, replicas); });
+}
+
 optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* out) {
   return guarded([&] {
     const Window& window = core(optimizer).window();

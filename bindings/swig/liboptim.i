@@ -39,6 +39,7 @@ struct optim_optimizer {};
 %returns_number(int64_t, value)
 %returns_number(int32_t, value)
 %returns_number(int32_t, done)
+%returns_number(int32_t, needed)
 %returns_number(optim_type, type)
 %returns_number(double, value)
 %returns_number(double, scale)

@@ -358,6 +358,17 @@ OPTIM_API optim_status optim_apply(optim_optimizer* optimizer, const optim_tenso
                                    const double* group_norms, int64_t group_count,
                                    optim_result* result);
 
+/* Whether any option needs the norms: clipping, loss scaling or skip_nonfinite. If none does, or
+ * while a window stays open, shards have nothing to exchange, and optim_step() is faster. */
+OPTIM_API optim_status optim_needs_norms(const optim_optimizer* optimizer, int32_t* needed);
+
+/* Says that a parameter is part of a tensor of `whole_elements`, and that `replicas` processes hold
+ * this same part. optim_measure() then gives 1/replicas of its squares, so that they count once in
+ * the sum. min_quantized_size applies to the whole, but a part of a few elements may stay at full
+ * width. No checkpoint holds this. */
+OPTIM_API optim_status optim_declare_shard(optim_optimizer* optimizer, int64_t param,
+                                           int64_t whole_elements, int64_t replicas);
+
 /* ---- Accumulation --------------------------------------------------------------------------- */
 
 /* A window is the micro-batches of one update. A parameter missing from some of them counts as zero

@@ -35,9 +35,13 @@ void Optimizer::check_weight(double weight) {
   }
 }
 
+// But for measure and apply: a shard that has none must still follow the others' outcomes.
+void Optimizer::check_has_params() const {
+  if (store_.params().empty()) fail(Fault::kState, "the optimizer has no parameters");
+}
+
 void Optimizer::check_count(int64_t tensors) const {
   const int64_t count = std::ssize(store_.params());
-  if (count == 0) fail(Fault::kState, "the optimizer has no parameters");
   if (tensors != count) {
     refuse("the optimizer has ", count, " parameters, but the count of tensors is ", tensors);
   }

@@ -105,8 +105,10 @@ void Optimizer::collect_norms() {
       measurement_.culprit = static_cast<int64_t>(index);
       measurement_.reason = std::isnan(norm) ? Reason::kNan : Reason::kInf;
     }
-    double& total = measurement_.group_norms[store_.params()[index].group];
-    total = join_norms(total, norm);
+    const Param& param = store_.params()[index];
+    const bool shared = measurement_.given_out && param.replicas > 1;
+    double& total = measurement_.group_norms[param.group];
+    total = join_norms(total, shared ? norm / std::sqrt(param.replicas) : norm);
   }
   for (size_t group = 0; group < groups_.size(); ++group) {
     measurement_.group_norms[group] *= measurement_.group_factors[group];
@@ -150,6 +152,7 @@ void Optimizer::close_window(bool with_norms) {
 void Optimizer::accumulate(Tensors grads, double weight) {
   const Busy busy(*this);
   check_weight(weight);
+  check_has_params();
   check_call(std::nullopt, grads, Phase::kOpen, Effect::kAdds);
   take_in(grads, weight, Phase::kOpen, /*with_norms=*/false);
   conclude({}, grads);
@@ -164,8 +167,8 @@ void Optimizer::measure(std::optional<Tensors> grads, double weight,
   check_call(std::nullopt, grads, phase, Effect::kAdds);
   const bool with_norms = !group_norms.empty() || needs_norms();
   grads ? take_in(*grads, weight, phase, with_norms) : close_window(with_norms);
-  collect_norms();
   measurement_.given_out = !group_norms.empty();
+  collect_norms();
   std::copy_n(measurement_.group_norms.begin(), group_norms.size(), group_norms.begin());
 }
 

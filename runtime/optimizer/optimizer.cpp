@@ -46,6 +46,18 @@ void Optimizer::remove_groups(int64_t first) {
   govern();
 }
 
+void Optimizer::declare_shard(int64_t index, int64_t whole_elements, int64_t replicas) {
+  Param& shard = mutable_param(index);
+  if (whole_elements < shard.elements) {
+    refuse("whole_elements is ", whole_elements, ", but the part alone has ", shard.elements);
+  }
+  if (replicas < 1) refuse("replicas must be at least 1, not ", replicas);
+  const int bits = shard.state_bits(options_of(shard));
+  shard.elsewhere = whole_elements - shard.elements;
+  shard.replicas = replicas;
+  if (shard.state_bits(options_of(shard)) != bits) precision_.request();
+}
+
 void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
   const size_t index = schema().find(key);
   const Option& option = schema().options()[index];

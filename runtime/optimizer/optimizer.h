@@ -75,6 +75,7 @@ class Optimizer {
   void add_params(int64_t group, std::span<const char* const> names, Tensors params);
   void remove_params(int64_t first);
   void remove_groups(int64_t first);
+  void declare_shard(int64_t index, int64_t whole_elements, int64_t replicas);
 
   void set(int64_t group, std::string_view key, const Value& value);
   [[nodiscard]] Value get(int64_t group, std::string_view key) const;
@@ -89,6 +90,7 @@ class Optimizer {
   // The halves of step(); with no `grads`, of flush(). `group_norms` may be empty in both.
   void measure(std::optional<Tensors> grads, double weight, std::span<double> group_norms);
   void apply(Tensors params, std::optional<Tensors> grads, std::span<const double> group_norms);
+  [[nodiscard]] bool needs_norms() const;
   [[nodiscard]] const StepResult& last_result() const;
 
   // step() on another thread, for the `chosen` groups or, if there are none, for all.
@@ -176,6 +178,7 @@ class Optimizer {
   Param& mutable_param(int64_t index) { return const_cast<Param&>(param(index)); }
 
   void check_group(int64_t group) const;
+  void check_has_params() const;
   // What a call does besides updating, or in place of it.
   enum class Effect : uint8_t { kNone, kAdds, kSkips };
   void check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
@@ -189,7 +192,6 @@ class Optimizer {
   static void check_gradient(const Param& param, const Queue* home, const Tensor& grad);
   static void check_master(const Param& param, const Tensor& weight, const Tensor& master);
 
-  [[nodiscard]] bool needs_norms() const;
   [[nodiscard]] double unscale(const Group& group) const;
   // Turns what window_gradient() holds into the unscaled mean or sum.
   [[nodiscard]] double window_factor(const Group& group) const;

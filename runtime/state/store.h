@@ -52,6 +52,8 @@ struct Param {
   Slot parked = {};       // Its weight, while the caller has none.
   int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
   bool frozen = false;    // To plans only.
+  int64_t elsewhere = 0;  // If it is a shard, the elements of the whole that it lacks.
+  int64_t replicas = 1;   // How many processes have it, and add its norm to a common one.
   std::string name;
 
   static constexpr size_t kStep = 0;
@@ -68,7 +70,10 @@ struct Param {
     return held.has(grad_count()) && slots[grad_count()].count() > 0;
   }
   [[nodiscard]] int state_bits(const Group& options) const {
-    return elements < options.integer(kMinQuantizedSize) ? 32 : options.state_bits();
+    // Padding a sliver of a tensor to a whole block would save little, or cost more.
+    const bool sliver = elsewhere > 0 && elements > 0 && elements < abi::kBlock;
+    const bool small = elements + elsewhere < options.integer(kMinQuantizedSize);
+    return sliver || small ? 32 : options.state_bits();
   }
 };
 

@@ -11,6 +11,7 @@
     <elf-symbol name='optim_clip' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_create' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_declare_frozen' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_declare_shard' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_decode' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_describe_option' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_destroy' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -42,6 +43,7 @@
     <elf-symbol name='optim_load_pack' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_measure' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_move_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_needs_norms' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_norm' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_option_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_param_count' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -704,6 +706,18 @@
       <parameter type-id='a6370261'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='0b48d266'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_needs_norms' mangled-name='optim_needs_norms' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_needs_norms@@LIBOPTIM_0.1'>
+      <parameter type-id='406c257b'/>
+      <parameter type-id='4aafb922'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_declare_shard' mangled-name='optim_declare_shard' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_declare_shard@@LIBOPTIM_0.1'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_step_weighted' mangled-name='optim_step_weighted' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_step_weighted@@LIBOPTIM_0.1'>

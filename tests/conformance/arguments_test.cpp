@@ -168,6 +168,9 @@ TEST_F(Arguments, OfSteps) {
   SWEEP(optim_accumulate, {opt_, grad_, 1, 1, &result}, {.nullable = 4});
   SWEEP(optim_flush, {opt_, weight_, 1, &result}, {.nullable = 3});
   SWEEP(optim_discard, {opt_});
+  int32_t needed = 0;
+  SWEEP(optim_needs_norms, {opt_, &needed});
+  SWEEP(optim_declare_shard, {opt_, 0, 1 << 20, 2});
   SWEEP(optim_get_window, {opt_, &window});
 }
 

@@ -80,6 +80,41 @@ TEST(MeasureApply, GivesZeroWhileAWindowIsOpenAndClosesItWithoutGradients) {
   EXPECT_EQ(sgd.window().count, 0);
 }
 
+TEST(MeasureApply, ReplicasGiveTheirShareOfTheSquaresButAStepTakesAll) {
+  const Optimizer sgd("sgd", {{"max_grad_norm", 100}}, {f32({0}), f32({0})});
+  check(optim_declare_shard(sgd.c(), 1, 1, 4));
+  const Tensors grads{f32({3}), f32({8})};
+  EXPECT_EQ(sgd.measure(grads), Values{5});
+  EXPECT_DOUBLE_EQ(sgd.step(grads).grad_norm, std::sqrt(73));
+  EXPECT_TRUE(refused(optim_declare_shard(sgd.c(), 1, 0, 1), {"whole_elements"}));
+  EXPECT_TRUE(refused(optim_declare_shard(sgd.c(), 1, 1, 0), {"replicas"}));
+  EXPECT_TRUE(refused(optim_declare_shard(sgd.c(), 2, 1, 1), {"parameter 2"}));
+}
+
+TEST(MeasureApply, AShardHasTheWidthOfItsWholeUnlessItIsASliver) {
+  const Optimizer adam("adam", {{"state_bits", 8}}, {f32(Values(64, 1)), f32(Values(63, 1))});
+  adam.train(1);
+  const int64_t wide = adam.stats().state_bytes;
+  for (const int64_t param : {0, 1}) check(optim_declare_shard(adam.c(), param, 4096, 1));
+  adam.train(1);
+  EXPECT_EQ(adam.slot(0, "exp_avg").layout, OPTIM_LAYOUT_PACKED);
+  EXPECT_EQ(adam.slot(1, "exp_avg").dtype, OPTIM_F32);
+  EXPECT_EQ(wide - adam.stats().state_bytes, 2 * (256 - 68));
+}
+
+TEST(MeasureApply, NormsAreNeededByEachOptionThatClipsOrSkips) {
+  const auto needs_norms = [](const Options& options) {
+    int32_t needed = -1;
+    check(optim_needs_norms(Optimizer("sgd", options).c(), &needed));
+    return needed;
+  };
+  EXPECT_EQ(needs_norms({{"accumulation_steps", 2}}), 0);
+  for (const char* key :
+       {"max_grad_norm", "max_group_norm", "max_grad_value", "loss_scale", "skip_nonfinite"}) {
+    EXPECT_EQ(needs_norms({{key, 1}}), 1) << key;
+  }
+}
+
 TEST(MeasureApply, AnEmptyArrayDoesNotPassForAFlush) {
   const Optimizer sgd("sgd", {{"accumulation_steps", 4}}, {f32({0})});
   sgd.step({f32({2})});

@@ -90,6 +90,15 @@ def test_shards_that_combine_their_norms_match_one_optimizer(normal):
         opts[0].apply([1.0])
 
 
+def test_a_replica_gives_its_share_of_the_norm():
+    opt = liboptim.Optimizer("sgd", {"w": np.zeros(2)})
+    assert not opt.needs_norms()
+    opt.set_options(max_grad_norm=1)
+    assert opt.needs_norms()
+    opt.declare_shard("w", 6, replicas=4)
+    assert opt.measure({"w": np.array([3.0, 4.0])}) == [2.5]
+
+
 def test_measuring_nothing_closes_the_window():
     param = np.zeros(4)
     opt = liboptim.Optimizer("sgd", [param], lr=1, accumulation_steps=5)

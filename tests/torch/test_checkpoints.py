@@ -301,8 +301,8 @@ def test_accumulators_without_the_extras_are_refused():
     opt = ours("AdamW", make_params(), accumulation_steps=2)
     run(opt)
     saved = opt.state_dict()
-    del saved["liboptim"]
-    with pytest.raises(liboptim.CheckpointError, match=r"torch\.distributed\.checkpoint"):
+    del saved["param_groups"][0]["liboptim"]
+    with pytest.raises(liboptim.CheckpointError, match="lost the key"):
         fresh(opt).load_state_dict(saved)
 
 

@@ -57,7 +57,9 @@ def test_each_hook_fires_once_and_sees_the_whole_state(rule):
     opt, calls = ours(rule, make_params()), []
     opt.register_step_pre_hook(lambda *_: calls.append(len(opt.state)))
     opt.register_step_post_hook(lambda *_: calls.append(len(opt.state)))
-    opt.register_state_dict_post_hook(lambda _, saved: calls.append("liboptim" in saved))
+    opt.register_state_dict_post_hook(
+        lambda _, saved: calls.append("liboptim" in saved["param_groups"][0])
+    )
     opt.register_load_state_dict_pre_hook(
         lambda _, saved: saved | {"state": {0: saved["state"][0]}}
     )

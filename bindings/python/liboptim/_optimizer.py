@@ -139,6 +139,17 @@ class Optimizer(Profiles):
         with self._handle.lock:
             return self._handle.apply(self._view_params(), norms)
 
+    def needs_norms(self) -> bool:
+        """Whether any option needs the norms. If none does, shards have nothing to exchange."""
+        with self._configured() as handle:
+            return bool(native.optim_needs_norms(handle.c))
+
+    def declare_shard(self, name: str, whole_elements: int, *, replicas: int = 1) -> None:
+        """Says that a parameter is part of a larger tensor, and how many processes have it."""
+        sizes = operator.index(whole_elements), operator.index(replicas)
+        with self._configured() as handle:
+            native.optim_declare_shard(handle.c, self._number(name), *sizes)
+
     def prefetch(self, *names: str) -> None:
         """Starts to bring these parameters' state back, and keeps it before all others'."""
         with self._configured() as handle:

@@ -152,6 +152,17 @@ class StepTest {
   }
 
   @Test
+  void replicasGiveTheirShareOfTheNorm() {
+    try (Optimizer optimizer = sgd(Tensor.of(new float[2]))) {
+      assertEquals(false, optimizer.needsNorms());
+      optimizer.options().set("max_grad_norm", 1);
+      assertEquals(true, optimizer.needsNorms());
+      optimizer.declareShard(0, 6, 4);
+      assertArrayEquals(new double[] {2.5}, optimizer.measure(1, vector(3, 4)));
+    }
+  }
+
+  @Test
   void applyClipsByTheNormsThatItIsGiven() {
     float[] weights = {0, 0};
     try (Optimizer optimizer = sgd(Tensor.of(weights))) {

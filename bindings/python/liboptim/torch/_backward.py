@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
+from liboptim.torch._dtensors import shard_for, spread_like
+
 IN_FLIGHT_BYTES = 64 << 20  # Backward waits for its copies once they hold more of the device.
 
 
@@ -105,13 +107,14 @@ class Evictor:
             return
         if grad.device not in self._lanes:
             self._lanes[grad.device] = _Lane(grad.device)
-        self._grads[param] = self._lanes[grad.device].send(grad.detach(), self._grads.get(param))
+        shard = shard_for(param, grad).detach()
+        self._grads[param] = self._lanes[grad.device].send(shard, self._grads.get(param))
         param.grad = None
 
     def _give_back(self, param: Tensor) -> None:
         if param in self._grads:
             self._finish()
-            grad = self._grads.pop(param).to(param.device)
+            grad = spread_like(param, self._grads.pop(param).to(param.device))
             param.grad = grad if param.grad is None else grad.add_(param.grad)
 
     def _finish(self) -> None:

@@ -1,6 +1,7 @@
 """State dicts."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,10 +9,10 @@ from torch import Tensor
 
 from liboptim import _native as native
 from liboptim._handle import Handle
-from liboptim._options import ALL_GROUPS
 from liboptim._types import CheckpointError
-from liboptim.torch import _forms, _state
+from liboptim.torch import _extras, _forms, _resharding, _state
 from liboptim.torch._custody import Custodian, State
+from liboptim.torch._dtensors import is_dtensor, spread_like
 from liboptim.torch._mirror import (
     IMPLEMENTATION_KEYS,
     Group,
@@ -22,66 +23,36 @@ from liboptim.torch._mirror import (
     width_keys,
 )
 
-KEY = "liboptim"  # Of what a state dict holds beside torch's "state" and "param_groups".
 
-
-def get_extras(handle: Handle, *, local: bool = False) -> dict[str, Any]:
-    """All that is neither in the groups nor in the state; if `local`, the machine's options too."""
-    only = {} if local else {"saved": True}
-    return {
-        "options": handle.options(ALL_GROUPS, per_group=False, **only),
-        "progress": native.optim_get_progress(handle.c),
-    }
-
-
-def set_extras(handle: Handle, extras: Mapping[str, Any]) -> None:
-    # Only those that differ, since one that is set may outlast a later checkpoint's.
-    held = handle.options(ALL_GROUPS, per_group=False)
-    saved = extras["options"].items()
-    handle.set_options(ALL_GROUPS, {k: v for k, v in saved if (k, v) not in held.items()})
-    native.optim_set_progress(handle.c, extras["progress"])
-
-
-def set_no_extras(handle: Handle) -> None:
-    """For a state dict of torch.optim's. The scaler and the statistics go on, if they can."""
-    handle.discard()
-    try:
-        native.optim_get_progress(handle.c)
-    except RuntimeError:  # A step broke off, and only new progress lets the next one start.
-        native.optim_set_progress(handle.c, get_extras(Handle(handle.rule))["progress"])
-
-
-def with_own_governor(handle: Handle, state_dict: dict[str, Any]) -> dict[str, Any]:
-    """An optimizer that has a power budget keeps it, as it keeps its widths."""
-    kept, extras = handle.kept_options(), state_dict.get(KEY)
-    if not kept or not isinstance(extras, dict) or "options" not in extras:
-        return state_dict
-    return {**state_dict, KEY: {**extras, "options": {**extras["options"], **kept}}}
-
-
-def packed_shapes(state_dict: Mapping[str, Any], groups: Sequence[Group]) -> dict[int, list[int]]:
-    """The shapes that packed state stands for, which its bytes cannot tell."""
-    ids = all_params(state_dict["param_groups"])
-    return {
-        id_: list(param.shape)
-        for id_, param in zip(ids, all_params(groups), strict=True)
-        if any(map(_is_packed, state_dict["state"].get(id_, {}).values()))
-    }
+def finish(
+    handle: Handle, groups: Sequence[Group], state_dict: dict[str, Any], entries: dict[Any, Any]
+) -> None:
+    """Makes torch's state dict ours, with these entries. Sharded state must be bound."""
+    extras, marks = _extras.get(handle), {}
+    unsharded = cache(lambda: _unsharded(handle.rule, groups, extras))
+    pairs = zip(all_params(state_dict["param_groups"]), all_params(groups), strict=True)
+    for number, (id_, param) in enumerate(pairs):
+        if not isinstance(entry := entries.get(id_), dict):
+            continue
+        if found := _extras.marks_of(entry, param):
+            marks[str(number)] = found
+        if is_dtensor(param):
+            entries[id_] = _resharding.spread(entry, param, number, handle, unsharded())
+    state_dict["state"] = entries
+    _extras.put_in(state_dict["param_groups"], {**extras, "marks": marks})
 
 
 def read_state_dict(
-    rule: str, groups: Sequence[Group], state_dict: Mapping[str, Any], *, offloads: bool
-) -> tuple[list[Group], State]:
-    """The saved groups and state as they will be loaded, tried out on a spare optimizer.
+    handle: Custodian, groups: Sequence[Group], state_dict: Mapping[str, Any]
+) -> tuple[list[Group], State, _extras.Extras | None]:
+    """The saved groups, state and extras as they will be loaded, tried out on a spare optimizer.
 
-    For one that `offloads`, the state still has the saved tensors, for the library to copy.
+    If the handle offloads, the state still has the saved tensors, for the library to copy.
     """
-    saved_groups, extras = state_dict["param_groups"], state_dict.get(KEY)
-    sizes = [[len(group["params"]) for group in each] for each in (saved_groups, groups)]
-    if sizes[0] != sizes[1]:
-        raise CheckpointError(
-            f"the state dict has groups of sizes {sizes[0]}, and this optimizer {sizes[1]}"
-        )
+    rule, saved_groups = handle.rule, state_dict["param_groups"]
+    check_sizes(saved_groups, groups)
+    if (extras := _extras.found_in(saved_groups)) is not None:
+        extras["options"] |= handle.kept_options()  # It keeps a power budget as it keeps widths.
     merged = [
         _merge_group(rule, own, saved, complete=extras is not None)
         for own, saved in zip(groups, saved_groups, strict=True)
@@ -90,21 +61,31 @@ def read_state_dict(
     state: State = {
         params[id_]: dict(entry) for id_, entry in state_dict["state"].items() if id_ in params
     }
-    if extras is None:
-        _fit_foreign(state)
+    _fit_foreign(state, has_extras=extras is not None)
 
     trial = Mirror(Custodian(rule))
     try:
         trial.push_options(merged, lr=False)
         trial.handle.check_options()
         if extras is not None:
-            set_extras(trial.handle, extras)  # First, since a governor has a say in the widths.
-        _copy_state(trial.handle, state, trial.push_params(groups), only_scalars=offloads)
-        if extras is not None:
-            _check_shapes(extras["shapes"], params)
-    except (KeyError, TypeError, ValueError) as error:
+            _extras.restore(trial.handle, extras)  # First: a governor has a say in the widths.
+        ordered = trial.push_params(groups)
+        _resharding.gather(state, ordered, trial.handle)
+        for number, (param, name) in enumerate(zip(ordered, trial.handle.names, strict=True)):
+            marks = {} if extras is None else extras["marks"].get(str(number), {})
+            _extras.check_marks(marks, state.get(param, {}), param, name)
+        _copy_state(trial.handle, state, ordered, only_scalars=handle.offloads)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"the state dict does not fit this optimizer: {error}") from error
-    return merged, state
+    return merged, state, extras
+
+
+def check_sizes(saved: Sequence[Group], own: Sequence[Group]) -> None:
+    sizes = [[len(group["params"]) for group in each] for each in (saved, own)]
+    if sizes[0] != sizes[1]:
+        raise CheckpointError(
+            f"the state dict has groups of sizes {sizes[0]}, and this optimizer {sizes[1]}"
+        )
 
 
 def export(
@@ -121,26 +102,46 @@ def export(
         for slot in slots:
             if slot.layout == native.OPTIM_LAYOUT_SCALAR and slot.name in entry:
                 entry[slot.name] = entry[slot.name].float()
-        if entry:
+        if entry and entry.get("step") != 0:  # torch's SGD goes by whether there is any.
             state[id_] = entry
-    return {"state": state, "param_groups": state_dict["param_groups"]}
+    return {"state": state, "param_groups": [*map(_without_extras, state_dict["param_groups"])]}
 
 
 def read_state(
     handle: Handle, number: int, param: Tensor, device: str | None = None
 ) -> dict[str, Tensor]:
-    return handle.read_state(
-        number, lambda scalar: _forms.empty_scalar() if scalar else _forms.empty_wide(param, device)
-    )
+    def allocate(scalar: bool) -> Tensor:
+        return _forms.empty_scalar() if scalar else _forms.empty_wide(param, device)
+
+    copies = handle.read_state(number, allocate)
+    scalars = {s.name for s in handle.slots(number) if s.layout == native.OPTIM_LAYOUT_SCALAR}
+    return {k: v if k in scalars else spread_like(param, v) for k, v in copies.items()}
 
 
-def _fit_foreign(state: State) -> None:
-    """For state that has been through other code, which kept none of our extras."""
+def _unsharded(rule: str, groups: Sequence[Group], extras: _extras.Extras) -> Handle:
+    """A spare optimizer for whole tensors, which is the same on every rank."""
+
+    def whole(param: Tensor) -> Tensor:
+        return torch.empty(param.shape, dtype=param.dtype, device="meta")
+
+    spare = Mirror(Custodian(rule))
+    spare.push_options(groups, lr=False)
+    _extras.restore(spare.handle, extras)
+    spare.push_params([{"params": [*map(whole, group["params"])]} for group in groups])
+    return spare.handle
+
+
+def _without_extras(group: Group) -> Group:
+    return {key: value for key, value in group.items() if key != _extras.KEY}
+
+
+def _fit_foreign(state: State, *, has_extras: bool) -> None:
+    """For state that has been through other code."""
     for entry in state.values():
-        if "grad_sum" in entry or "grad_count" in entry:
+        if not has_extras and ("grad_sum" in entry or "grad_count" in entry):
             raise CheckpointError(
-                f'the state dict has accumulators but has lost its "{KEY}" key, as under '
-                "torch.distributed.checkpoint; keep that key, or use export_state_dict()"
+                f"the state dict has accumulators, but its first param group has lost the key "
+                f'"{_extras.KEY}"; keep that key, or use export_state_dict()'
             )
         if isinstance(residual := entry.get("residual"), Tensor) and residual.is_floating_point():
             del entry["residual"]  # torch.optim cast it, and has not kept it up to date.
@@ -151,8 +152,9 @@ def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Grou
     if missing := ", ".join(sorted(hyperparameters(rule) - saved.keys())):
         raise CheckpointError(f"the state dict lacks {missing}, so it is not of the rule {rule!r}")
     known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
-    kept = {key: own[key] for key in (*width_keys(rule), *IMPLEMENTATION_KEYS) if key in own}
-    return known | {k: v for k, v in saved.items() if k not in IMPLEMENTATION_KEYS} | kept
+    never_loaded = (*IMPLEMENTATION_KEYS, _extras.KEY)
+    kept = {key: own[key] for key in (*width_keys(rule), *never_loaded) if key in own}
+    return known | {k: v for k, v in saved.items() if k not in never_loaded} | kept
 
 
 def _copy_state(
@@ -188,15 +190,3 @@ def _check_rule(entry: Mapping[str, Any], slots: Sequence[Any]) -> None:
     missing = [name for name in wanted if name not in entry]
     if unknown and missing and "step" in entry:
         raise ValueError(f"its state has {unknown[0]} but no {missing[0]}")
-
-
-def _check_shapes(shapes: Mapping[int, list[int]], params: Mapping[Any, Tensor]) -> None:
-    for id_, shape in shapes.items():
-        if id_ in params and list(params[id_].shape) != list(shape):
-            raise ValueError(
-                f"parameter {id_} has the shape {list(params[id_].shape)}, but its state {shape}"
-            )
-
-
-def _is_packed(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype == torch.uint8

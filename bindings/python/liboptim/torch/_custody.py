@@ -12,6 +12,7 @@ from liboptim._arrays import view
 from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS, get_option
 from liboptim.torch import _forms
+from liboptim.torch._dtensors import local
 from liboptim.torch._parking import Parking
 
 Entry: TypeAlias = dict[str, Any]
@@ -51,7 +52,7 @@ class _Held:
 
     def __init__(self, custodian: "Custodian", number: int, name: str, param: Tensor) -> None:
         self.custodian, self.number, self.name = custodian, number, name
-        self._like = _forms.Form(param.shape, param.dtype)
+        self._like = _forms.Form(local(param).shape, param.dtype)
         self.index = [slot.name for slot in custodian.slots(number)].index(name)
 
     def info(self) -> Any:

@@ -13,6 +13,7 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._library import info
 from liboptim._types import OptionValue
+from liboptim.torch._dtensors import local
 
 _DTYPES = {
     native.OPTIM_F32: torch.float32,
@@ -37,7 +38,7 @@ def of_slot(param: Tensor | Form, slot: Any) -> Form:
     """The form that the options call for, of a slot that is no scalar."""
     if slot.layout == native.OPTIM_LAYOUT_PACKED:
         return Form((slot.bytes,), torch.uint8)
-    return _of_elements(param, _DTYPES[slot.dtype])
+    return _of_elements(local(param), _DTYPES[slot.dtype])
 
 
 def allocate(param: Tensor, slot: Any) -> Tensor:
@@ -54,8 +55,11 @@ def empty_scalar() -> Tensor:
 
 def empty_wide(param: Tensor, device: torch.device | str | None = None) -> Tensor:
     """Like the parameter, in the dtype that its maths is done in."""
-    dtype = torch.promote_types(param.dtype.to_real(), torch.float32)
-    return _empty_like(param, dtype, device or param.device)
+    return _empty_like(param, wide_dtype(param), device or param.device)
+
+
+def wide_dtype(param: Tensor) -> torch.dtype:
+    return torch.promote_types(param.dtype.to_real(), torch.float32)
 
 
 def in_memory(form: Form) -> Tensor:
@@ -100,7 +104,8 @@ def _of_elements(param: Tensor | Form, dtype: torch.dtype) -> Form:
 
 def _empty_like(param: Tensor, dtype: torch.dtype, device: torch.device | str) -> Tensor:
     """In the parameter's memory format."""
-    form, like = _of_elements(param, dtype), param.detach()
+    like = local(param).detach()
+    form = _of_elements(like, dtype)
     if len(form.shape) > like.ndim:
         like = torch.view_as_real(like)
     return torch.empty_like(like, dtype=form.dtype, device=device)

@@ -1,5 +1,6 @@
 """Keeps the C API's groups and parameters equal to `param_groups`, which anyone may rewrite."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import chain, groupby
@@ -16,6 +17,8 @@ from liboptim._library import option_keys, options_of
 from liboptim._options import plain, set_option
 from liboptim._types import OptionValue
 from liboptim.torch._custody import Custodian
+from liboptim.torch._dtensors import is_dtensor, local
+from liboptim.torch._ranks import Ranks
 
 Group: TypeAlias = dict[str, Any]
 
@@ -25,6 +28,10 @@ IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
 _DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
 # Stands in for a tensor that cannot be trained, such as an integer or a lazy one.
 _NOTHING = Placeholder((0,))
+_WHOLE = (
+    "it belongs to the whole optimizer (with ZeroRedundancyOptimizer, import that class from "
+    "liboptim.torch.distributed)"
+)
 
 
 @cache
@@ -69,7 +76,7 @@ def group_options(rule: str, group: Mapping[str, Any]) -> dict[str, OptionValue]
             raise ValueError(f"{key}=True is not supported: the step runs outside PyTorch")
     if misplaced := _misplaced_keys(rule).intersection(group):
         key = min(misplaced)
-        advice = "give betas" if key in betas_of(rule) else "it belongs to the whole optimizer"
+        advice = "give betas" if key in betas_of(rule) else _WHOLE
         raise ValueError(f"{key} is not an option of a param group: {advice}")
     keys = group_keys(rule)
     return plain({key: value for key, value in group.items() if key in keys})
@@ -96,11 +103,13 @@ class _Param(NamedTuple):
 class Mirror:
     def __init__(self, handle: Custodian) -> None:
         self.handle = handle
+        self.ranks = Ranks()
         # What the C API holds: the options set in each group, and the parameters.
         self._options: list[dict[str, OptionValue]] = [{}]
         self._params: list[_Param] = []
         # Quick tests of whether `_params` still holds.
         self._layout: list[tuple[int, list[str]]] = []
+        self._types: set[type] = set()
         self._signature: bytes | None = None
         # The parameters to leave out of a call while they have no gradient.
         self.suspects: set[int] = set()
@@ -185,18 +194,21 @@ class Mirror:
             pairs = enumerate(zip(wanted, self._params, strict=False))
             shared = min(len(wanted), len(self._params))
             self._replace_params(next((n for n, (a, b) in pairs if a != b), shared), wanted)
-        self._layout = _layout(groups)
         self._declare_frozen(params, placeholders)
+        self._declare_shards(params, placeholders)
+        self._layout, self._types = _layout(groups), set(map(type, params))
         return params
 
     def current_params(self, groups: Sequence[Group]) -> list[Tensor]:
         """As `push_params`, but quick: a new shape or dtype is left to `view_params`."""
-        return all_params(groups) if _layout(groups) == self._layout else self.push_params(groups)
+        params = all_params(groups)
+        same = _layout(groups) == self._layout and set(map(type, params)) == self._types
+        return params if same else self.push_params(groups)
 
     def view_params(
         self, groups: Sequence[Group], params: list[Tensor], left_out: Collection[int]
     ) -> native.Tensors:
-        viewed: list[Tensor | None] = list(params)
+        viewed: list[Tensor | None] = [*(map(local, params) if self.ranks.has_dtensors else params)]
         for number in left_out:
             viewed[number] = None
         views = self.handle.view_params(viewed)
@@ -211,10 +223,20 @@ class Mirror:
         for number, (param, placeholder) in enumerate(zip(params, placeholders, strict=True)):
             if placeholder is _NOTHING:
                 frozen.append(number)
-                other_bytes += 0 if is_lazy(param) else param.numel() * param.element_size()
+                other_bytes += 0 if is_lazy(param) else local(param).numel() * param.itemsize
             elif not param.requires_grad and param.grad is None:
                 frozen.append(number)
         native.optim_declare_frozen(self.handle.c, frozen, other_bytes)
+
+    def _declare_shards(self, params: list[Tensor], placeholders: list[Placeholder]) -> None:
+        had_dtensors = self.ranks.has_dtensors
+        self.ranks.follow(params)
+        if not (had_dtensors or self.ranks.has_dtensors):
+            return
+        for number, (param, part) in enumerate(zip(params, placeholders, strict=True)):
+            whole = param if is_dtensor(param) else part
+            elements, replicas = math.prod(whole.shape), self.ranks.replicas(param)
+            native.optim_declare_shard(self.handle.c, number, elements, replicas)
 
     def _unexpected(self, group: int, held: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
         """Options in force that are neither in `held` nor the rule's defaults: a file set them."""
@@ -259,6 +281,10 @@ def _refill(old: object, value: OptionValue, filled: dict[Tensor, OptionValue]) 
 def _placeholder(param: Tensor) -> Placeholder:
     if is_lazy(param):
         return _NOTHING
+    if is_dtensor(param):
+        if param.is_complex():
+            raise TypeError("complex DTensors are not supported")
+        return _placeholder(local(param))
     if param.is_complex():
         return Placeholder((*param.shape, 2), _DTYPE_NAMES[param.dtype.to_real()])
     if param.dtype in _DTYPE_NAMES:

@@ -1,7 +1,7 @@
 """What the PyTorch optimizers have in common."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -15,11 +15,15 @@ from liboptim._options import ALL_GROUPS
 from liboptim._types import OptionInput, OptionValue, StepResult
 from liboptim.torch import _checkpoint, _forms, _state, _stepping
 from liboptim.torch._custody import Custodian
+from liboptim.torch._dtensors import local, shard_for, spread_like
 from liboptim.torch._mirror import IMPLEMENTATION_KEYS, group_options, params_outside
 from liboptim.torch._offloading import Offloading
 from liboptim.torch._profiles import TorchProfiles
 from liboptim.torch._saving import Saving
 from liboptim.torch._stepping import Grads
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 _T = TypeVar("_T")
 _Loss = TypeVar("_Loss")
@@ -67,6 +71,14 @@ class Optimizer(TorchProfiles, Saving, Offloading):
                 each.update(per_group)
             self._mirror.note_chosen(self.param_groups, changed, per_group)
 
+    def share_norms(self, process_group: "ProcessGroup | None") -> None:
+        """From now on, clips and skips by the norm over these ranks, which hold other parameters.
+
+        DTensors need no such call. Every rank must have the same param groups, and step together.
+        """
+        with self._handle.lock:
+            self._mirror.ranks.chosen = process_group
+
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times `loss_scale`, in at least float32."""
         return loss.to(torch.promote_types(loss.dtype, torch.float32)) * self.loss_scale
@@ -100,7 +112,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
     @_eager
     def _step(self, weight: float, grads: Grads | None) -> None:
         with self._handle.lock:
-            updates = self._next_updates()
+            updates = _stepping.next_updates(self._handle)
             self._run(lambda call: call.step(weight), self._viewer(grads), updates=updates)
             self._evictor.forget()
 
@@ -120,7 +132,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         others = dict.fromkeys(params_outside(self.param_groups, chosen_groups(groups)))
         viewer = self._viewer({**(grads or {}), **others})
         with self._handle.lock:
-            updates = self._next_updates()
+            updates = _stepping.next_updates(self._handle)
             self._run(lambda call: call.begin(weight, sliced, updates), viewer, updates=updates)
             self._evictor.forget(but=others)
         self._opt_called = True  # As a scheduler's wrapper of step() sets it.
@@ -182,8 +194,8 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         """A weight at the full precision that is kept for it."""
         with self._bound() as handle:
             master = _forms.empty_wide(param)
-            handle.read_master(self._number(param), param, master)
-            return master
+            handle.read_master(self._number(param), local(param), master)
+            return spread_like(param, master)
 
     def write_master(self, param: Tensor, values: Tensor) -> None:
         """Sets a weight, and its residual, from full-precision values."""
@@ -200,10 +212,6 @@ class Optimizer(TorchProfiles, Saving, Offloading):
     def _check_group(self, group: Mapping[str, Any]) -> None:
         Handle(self._rule, group_options(self._rule, group)).check_options()
 
-    def _next_updates(self) -> bool:
-        self._handle.settle()
-        return bool(native.optim_get_window(self._handle.c).next_updates)
-
     def _run(
         self, action: Callable[[_stepping.Call], _T], viewer: _stepping.Viewer, **purpose: bool
     ) -> _T:
@@ -213,6 +221,10 @@ class Optimizer(TorchProfiles, Saving, Offloading):
             )
 
     def _viewer(self, given: Grads | None) -> _stepping.Viewer:
-        return lambda params: self._handle.view_grads(
-            _stepping.gradients(params, self._evictor, given)
-        )
+        def view_grads(params: list[Tensor]) -> native.Tensors:
+            grads = _stepping.gradients(params, self._evictor, given)
+            if self._mirror.ranks.has_dtensors:
+                grads = list(map(shard_for, params, grads))
+            return self._handle.view_grads(grads)
+
+        return view_grads

@@ -1,32 +1,36 @@
 """A PyTorch optimizer's state dicts, files and copies."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
+import torch.distributed as dist
+
+from liboptim import _native as native
 from liboptim._types import FilePath
-from liboptim.torch import _checkpoint, _file, _state
+from liboptim.torch import _checkpoint, _extras, _file, _state
 from liboptim.torch._base import Mirrored
 from liboptim.torch._custody import Custodian, State
+from liboptim.torch._dtensors import is_dtensor
 from liboptim.torch._mirror import Group, all_params
 
 
 class Saving(Mirrored):
     def state_dict(self) -> dict[str, Any]:
-        """torch's state dict, with the scaler, the window and the rest under "liboptim".
+        """torch's state dict, with the scaler, the window and the rest in its first param group.
 
         Offloaded state comes as copies on the CPU, which map a nameless file if it is on disk.
         """
 
         def add_extras(_: object, state_dict: dict[str, Any]) -> None:
-            extras = _checkpoint.get_extras(self._handle)
-            state_dict["state"] = self._snapshots(state_dict["state"])
-            shapes = _checkpoint.packed_shapes(state_dict, self.param_groups)
-            state_dict[_checkpoint.KEY] = {**extras, "shapes": shapes}
+            reads_slots = self._handle.holds_state or self._has_dtensors()
+            with self._bound() if reads_slots else nullcontext():
+                entries = self._handle.snapshots(state_dict["state"], wrap=False)
+                _checkpoint.finish(self._handle, self.param_groups, state_dict, entries)
 
         # As a hook, so that the user's hooks see the whole dict.
         with self._handle.lock, self.register_state_dict_post_hook(add_extras, prepend=True):
+            self._suit_distributed_checkpoints()
             return super().state_dict()
 
     def export_state_dict(self) -> dict[str, Any]:
@@ -39,18 +43,16 @@ class Saving(Mirrored):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
         state: State = {}
-        extras: dict[str, Any] = {}
+        extras: _extras.Extras | None = None
         own: list[Group] = []
 
         # The base class would cast the state to each parameter's dtype, so it is shown none.
         def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
+            nonlocal extras
             own.extend(self._mirror.without_inherited(self.param_groups))
             self._handle.settle()
-            saved = _checkpoint.with_own_governor(self._handle, saved)
-            offloads = self._handle.offloads
-            groups, loaded = _checkpoint.read_state_dict(self._rule, own, saved, offloads=offloads)
+            groups, loaded, extras = _checkpoint.read_state_dict(self._handle, own, saved)
             state.update(loaded)
-            extras.update(saved.get(_checkpoint.KEY, {}))
             ids = set(all_params(groups))
             others = {key: value for key, value in saved["state"].items() if key not in ids}
             return {"state": others, "param_groups": groups}
@@ -59,10 +61,7 @@ class Saving(Mirrored):
             self.state.update(state)
             self._mirror.note_inherited(self.param_groups, own)
             with self._bound() as handle:
-                if extras:
-                    _checkpoint.set_extras(handle, extras)
-                else:
-                    _checkpoint.set_no_extras(handle)
+                _extras.restore(handle, extras)
                 _state.hand_over(handle, self.state, all_params(self.param_groups))
 
         with (
@@ -75,11 +74,13 @@ class Saving(Mirrored):
     def save(self, path: FilePath) -> None:
         """Writes everything but the weights to a safetensors file, replacing it atomically."""
         with self._configured(lr=True):
+            self._refuse_shards("save")
             super().save(path)
 
     def load(self, path: FilePath) -> None:
         """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
         with self._configured():
+            self._refuse_shards("load")
             _file.load(self._mirror, self.param_groups, self.state, path)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,17 +88,18 @@ class Saving(Mirrored):
             state = super().__getstate__()
             if self._handle.parking.parked:
                 raise RuntimeError("an optimizer cannot be copied while a parameter is parked")
-            extras = _checkpoint.get_extras(self._handle, local=True)
+            extras = _extras.get(self._handle, local=True)
             if self._handle.holds_state:
-                state["state"] = defaultdict(dict, self._snapshots(self.state, wrap=True))
-            return {**state, _checkpoint.KEY: {**extras, "inherited": [*self._mirror.inherited]}}
+                with self._bound() as handle:
+                    state["state"] = defaultdict(dict, handle.snapshots(self.state, wrap=True))
+            return {**state, _extras.KEY: {**extras, "inherited": [*self._mirror.inherited]}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rest = dict(state)
-        if (extras := rest.pop(_checkpoint.KEY, None)) is not None:
+        if (extras := rest.pop(_extras.KEY, None)) is not None:
             super().__setstate__(rest)
             self._attach(Custodian(self._rule))
-            _checkpoint.set_extras(self._handle, extras)
+            _extras.restore(self._handle, extras)
             self._mirror.inherited.update(extras["inherited"])
             return
         # From load_state_dict(). `self` may be a wrapper that borrows another's attributes, as
@@ -108,6 +110,22 @@ class Saving(Mirrored):
         self.param_groups[:] = rest.pop("param_groups", self.param_groups)
         self.__dict__.update(rest)
 
-    def _snapshots(self, entries: Mapping[Any, Any], *, wrap: bool = False) -> dict[Any, Any]:
-        with self._bound() if self._handle.holds_state else nullcontext():
-            return self._handle.snapshots(entries, wrap)
+    def _suit_distributed_checkpoints(self) -> None:
+        """They load into the state dict of an optimizer that has taken a single micro-batch, so
+        that must have every slot. Flattened ones restore just the keys that the groups have."""
+        self._handle.settle()
+        if native.optim_get_window(self._handle.c).count > 0:
+            with self._bound() as handle:
+                _state.complete(handle, self.state, all_params(self.param_groups))
+        if self.param_groups and dist.is_available() and dist.is_initialized():
+            self.param_groups[0].setdefault(_extras.KEY, None)
+
+    def _has_dtensors(self) -> bool:
+        return any(map(is_dtensor, all_params(self.param_groups)))
+
+    def _refuse_shards(self, call: str) -> None:
+        if self._has_dtensors():
+            raise TypeError(
+                f"{call}() cannot tell one rank's shards from another's: with DTensors, use "
+                "torch.distributed.checkpoint"
+            )

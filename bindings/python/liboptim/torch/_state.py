@@ -15,6 +15,7 @@ from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim._handle import Handle
 from liboptim.torch._custody import Custodian, Entry, Offloaded, State
+from liboptim.torch._dtensors import local, shard_for
 from liboptim.torch._forms import allocate, empty_scalar, retire
 
 
@@ -27,7 +28,7 @@ def bind(handle: Custodian, state: State, params: Sequence[Tensor]) -> native.St
     except (TypeError, ValueError):
         for number, param in enumerate(params):
             if isinstance(entry := state.get(param), dict):
-                _adopt(entry, handle.slots(number))
+                _adopt(entry, param, handle.slots(number))
     return native.StateBinding(handle.c, state, params, handle.names, None)
 
 
@@ -144,6 +145,16 @@ def in_window(state: State, param: Tensor) -> bool:
     return isinstance(entry, dict) and bool(entry.get("grad_count"))
 
 
+def complete(handle: Custodian, state: State, params: Sequence[Tensor]) -> None:
+    """Makes the slots that the open window's update will. The state must be bound."""
+    for number, param in enumerate(params):
+        if not in_window(state, param):
+            continue
+        for slot in handle.slots(number):
+            if slot.needed and slot.owner == native.OPTIM_OWNER_NONE:
+                move(handle, number, param, slot, state[param])
+
+
 def is_stale(slot: Any) -> bool:
     return bool(slot.name == "residual" and not slot.needed)
 
@@ -152,6 +163,7 @@ def write(
     handle: Custodian, state: State, number: int, param: Tensor, name: str, values: Tensor | float
 ) -> None:
     """Sets a slot, whose tensor is made if it has none. The state must be bound."""
+    values = shard_for(param, values)
     if not isinstance(values, Tensor) or (values.ndim == 0 and not values.is_complex()):
         values = empty_scalar().fill_(float(values))  # Counts must be float64.
     handle.write_state(number, name, values)
@@ -167,7 +179,7 @@ def write_master(
     residual = next(slot for slot in handle.slots(number) if slot.name == "residual")
     if residual.owner == native.OPTIM_OWNER_CALLER:  # It may be of an earlier width.
         native.optim_bind_state(handle.c, number, "residual", None)
-    handle.write_master(number, param, values)
+    handle.write_master(number, local(param), shard_for(param, values))
     torch.autograd.graph.increment_version(param)
     if residual.needed:
         move(handle, number, param, residual, state.setdefault(param, {}))
@@ -196,7 +208,7 @@ def _replace(entry: Entry, name: str, tensor: Tensor | Offloaded) -> None:
     entry[sys.intern(name)] = tensor  # Every step finds such a key by its address alone.
 
 
-def _adopt(entry: Entry, slots: list[Any]) -> None:
+def _adopt(entry: Entry, param: Tensor, slots: list[Any]) -> None:
     """Puts what torch.optim and its tools write into a form that the C API takes."""
     for slot in slots:
         value = entry.get(slot.name)
@@ -206,6 +218,8 @@ def _adopt(entry: Entry, slots: list[Any]) -> None:
             entry[slot.name] = value.tensor()
         elif slot.layout == native.OPTIM_LAYOUT_SCALAR:
             entry[slot.name] = empty_scalar().fill_(float(value))
+        else:
+            entry[slot.name] = shard_for(param, value)
     moments = {slot.name for slot in slots if not slot.accumulates} - {"step", "residual"}
     if "step" not in entry and not moments.isdisjoint(entry):
         entry["step"] = empty_scalar().fill_(1)  # torch's SGD counts no steps.

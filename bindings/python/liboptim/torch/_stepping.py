@@ -15,6 +15,7 @@ from liboptim.torch import _state
 from liboptim.torch._backward import Evictor
 from liboptim.torch._custody import State
 from liboptim.torch._mirror import Group, Mirror
+from liboptim.torch._ranks import Ranks
 
 Grads: TypeAlias = Mapping[Tensor, Tensor | Encoded | None]
 # Gives the gradients of these parameters, or None for a flush.
@@ -26,7 +27,8 @@ class Call(NamedTuple):
     """All that one call needs, with the state bound.
 
     Converting a slot loses bits, and keeping the old one would double the state. So while any is
-    `outdated`, a step is taken in halves, and converts in between if it is sure to update.
+    `outdated`, a step is taken in halves, and converts in between if it is sure to update. It is
+    also taken in halves if `ranks` have to combine their norms.
     """
 
     handle: Handle
@@ -34,18 +36,19 @@ class Call(NamedTuple):
     params: native.Tensors
     grads: native.Tensors | None
     outdated: _state.Outdated
+    ranks: Ranks
     active: Callable[[], list[Tensor]]  # The parameters that an update would change.
 
     def step(self, weight: float) -> StepResult:
         assert self.grads is not None
-        if self.outdated:
+        if self._needs_halves():
             return self._in_halves(weight)
         return self.handle.step(self.params, self.grads, weight)
 
     def begin(self, weight: float, sliced: bool, updates: bool) -> None:
         """Weights count as changed at once: a graph may use one group's before the step ends."""
         assert self.grads is not None
-        if self.outdated:
+        if self._needs_halves():
             self._in_halves(weight)
             return
         changing = self.active() if updates else []
@@ -57,10 +60,13 @@ class Call(NamedTuple):
         return self.handle.accumulate(self.grads, weight)
 
     def flush(self) -> StepResult:
-        return self._in_halves(1) if self.outdated else self.handle.flush(self.params)
+        return self._in_halves(1) if self._needs_halves() else self.handle.flush(self.params)
 
     def measure(self, weight: float) -> list[float]:
-        return self.handle.measure(self.grads, weight)
+        if not self._closes_for_several():
+            return self.handle.measure(self.grads, weight)
+        self.ranks.check()
+        return self.ranks.join(self.handle.measure(self.grads, weight))
 
     def apply(self, norms: Sequence[float]) -> StepResult:
         if self.outdated and self.handle.apply_due:
@@ -70,8 +76,25 @@ class Call(NamedTuple):
             self.outdated.convert()
         return self.handle.apply(self.params, norms)
 
+    def _closes_for_several(self) -> bool:
+        return self.ranks.several and (self.grads is None or next_updates(self.handle))
+
+    def _combines_norms(self) -> bool:
+        return self._closes_for_several() and bool(native.optim_needs_norms(self.handle.c))
+
+    def _needs_halves(self) -> bool:
+        only_follows = self.ranks.several and self.params.size() == 0
+        return bool(self.outdated) or only_follows or self._combines_norms()
+
     def _in_halves(self, weight: float) -> StepResult:
+        if self._combines_norms():
+            return self.apply(self.measure(weight))
         return self.apply(self.handle.measure(self.grads, weight, with_norms=False))
+
+
+def next_updates(handle: Handle) -> bool:
+    handle.settle()
+    return bool(native.optim_get_window(handle.c).next_updates)
 
 
 def gradients(
@@ -118,13 +141,14 @@ def run(
                 "a step cannot be captured in a CUDA graph: its counts are on the CPU"
             )
         with _state.provided(mirror.handle, state, params, views, grads, **purpose) as outdated:
-            return action(Call(mirror.handle, groups, views, grads, outdated, active))
+            return action(Call(mirror.handle, groups, views, grads, outdated, mirror.ranks, active))
 
-    known = idle(mirror.suspects)
+    known, measured = idle(mirror.suspects), mirror.handle.measured
     try:
         return attempt(known)
     except (TypeError, ValueError, NotImplementedError):
-        if (every := idle(range(len(params)))) == known:
+        taken_in = mirror.handle.measured is not measured  # They must not count twice.
+        if taken_in or (every := idle(range(len(params)))) == known:
             raise
     result = attempt(every)
     mirror.suspects |= every

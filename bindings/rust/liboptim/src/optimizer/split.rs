@@ -4,7 +4,7 @@ use std::ptr;
 use liboptim_sys as sys;
 
 use super::Optimizer;
-use crate::ffi::{call, int};
+use crate::ffi::{call, get, int};
 use crate::{Result, StepResult, Tensor, TensorMut};
 
 /// The first half of a step. It borrows the gradients, so they cannot change before the second.
@@ -47,6 +47,23 @@ impl Optimizer {
     /// Closes the open window as [`flush`](Self::flush) does, and measures it.
     pub fn measure_window(&mut self) -> Result<Measurement<'_>> {
         Measurement::take(self, None, 1.0)
+    }
+
+    /// Whether any option needs the norms. If none does, shards have nothing to exchange.
+    pub fn needs_norms(&self) -> Result<bool> {
+        get(0, |out| unsafe { sys::optim_needs_norms(self.raw(), out) }).map(|needed| needed != 0)
+    }
+
+    /// Says that a parameter is part of a tensor of `whole_elements`, and that `replicas` processes
+    /// hold this same part. [`measure`](Self::measure) then gives this one's share of its norm.
+    pub fn declare_shard(
+        &mut self,
+        param: usize,
+        whole_elements: u64,
+        replicas: usize,
+    ) -> Result<()> {
+        let (whole, replicas) = (int(whole_elements), int(replicas));
+        call(|| unsafe { sys::optim_declare_shard(self.raw(), int(param), whole, replicas) })
     }
 }
 

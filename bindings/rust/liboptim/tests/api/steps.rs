@@ -105,6 +105,16 @@ fn a_short_window_is_flushed_or_discarded() -> Result<()> {
 }
 
 #[test]
+fn a_replica_gives_its_share_of_the_norm() -> Result<()> {
+    assert!(!descent(&[2]).build()?.needs_norms()?);
+    let mut optimizer = descent(&[2]).option("max_grad_norm", 1.0).build()?;
+    assert!(optimizer.needs_norms()?);
+    optimizer.declare_shard(0, 6, 4)?;
+    assert_eq!(optimizer.measure([&[3.0_f32, 4.0]], 1.0)?.norms(), [2.5]);
+    Ok(())
+}
+
+#[test]
 fn apply_clips_by_the_norms_that_it_is_given() -> Result<()> {
     let mut optimizer = descent(&[2]).option("max_grad_norm", 1.0).build()?;
     let (mut w, grad) = ([0.0_f32; 2], [3.0_f32, 4.0]);
@@ -143,7 +153,7 @@ fn lists_of_the_wrong_length_are_refused() -> Result<()> {
     assert_refused(optimizer.measure(&grads[..0], 1.0), Argument, "has 2 parameters");
     let measurement = optimizer.measure(&grads[..2], 1.0)?;
     assert_refused(measurement.apply(&mut weights), Argument, "weights is 3");
-    assert_refused(Optimizer::new("sgd")?.flush(&mut weights), State, "no parameters");
+    assert_refused(Optimizer::new("sgd")?.flush(&mut weights), Argument, "has 0 parameters");
     assert_eq!(weights, [[1.0]; 3]);
     Ok(())
 }

@@ -136,6 +136,21 @@ public final class Optimizer implements AutoCloseable {
     return measure(pack(grads), grads.length, weight);
   }
 
+  /** Whether any option needs the norms. If none does, shards have nothing to exchange. */
+  public boolean needsNorms() {
+    return handle.call(
+        optimizer -> Outputs.ofInt(out -> Native.optim_needs_norms(optimizer, out)) != 0);
+  }
+
+  /**
+   * Says that a parameter is part of a tensor of {@code wholeElements}, and that {@code replicas}
+   * processes hold this same part. {@link #measure} then gives this one's share of its norm.
+   */
+  public void declareShard(int parameter, long wholeElements, long replicas) {
+    handle.run(
+        optimizer -> Native.optim_declare_shard(optimizer, parameter, wholeElements, replicas));
+  }
+
   /** The first half of {@link #flush}. {@link #apply} must follow, with no gradients. */
   public double[] measureWindow() {
     return handle.call(optimizer -> measure(null, weights.size(), 1));

@@ -1,0 +1,114 @@
+"""Averages DistributedDataParallel's gradients in 8 or 4 bits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from liboptim._arrays import Encoded
+from liboptim._gradients import decode, encode, encoded_size
+from liboptim.torch import _blocks
+from liboptim.torch._blocks import BLOCK, UNIT_BYTES
+
+
+@dataclass
+class _Errors:
+    """What rounding has lost of a bucket, and will add to it next time."""
+
+    params: list[int]  # By id, since DDP regroups its buckets after the first step.
+    own: Tensor  # Of this rank's gradients.
+    mean: Tensor  # Of the share of the mean that this rank takes.
+
+
+class CompressionState:
+    """The state of `compression_hook`. It counts what this rank sends.
+
+    `bytes_uncompressed` is what a ring all-reduce would have sent in place of `bytes_sent`.
+    """
+
+    def __init__(self, process_group: dist.ProcessGroup | None = None, *, bits: int = 8) -> None:
+        if bits not in (4, 8):
+            raise ValueError(f"bits must be 8 or 4, not {bits!r}")
+        self.bytes_sent = 0
+        self.bytes_uncompressed = 0
+        self._group = process_group
+        self._dtype = f"q{bits}"
+        self._block_bytes = encoded_size(self._dtype, BLOCK)
+        self._errors: dict[int, _Errors] = {}
+        self._averages: list[Callable[[], None]] = []
+        self._deliveries: list[Callable[[], None]] = []
+
+    def _start(self, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+        """Sends each rank its share of the bucket, to average and to send back to all."""
+        grads, ranks = bucket.buffer(), dist.get_world_size(self._group)
+        share = -(-_blocks.count(len(grads)) // ranks)  # In blocks.
+        errors = self._errors_of(bucket, share * BLOCK)
+        outgoing = self._encode(grads, errors.own, ranks * share)
+        incoming = torch.empty_like(outgoing)
+        scattered = dist.all_to_all_single(incoming, outgoing, group=self._group, async_op=True)
+        self.bytes_sent += 2 * (ranks - 1) * share * self._block_bytes
+        self.bytes_uncompressed += 2 * (ranks - 1) * grads.nbytes // ranks
+        devices = None if grads.device.type == "cpu" else [grads.device]
+        done: torch.futures.Future[Tensor] = torch.futures.Future(devices=devices)
+
+        def average() -> None:
+            scattered.wait()
+            shares = self._decode(incoming, errors.mean.new_empty(ranks * share * BLOCK))
+            mean = self._encode(shares.view(ranks, -1).mean(0), errors.mean, share)
+            gathered = dist.all_gather(
+                list(incoming.split(share)), mean, group=self._group, async_op=True
+            )
+            self._deliveries.append(lambda: deliver(gathered))
+
+        def deliver(gathered: dist.Work) -> None:
+            gathered.wait()
+            done.set_result(self._decode(incoming, grads))
+
+        self._averages.append(average)
+        return done
+
+    def _advance(self) -> None:
+        """Moves each earlier bucket on by one stage.
+
+        Callbacks on futures could start the ranks' collectives in different orders. This way they
+        still overlap the backward pass, for as long as a bucket takes to fill.
+        """
+        stages, self._deliveries, self._averages = [*self._deliveries, *self._averages], [], []
+        for stage in stages:
+            stage()
+
+    def _errors_of(self, bucket: dist.GradBucket, share: int) -> _Errors:
+        params, errors = list(map(id, bucket.parameters())), self._errors.get(bucket.index())
+        if errors is None or errors.params != params:
+            own = torch.zeros_like(bucket.buffer(), dtype=torch.float32)
+            errors = self._errors[bucket.index()] = _Errors(params, own, own.new_zeros(share))
+        return errors
+
+    def _encode(self, values: Tensor, error: Tensor, blocks: int) -> Tensor:
+        """A row for each block, and rows of zeros up to so many."""
+        packed = values.new_empty(encoded_size(self._dtype, len(values)), dtype=torch.uint8)
+        encode(values, self._dtype, error=error, out=packed)
+        rows = packed.new_zeros(blocks, self._block_bytes)
+        codes, units = _blocks.split(packed, self._block_bytes)
+        torch.cat([codes, units], dim=1, out=rows[: len(codes)])
+        return rows
+
+    def _decode(self, rows: Tensor, out: Tensor) -> Tensor:
+        used = rows[: _blocks.count(len(out))]
+        packed = _blocks.join(used[:, :-UNIT_BYTES], used[:, -UNIT_BYTES:])
+        decode(Encoded(packed, self._dtype, out.shape), out=out)
+        return out
+
+
+def compression_hook(
+    state: CompressionState, bucket: dist.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    """For `register_comm_hook`. Every rank gets the same bits, and an inf or a NaN reaches all."""
+    state._advance()
+    done = state._start(bucket)
+    if bucket.is_last():
+        state._advance()
+        state._advance()
+    return done

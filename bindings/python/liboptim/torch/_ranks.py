@@ -1,0 +1,86 @@
+"""The processes that hold the rest of a model, and so have a part in its norm."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from liboptim.torch._dtensors import is_dtensor
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.distributed.device_mesh import DeviceMesh
+
+
+class Ranks:
+    """Those of the parameters' meshes, unless a group has been `chosen` that takes in more."""
+
+    def __init__(self) -> None:
+        self.chosen: ProcessGroup | None = None
+        self._meshes: set[DeviceMesh] = set()
+        self._members: list[int] = []
+        self._group: ProcessGroup | None = None  # Of the members, once it has been needed.
+        self._device_type = "cpu"
+
+    @property
+    def has_dtensors(self) -> bool:
+        return bool(self._meshes)
+
+    @property
+    def several(self) -> bool:
+        return self.chosen is not None or len(self._members) > 1
+
+    def follow(self, params: Sequence[Tensor]) -> None:
+        self._device_type = params[0].device.type if params else "cpu"
+        meshes = {param.device_mesh for param in params if is_dtensor(param)}
+        if meshes == self._meshes:
+            return
+        union = set().union(*map(_ranks_of, meshes))
+        # Meshes that only cross, such as a row and a column, give each rank another union.
+        crossed = bool(meshes) and all(_ranks_of(mesh) != union for mesh in meshes)
+        self._members = sorted(range(dist.get_world_size()) if crossed else union)
+        self._meshes, self._group = meshes, None
+
+    def replicas(self, param: Tensor) -> int:
+        """How many members have the same part of it. Beside DTensors, all have a plain tensor."""
+        parts = 1
+        if is_dtensor(param):
+            sizes = zip(param.device_mesh.shape, param.placements, strict=True)
+            parts = math.prod(size for size, placement in sizes if not placement.is_replicate())
+        return max(len(self._members) // parts, 1)
+
+    def check(self) -> None:
+        if self.chosen is None:
+            return
+        if missing := set(self._members).difference(dist.get_process_group_ranks(self.chosen)):
+            raise ValueError(
+                f"the group given to share_norms() lacks rank {min(missing)}, which has a shard"
+            )
+
+    def join(self, norms: Sequence[float]) -> list[float]:
+        """Each param group's norm over all ranks, by one all-reduce. An inf or a NaN spreads."""
+        group = self.chosen or self._group_of_members()
+        served = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+        device = self._device_type if self._device_type in served else served[0]
+        squares = torch.tensor([norm * norm for norm in norms], dtype=torch.float64, device=device)
+        dist.all_reduce(squares, group=group)
+        return [math.sqrt(square) for square in squares.tolist()]
+
+    def _group_of_members(self) -> "ProcessGroup":
+        if self._group is None:
+            widest = max(self._meshes, key=lambda mesh: (mesh.size(), -mesh.ndim))
+            if len(self._members) == dist.get_world_size():
+                self._group = dist.group.WORLD
+            elif widest.ndim == 1:
+                self._group = widest.get_group()
+            else:
+                self._group = dist.new_group(self._members, use_local_synchronization=True)
+        assert self._group is not None
+        return self._group
+
+
+def _ranks_of(mesh: "DeviceMesh") -> set[int]:
+    return set(mesh.mesh.flatten().tolist())

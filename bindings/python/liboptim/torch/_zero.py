@@ -1,0 +1,101 @@
+"""PyTorch's ZeroRedundancyOptimizer, made to know that its shards form one optimizer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+import torch.distributed.optim
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from liboptim._library import option_keys, rules
+from liboptim._types import StepResult
+from liboptim.torch import _checkpoint, _extras
+from liboptim.torch._mirror import all_params
+from liboptim.torch._optimizer import Optimizer
+
+
+class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
+    """Takes all of liboptim's options, and clips and skips by the norm over all ranks.
+
+    `optim` is this rank's optimizer, for its statistics and its options.
+    """
+
+    optim: Optimizer
+
+    def __init__(
+        self,
+        params: ParamsT,
+        optimizer_class: type[Optimizer],
+        process_group: dist.ProcessGroup | None = None,
+        parameters_as_bucket_view: bool = False,
+        **defaults: Any,
+    ) -> None:
+        if defaults.get("overlap_with_ddp"):
+            raise ValueError("overlap_with_ddp updates each bucket before the norm can be known")
+        # The base class would copy these into every param group. All rules have the same ones.
+        keys = option_keys(next(iter(rules())), per_group=False)
+        whole = {key: defaults.pop(key) for key in keys if key in defaults}
+        super().__init__(
+            params, optimizer_class, process_group, parameters_as_bucket_view, **defaults
+        )
+        if not isinstance(self.optim, Optimizer):
+            raise TypeError(f"optimizer_class must be one of liboptim's, not {optimizer_class!r}")
+        self.optim.set_options(**whole)
+        self.optim.share_norms(self.process_group)
+
+    @property
+    def last_step(self) -> StepResult | None:
+        """The result of the latest `step` or `flush`."""
+        return self.optim.last_step
+
+    def scale(self, loss: Tensor) -> Tensor:
+        """The loss times the loss scale."""
+        return self.optim.scale(loss)
+
+    def step(self, closure: Callable[[], float] | None = None, **kwargs: Any) -> float | None:
+        """Exchanges weights only if they were updated."""
+        loss = self._local_step(closure=closure, **kwargs)
+        self._share_update()
+        return loss
+
+    def flush(self) -> StepResult:
+        """Updates with what the window holds."""
+        self._opt_called = True
+        self._sync_param_groups(self.param_groups, self.optim.param_groups)
+        result = self.optim.flush()
+        self._share_update()
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        """After `consolidate_state_dict`. A plain optimizer loads it too."""
+        state_dict = super().state_dict()
+        extras = _extras.found_in(self._all_state_dicts[0]["param_groups"]) or {}
+        marks = {
+            str(number): _extras.marks_of(state_dict["state"].get(number, {}), param)
+            for number, param in enumerate(all_params(self.param_groups))
+        }
+        _extras.put_in(state_dict["param_groups"], {**extras, "marks": marks})
+        return state_dict
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Loads this rank's part, of a state dict from any number of ranks."""
+        saved = state_dict["param_groups"]
+        _checkpoint.check_sizes(saved, self.param_groups)
+        ids = dict(zip(all_params(self.param_groups), all_params(saved), strict=True))
+        groups = [
+            {**group, "params": [ids[param] for param in own["params"]]}
+            for group, own in zip(saved, self.optim.param_groups, strict=True)
+        ]
+        if (extras := _extras.found_in(saved)) is not None:
+            numbers = [self._param_to_index[param] for param in all_params(self.optim.param_groups)]
+            marks = {str(new): extras["marks"].get(str(old), {}) for new, old in enumerate(numbers)}
+            _extras.put_in(groups, {**extras, "marks": marks})
+        mine = set(all_params(groups))
+        state = {id_: entry for id_, entry in state_dict["state"].items() if id_ in mine}
+        self.optim.load_state_dict({"state": state, "param_groups": groups})
+        self._sync_param_groups(self.optim.param_groups, self.param_groups)
+
+    def _share_update(self) -> None:
+        if self.last_step is not None and self.last_step.status == "applied":
+            self._sync_params()  # type: ignore[no-untyped-call]
