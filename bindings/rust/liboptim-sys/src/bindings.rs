@@ -451,6 +451,16 @@ unsafe extern "C" {
         group_count: i64,
         result: *mut optim_result,
     ) -> optim_status;
+    pub fn optim_needs_norms(
+        optimizer: *const optim_optimizer,
+        needed: *mut i32,
+    ) -> optim_status;
+    pub fn optim_declare_shard(
+        optimizer: *mut optim_optimizer,
+        param: i64,
+        whole_elements: i64,
+        replicas: i64,
+    ) -> optim_status;
     pub fn optim_step_weighted(
         optimizer: *mut optim_optimizer,
         params: *const optim_tensor,
