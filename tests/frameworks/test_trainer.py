@@ -10,12 +10,14 @@ from tiny import (
     LR,
     VOCABULARY,
     arguments,
-    assert_close,
+    assert_alike,
     assert_same_bits,
     assert_same_run,
     gpt2,
+    logged,
     overflow_in,
     samples,
+    trained,
 )
 
 from guides import code_blocks
@@ -34,22 +36,6 @@ def make(tmp_path):
         return kind(model or gpt2(), args, train_dataset=samples(), **given)
 
     return make_trainer
-
-
-def trained(trainer, **how):
-    trainer.train(**how)
-    return trainer
-
-
-def logged(trainer, key):
-    return [entry[key] for entry in trainer.state.log_history if key in entry]
-
-
-def assert_alike(trainer, reference):
-    assert_close(trainer.model, reference.model)
-    assert logged(trainer, "learning_rate") == logged(reference, "learning_rate")
-    for key in ("loss", "grad_norm"):
-        assert logged(trainer, key) == pytest.approx(logged(reference, key), rel=1e-5)
 
 
 @both_trainers

@@ -3,8 +3,10 @@
 import itertools
 import math
 
+import pytest
 import torch
 import transformers
+from torch.distributed.tensor import DTensor
 
 VOCABULARY = 61
 LR = 1e-2
@@ -68,8 +70,13 @@ def overflow_in(model, backward_pass):
     return model
 
 
+def whole_weights(model):
+    weights = model.state_dict().items()
+    return {name: w.full_tensor() if isinstance(w, DTensor) else w for name, w in weights}
+
+
 def assert_close(model, reference):
-    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=1e-5, atol=1e-6)
+    torch.testing.assert_close(whole_weights(model), whole_weights(reference), rtol=1e-5, atol=1e-6)
 
 
 def assert_same_bits(ours, theirs):
@@ -84,3 +91,19 @@ def assert_same_run(model, optimizer, other_model, other_optimizer):
     assert state[0]["exp_avg"].dtype == torch.uint8
     assert state[0]["residual"].any()
     assert optimizer.offload_stats()["resident_bytes"] < optimizer.offload_stats()["disk_bytes"] / 4
+
+
+def trained(trainer, **how):
+    trainer.train(**how)
+    return trainer
+
+
+def logged(trainer, key):
+    return [entry[key] for entry in trainer.state.log_history if key in entry]
+
+
+def assert_alike(trainer, reference):
+    assert_close(trainer.model, reference.model)
+    assert logged(trainer, "learning_rate") == logged(reference, "learning_rate")
+    for key in ("loss", "grad_norm"):
+        assert logged(trainer, key) == pytest.approx(logged(reference, key), rel=1e-5)
