@@ -3,11 +3,13 @@
 import argparse
 import itertools
 import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
@@ -40,8 +42,20 @@ def make_optimizer(model: nn.Module, variant: Variant, lr: float, seed: int) -> 
     return AdamW(params, lr=lr, max_grad_norm=1.0, state_bits=variant.state_bits, seed=seed)
 
 
-def train(task: Task, variant: Variant, seed: int) -> Run:
-    """The seed fixes the initial weights and the batches: variants differ only in their state."""
+def shortened(task: Task) -> Task:
+    return replace(task, recipe=replace(task.recipe, steps=2, held_out=1, evaluations=1))
+
+
+def train(
+    task: Task,
+    variant: Variant,
+    seed: int,
+    replicate: Callable[[nn.Module], nn.Module] | None = None,
+) -> Run:
+    """The seed fixes the initial weights and the batches: variants differ only in their state.
+
+    With `replicate`, each rank trains what it returns, on its part of every batch.
+    """
     recipe = task.recipe
     training, held_out = (tokens.unfold(0, CONTEXT + 1, CONTEXT) for tokens in task.tokens())
     held_out = held_out[:: len(held_out) // recipe.held_out][: recipe.held_out]
@@ -56,10 +70,13 @@ def train(task: Task, variant: Variant, seed: int) -> Run:
         optimizer, lambda done: min(10 * (done + 1), (recipe.steps - done) / 0.9) / recipe.steps
     )
 
+    trained = model if replicate is None else replicate(model)
+    rank, ranks = (0, 1) if replicate is None else (dist.get_rank(), dist.get_world_size())
+
     losses = {0: held_out_loss(model, held_out)}
     for step, batch in enumerate(torch.split(order, recipe.batch)[: recipe.steps], start=1):
         optimizer.zero_grad()
-        torch.autograd.backward(language_loss(model, training[batch]))
+        torch.autograd.backward(language_loss(trained, training[batch[rank::ranks]]))
         optimizer.step()
         schedule.step()
         if step * recipe.evaluations % recipe.steps < recipe.evaluations:
@@ -91,7 +108,7 @@ def main() -> None:
     for name in args.tasks:
         task, folder = TASKS[name], results / name
         if args.small:
-            task = replace(task, recipe=replace(task.recipe, steps=2, held_out=1, evaluations=1))
+            task = shortened(task)
         stored = runs.load(folder, asdict(task.recipe))
         for seed, variant in itertools.product(args.seeds, args.variants):
             if args.rerun or seed not in stored.get(variant, {}):

@@ -1,18 +1,27 @@
 """Small checkpoints of this release, which every later one must load.
 
 A case is NAME.safetensors, from `save`, and NAME.pt. That has the state dict, the weights, and what
-the optimizer that saved both went on to report.
+the optimizer that saved both went on to report. sharded/adamw.pt has the forms that a state dict
+takes for DTensors.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
+import torch.distributed as dist
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 
 import liboptim
-from liboptim.torch import RuleOptimizer
+from liboptim.torch import AdamW, RuleOptimizer
 
 _ELEMENTS = 70  # A block, and part of another.
 # A parameter's dtype, state_bits and master_bits.
@@ -59,6 +68,40 @@ def write(folder: Path) -> None:
         optimizer.save(folder / f"{rule}.safetensors")
         saved = {"weights": _weights(optimizer), "state_dict": deepcopy(optimizer.state_dict())}
         torch.save({**saved, "report": report(optimizer)}, folder / f"{rule}.pt")
+    _write_sharded(folder / "sharded/adamw.pt")
+
+
+@contextmanager
+def sharded_run() -> Iterator[tuple[torch.nn.Module, AdamW]]:
+    """On one rank, a model with a weight of each form, and an optimizer that has not stepped."""
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        torch.manual_seed(0)
+        model = torch.nn.Linear(64, 3, dtype=torch.bfloat16)
+        fully_shard(model, mesh=init_device_mesh("cpu", (1,)))
+        yield model, AdamW(model.parameters(), state_bits=8, min_quantized_size=0)
+    finally:
+        dist.destroy_process_group()
+
+
+def decoded(model: torch.nn.Module, optimizer: AdamW) -> list[dict[str, torch.Tensor]]:
+    slots = [{**optimizer.read_state(p), "": optimizer.read_master(p)} for p in model.parameters()]
+    return [
+        {k: v.to_local() if isinstance(v, DTensor) else v for k, v in each.items()}
+        for each in slots
+    ]
+
+
+def _write_sharded(path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with sharded_run() as (model, optimizer):
+        for _ in range(2):
+            model(torch.randn(5, 64).bfloat16()).square().sum().backward()
+            optimizer.step()
+        whole = get_state_dict(model, optimizer, options=StateDictOptions(full_state_dict=True))
+        parts = dict(zip(("model_state_dict", "optim_state_dict"), whole, strict=True))
+        torch.save({"parts": parts, "decoded": decoded(model, optimizer)}, path)
 
 
 def _trained(rule: str) -> RuleOptimizer:

@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 import liboptim
 from tools import abi, header
-from tools.sample_checkpoints import optimizer_over, report
+from tools.sample_checkpoints import decoded, optimizer_over, report, sharded_run
 
 SAMPLES = sorted(abi.CHECKPOINTS.glob("*/*.pt"))
 
@@ -13,6 +15,7 @@ SAMPLES = sorted(abi.CHECKPOINTS.glob("*/*.pt"))
 def test_this_release_has_a_sample_of_each_rule():
     present = {path.stem for path in SAMPLES if path.parent.name == header.VERSION}
     assert present == liboptim.rules().keys(), "./dev abi checkpoints writes them"
+    assert (abi.CHECKPOINTS / header.VERSION / "sharded/adamw.pt").exists()
 
 
 @pytest.mark.parametrize("kind", ["file", "state_dict"])
@@ -36,3 +39,14 @@ def test_a_released_checkpoint_resumes(path, kind):
         # Other kernels may round the last place of a weight, or of the f32 maths, another way.
         last_place = torch.finfo(weight.dtype).eps
         torch.testing.assert_close(now["flushed"][name], weight, rtol=last_place, atol=1e-6)
+
+
+@pytest.mark.parametrize("path", sorted(abi.CHECKPOINTS.glob("*/sharded/*.pt")))
+def test_a_released_distributed_checkpoint_fills_todays_state_dict(path, tmp_path):
+    sample = torch.load(path, weights_only=True)
+    with sharded_run() as (model, optimizer):
+        dcp.save(sample["parts"], checkpoint_id=tmp_path)
+        parts = dict(zip(sample["parts"], get_state_dict(model, optimizer), strict=True))
+        dcp.load(parts, checkpoint_id=tmp_path)
+        set_state_dict(model, optimizer, **parts)
+        torch.testing.assert_close(decoded(model, optimizer), sample["decoded"], rtol=0, atol=0)

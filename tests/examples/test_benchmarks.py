@@ -2,14 +2,18 @@
 
 import math
 import os
+import re
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 import torch
+from guides import DOCS
 
-from benchmarks import corpus, gpu_offload, memory, offload, peers, results, runs, workloads
+from benchmarks import corpus, gpu_offload, memory, offload, peers, results, runs, scale, workloads
 from benchmarks.bare_loop import BareLoop
 from benchmarks.races import RACES
 from benchmarks.speed import ROWS, SLOW
@@ -132,6 +136,18 @@ def test_quality_runs_start_alike_differ_in_state_and_are_not_repeated(run, tmp_
     sizes = {name: record.state_bytes for name, record in stored.items()}
     assert sizes["32"] > sizes["16"] > sizes["8"] > sizes["4"] < sizes["4-wide"]
     assert runs.load(tmp_path / "scratch", asdict(TASKS["scratch"].recipe)) == {}
+
+
+def test_compression_is_measured_on_two_ranks():
+    # In a new process, since PyTorch cannot fork once it has run a backward pass.
+    command = [sys.executable, "-m", "benchmarks.compression", "--small", "--seeds", "0"]
+    printed = subprocess.check_output(command, cwd=DOCS.parent, text=True)
+    assert re.findall(r"MB \| ([\d.]+)%", printed) == ["73.4", "85.9"]  # 68 and 36 bytes for 256.
+
+
+def test_the_docs_have_the_table_that_is_worked_out():
+    assert scale.table() in (DOCS / "distributed.md").read_text()
+    assert "| 7B | 8 | 14 / 6.23 | 35 / 12.5 | 36.8 | 24.5 / 13 / 6.89 |" in scale.table()
 
 
 def test_gaps_pair_runs_by_seed_and_are_drawn(run, tmp_path):
