@@ -276,6 +276,12 @@ def test_a_scheduler_takes_apply_and_flush_for_steps(update):
     assert opt.param_groups[0]["lr"] == 0.5
 
 
+def test_the_readmes_first_program_learns():
+    names = {}
+    exec(*code_blocks("../README.md", "python"), names)
+    assert names["loss"] < 0.1  # It starts near 0.45.
+
+
 def test_the_guide_runs():
     examples = code_blocks("pytorch.md", "python")
     assert len(examples) == 3
