@@ -37,6 +37,7 @@ inline constexpr std::array kCommonSlots{
 struct Param {
   Shape shape;  // The store's.
   int64_t elements;
+  int64_t elsewhere = 0;  // If it is a shard, the elements of the whole that it lacks.
   Format format;
   size_t group;
   // The step count, the rule's moments, its carried number if it has one, and the three below.
@@ -52,7 +53,6 @@ struct Param {
   Slot parked = {};       // Its weight, while the caller has none.
   int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
   bool frozen = false;    // To plans only.
-  int64_t elsewhere = 0;  // If it is a shard, the elements of the whole that it lacks.
   int64_t replicas = 1;   // How many processes have it, and add its norm to a common one.
   std::string name;
 
