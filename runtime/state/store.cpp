@@ -16,8 +16,8 @@ constexpr size_t kMaxNameBytes = 4096;
 }  // namespace
 
 void check_counter(const Param& param, std::string_view slot, double count) {
-  if (!(count >= 0 && count < 0x1p53) ||
-      count != static_cast<double>(static_cast<int64_t>(count))) {
+  const bool in_range = count >= 0 && count < 0x1p53;
+  if (!in_range || count != static_cast<double>(static_cast<int64_t>(count))) {
     refuse("slot '", slot, "' of parameter '", param.name,
            "' must be a whole number in [0, 2^53), not ", count);
   }

@@ -68,7 +68,7 @@ class StateBinding {
   size_t find_slot(PyObject* key) const;
   void survey(int64_t param, class Viewer& viewer, class Prefetcher& prefetcher);
   void bind(int64_t param, class Viewer& viewer);
-  bool is_unready(int64_t param, int64_t slot, bool accumulates) const;
+  bool is_unready(int64_t param, int64_t number, bool accumulates) const;
   optim_slot_info slot_info(int64_t param, int64_t slot) const;
 
   optim_optimizer* optimizer_;
