@@ -1,6 +1,7 @@
 """DistributedDataParallel, with exact and with compressed gradients."""
 
 import math
+import signal
 
 import pytest
 import torch
@@ -151,6 +152,26 @@ def test_the_hook_stays_within_its_group_and_lets_ranks_run_out_of_data():
         assert [float(mean.mean()) for mean in means] == pytest.approx([2, 1.5, 1.5][: 1 + rank])
 
     on_ranks(3, body)
+
+
+class Halves(Gradients):
+    """Never uses its first parameter, which DDP puts in its last bucket."""
+
+    def forward(self, values):
+        return torch.dot(self.parts[1], values)
+
+
+def test_gradients_arrive_though_ddp_leaves_out_its_last_bucket():
+    def body(rank):
+        options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": True}
+        ddp, _ = compressed(Halves([512, 512]), 8, bucket_cap_mb=0.001, **options)
+        signal.alarm(60)  # Nothing else would end a wait for the hook's future.
+        with counting("all_to_all_single") as scatters:
+            ddp(torch.full([512], 1.0 + rank)).backward()
+        assert scatters.call_count == 1
+        assert ddp.module.parts[1].grad.tolist() == pytest.approx([1.5] * 512)
+
+    on_ranks(2, body)
 
 
 def test_other_widths_are_refused():

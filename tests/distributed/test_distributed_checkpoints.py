@@ -16,7 +16,7 @@ from torch.distributed.tensor import Shard
 from torch.nn.parallel import DistributedDataParallel
 
 import liboptim
-from liboptim.torch import AdamW, NAdam
+from liboptim.torch import Adamax, AdamW, NAdam
 from ranks import on_ranks
 
 RUN = {"max_grad_norm": 0.5, "loss_scale": "dynamic", "growth_interval": 2, "accumulation_steps": 2}
@@ -85,6 +85,32 @@ def test_resuming_within_a_window_gives_the_same_bits(options, tmp_path):
     on_ranks(2, body)
 
 
+def test_rolling_back_to_the_end_of_a_window_at_a_new_width_gives_the_same_bits(tmp_path):
+    def body(rank):
+        first, second = started(state_bits=8, **on_disk(tmp_path)), started(state_bits=4)
+        train(*first, range(4))
+        train(*second, range(7))
+        first[1].set_options(state_bits=4)
+        save(*first, tmp_path / "saved")
+        load(*second, tmp_path / "saved")
+        for run in (first, second):
+            train(*run, range(4, 6))
+        assert_same(first, second)
+
+    on_ranks(2, body)
+
+
+def test_a_flattened_state_dict_keeps_the_scaler_for_a_loader_that_has_given_none():
+    def body(rank):
+        first, second = started(accumulation_steps=1), started(accumulation_steps=1)
+        options = StateDictOptions(flatten_optimizer_state_dict=True)
+        train(*first, range(2))
+        set_state_dict(*second, **parts_of(*first, options), options=options)
+        assert second[1].loss_scale == 131072
+
+    on_ranks(2, body)
+
+
 def test_a_flattened_state_dict_from_disk_resumes_too(tmp_path):
     def body(rank):
         first, second = started(state_bits=8, **on_disk(tmp_path)), started(state_bits=8)
@@ -116,12 +142,36 @@ def test_a_full_state_dict_resumes_from_the_first_rank_and_in_one_process():
     assert_resharded(everything(model, opt), saved, bits=8)
 
 
-def assert_resharded(loaded, saved, bits):
-    """Only the low-bit moments whose blocks cross rows may move, by half a code."""
+@pytest.mark.parametrize("bits", [32, 4])
+def test_a_run_of_one_process_carries_on_in_shards(bits):
+    def body(rank):
+        first = started(wrap=lambda model: model, state_bits=bits)
+        second, options = started(state_bits=bits), StateDictOptions(full_state_dict=True)
+        train(*first, range(5), alone=True)
+        set_state_dict(*second, **parts_of(*first, options), options=options)
+        packed = [name for name, param in first[0].named_parameters() if param.numel() >= 4096]
+        assert_resharded(everything(*second), everything(*first), bits, recoded=packed)
+        assert second[1].window() == first[1].window()
+
+    on_ranks(2, body)
+
+
+def test_the_shards_of_another_rule_are_refused():
+    def body(rank):
+        model, opt = started(state_bits=8)
+        train(model, opt, range(2))
+        with pytest.raises(liboptim.CheckpointError, match="exp_avg_sq"):
+            Adamax(model.parameters()).load_state_dict(opt.state_dict())
+
+    on_ranks(2, body)
+
+
+def assert_resharded(loaded, saved, bits, recoded=("ragged.weight", "gains")):
+    """Only the low-bit moments of `recoded`, whose blocks cross rows, may move, by half a code."""
     assert loaded.keys() == saved.keys()
     for (name, slot), values in saved.items():
         error = (loaded[name, slot] - values).abs()
-        if bits > 8 or name not in ("ragged.weight", "gains") or not slot.startswith("exp_avg"):
+        if bits > 8 or name not in recoded or not slot.startswith("exp_avg"):
             assert not error.any(), (name, slot)
         elif bits == 8:
             assert (error <= values.abs() / 16 + values.abs().max() * 2e-6).all(), (name, slot)

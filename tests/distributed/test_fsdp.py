@@ -6,8 +6,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from jobs import assert_same_training, loss_of, net, sharded, train, train_stock, weights, whole
+from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn import Parameter
 
 from liboptim.torch import SGD, AdamW
@@ -158,6 +161,36 @@ def test_a_gradient_that_is_still_a_sum_is_summed_and_other_meshes_stay_apart():
         assert float(whole(copied)) == pytest.approx(-0.6)
 
     on_ranks(4, body)
+
+
+def test_tensor_parallelism_under_fsdp_trains_as_one_process_does():
+    def body(rank):
+        def mlp():
+            torch.manual_seed(0)
+            return nn.Sequential(nn.Linear(64, 68), nn.Tanh(), nn.Linear(68, 1), nn.Tanh())
+
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+        plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+        model = fully_shard(parallelize_module(mlp(), mesh["tensor"], plan), mesh=mesh["data"])
+        opt, reference, norms = AdamW(model.parameters(), max_grad_norm=0.5), mlp(), []
+        for number in range(3):
+            loss_of(model, number, alone=True).backward()
+            opt.step()
+            opt.zero_grad()
+            norms.append(opt.last_step.grad_norm)
+        assert norms == pytest.approx(train_stock(reference, 3, 0.5), rel=1e-5)
+        assert_same_training(model, reference)
+
+    on_ranks(4, body)
+
+
+def test_a_power_budget_is_refused_since_ranks_would_choose_different_widths():
+    def body(rank):
+        model = sharded(net())
+        with pytest.raises(ValueError, match="power_budget"):
+            train(model, AdamW(model.parameters(), power_budget=1), [0])
+
+    on_ranks(2, body)
 
 
 def test_stages_of_a_pipeline_can_share_their_norms():

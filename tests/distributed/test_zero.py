@@ -1,6 +1,7 @@
 """ZeroRedundancyOptimizer, which gives each rank some of the tensors."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from jobs import (
 )
 from torch.nn.parallel import DistributedDataParallel
 
-from liboptim.torch import SGD, AdamW
+from liboptim.torch import SGD, AdamW, param_groups
 from liboptim.torch.distributed import ZeroRedundancyOptimizer
 from ranks import counting, on_ranks
 
@@ -34,8 +35,9 @@ def test_the_norm_is_that_of_all_ranks(bucket_view):
         assert_same_training(model, reference)
 
         train(model, opt, [8])
+        before = weights(model)
         assert opt.flush().status == "applied"
-        assert not torch.equal(weights(model), weights(reference))
+        assert (weights(model) != before).float().mean() > 0.9
         assert_same_on_all_ranks(weights(model))
 
     on_ranks(2, body)
@@ -51,6 +53,51 @@ def test_a_rank_with_no_tensors_follows_the_others():
             opt.step()
         assert (opt.last_step.grad_norm, opt.last_step.loss_scale) == (5, 32768)
         assert param.tolist() == pytest.approx([-0.6, -0.8])
+
+    on_ranks(2, body)
+
+
+def test_every_rank_reduces_on_the_models_device_though_it_has_no_tensors():
+    """Or some would wait in gloo, and the others in NCCL. "meta" stands for a GPU."""
+
+    def body(rank):
+        opt = ZeroRedundancyOptimizer([torch.zeros(2, device="meta")], SGD, max_grad_norm=1)
+        with (
+            mock.patch.object(dist, "get_backend_config", return_value="cpu:gloo,meta:nccl"),
+            mock.patch.object(dist, "all_reduce", side_effect=InterruptedError) as all_reduce,
+        ):
+            if not opt.optim.param_groups[0]["params"]:
+                with pytest.raises(InterruptedError):
+                    opt.step()
+        return [call.args[0].device.type for call in all_reduce.call_args_list]
+
+    assert on_ranks(2, body)[1] == ["meta"]
+
+
+def test_named_groups_schedulers_and_new_options_act_as_in_one_process():
+    def run(model, opt, **how):
+        schedule = torch.optim.lr_scheduler.OneCycleLR(opt, 1e-3, total_steps=8)
+        for number in range(4):
+            train(model, opt, [number], **how)
+            schedule.step()
+            opt.set_options(max_grad_norm=0.5)
+            opt.set_options(0, weight_decay=10)
+
+    def body(rank):
+        model, reference = DistributedDataParallel(net()), net()
+        run(model, ZeroRedundancyOptimizer(param_groups(model), AdamW))
+        run(reference, AdamW(param_groups(reference)), alone=True)
+        assert_same_training(model, reference)
+
+    on_ranks(2, body)
+
+
+def test_a_group_option_that_a_loaded_state_dict_lacks_does_not_come_back():
+    def body(rank):
+        model, opt = started(max_group_norm=1)
+        opt.load_state_dict(AdamW(model.parameters()).state_dict())
+        train(model, opt, [0])
+        assert opt.optim.options(0)["max_group_norm"] is None
 
     on_ranks(2, body)
 

@@ -306,6 +306,20 @@ def test_accumulators_without_the_extras_are_refused():
         fresh(opt).load_state_dict(saved)
 
 
+def test_a_window_that_torch_has_carried_along_is_refused():
+    params = make_params()
+    opt, oracle = ours("AdamW", params, accumulation_steps=2), torch.optim.AdamW(params)
+    for _ in range(3):
+        for param in params:
+            param.grad = torch.ones_like(param)
+        opt.step()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # Of torch's cast of the counts.
+        oracle.load_state_dict(stored(opt.state_dict()))
+    with pytest.raises(liboptim.CheckpointError, match="open window"):
+        opt.load_state_dict(oracle.state_dict())
+
+
 MISMATCHES = {
     "shape": lambda: ours("Adam", make_params(shapes=[(65, 67), (131,), ()])),
     "packed shape": lambda: ours("Adam", make_params(shapes=[(65, 67), (131,), ()]), state_bits=8),

@@ -14,7 +14,7 @@ def count(elements: int) -> int:
 def split(packed: Tensor, block_bytes: int) -> tuple[Tensor, Tensor]:
     """Views of the codes and of the units."""
     blocks, code_bytes = len(packed) // block_bytes, block_bytes - UNIT_BYTES
-    codes, units = packed.split([blocks * code_bytes, blocks * UNIT_BYTES])
+    codes, units = packed[: blocks * code_bytes], packed[blocks * code_bytes :]
     return codes.view(blocks, code_bytes), units.view(blocks, UNIT_BYTES)
 
 

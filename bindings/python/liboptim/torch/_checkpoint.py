@@ -70,7 +70,8 @@ def read_state_dict(
         if extras is not None:
             _extras.restore(trial.handle, extras)  # First: a governor has a say in the widths.
         ordered = trial.push_params(groups)
-        _resharding.gather(state, ordered, trial.handle)
+        unsharded = cache(lambda: _unsharded(rule, groups, extras))
+        _resharding.gather(state, ordered, trial.handle, unsharded)
         for number, (param, name) in enumerate(zip(ordered, trial.handle.names, strict=True)):
             marks = {} if extras is None else extras["marks"].get(str(number), {})
             _extras.check_marks(marks, state.get(param, {}), param, name)
@@ -118,7 +119,7 @@ def read_state(
     return {k: v if k in scalars else spread_like(param, v) for k, v in copies.items()}
 
 
-def _unsharded(rule: str, groups: Sequence[Group], extras: _extras.Extras) -> Handle:
+def _unsharded(rule: str, groups: Sequence[Group], extras: _extras.Extras | None) -> Handle:
     """A spare optimizer for whole tensors, which is the same on every rank."""
 
     def whole(param: Tensor) -> Tensor:
@@ -142,6 +143,12 @@ def _fit_foreign(state: State, *, has_extras: bool) -> None:
             raise CheckpointError(
                 f"the state dict has accumulators, but its first param group has lost the key "
                 f'"{_extras.KEY}"; keep that key, or use export_state_dict()'
+            )
+        count = entry.get("grad_count")
+        if isinstance(count, Tensor) and count.dtype != torch.float64 and count > 0:
+            raise CheckpointError(
+                "the state dict has an open window, but torch.optim has handled it since; "
+                "give torch.optim export_state_dict(), which leaves the window out"
             )
         if isinstance(residual := entry.get("residual"), Tensor) and residual.is_floating_point():
             del entry["residual"]  # torch.optim cast it, and has not kept it up to date.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import GradBucket
 
 from liboptim._arrays import Encoded
 from liboptim._gradients import decode, encode, encoded_size
@@ -40,7 +41,7 @@ class CompressionState:
         self._averages: list[Callable[[], None]] = []
         self._deliveries: list[Callable[[], None]] = []
 
-    def _start(self, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    def _start(self, bucket: GradBucket) -> torch.futures.Future[Tensor]:
         """Sends each rank its share of the bucket, to average and to send back to all."""
         grads, ranks = bucket.buffer(), dist.get_world_size(self._group)
         share = -(-_blocks.count(len(grads)) // ranks)  # In blocks.
@@ -50,15 +51,17 @@ class CompressionState:
         scattered = dist.all_to_all_single(incoming, outgoing, group=self._group, async_op=True)
         self.bytes_sent += 2 * (ranks - 1) * share * self._block_bytes
         self.bytes_uncompressed += 2 * (ranks - 1) * grads.nbytes // ranks
-        devices = None if grads.device.type == "cpu" else [grads.device]
-        done: torch.futures.Future[Tensor] = torch.futures.Future(devices=devices)
+        done: torch.futures.Future[Tensor] = torch.futures.Future(
+            devices=None if grads.is_cpu else [grads.device]
+        )
 
         def average() -> None:
+            assert scattered is not None
             scattered.wait()
             shares = self._decode(incoming, errors.mean.new_empty(ranks * share * BLOCK))
             mean = self._encode(shares.view(ranks, -1).mean(0), errors.mean, share)
             gathered = dist.all_gather(
-                list(incoming.split(share)), mean, group=self._group, async_op=True
+                list(incoming.chunk(ranks)), mean, group=self._group, async_op=True
             )
             self._deliveries.append(lambda: deliver(gathered))
 
@@ -79,7 +82,11 @@ class CompressionState:
         for stage in stages:
             stage()
 
-    def _errors_of(self, bucket: dist.GradBucket, share: int) -> _Errors:
+    def _finish(self) -> None:
+        while self._averages or self._deliveries:
+            self._advance()
+
+    def _errors_of(self, bucket: GradBucket, share: int) -> _Errors:
         params, errors = list(map(id, bucket.parameters())), self._errors.get(bucket.index())
         if errors is None or errors.params != params:
             own = torch.zeros_like(bucket.buffer(), dtype=torch.float32)
@@ -103,12 +110,14 @@ class CompressionState:
 
 
 def compression_hook(
-    state: CompressionState, bucket: dist.GradBucket
+    state: CompressionState, bucket: GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """For `register_comm_hook`. Every rank gets the same bits, and an inf or a NaN reaches all."""
     state._advance()
     done = state._start(bucket)
     if bucket.is_last():
-        state._advance()
-        state._advance()
+        state._finish()
+    elif torch._C._current_graph_task_id() >= 0:
+        # With skip_all_reduce_unused_params, the last bucket may never come.
+        torch.autograd.Variable._execution_engine.queue_callback(state._finish)
     return done

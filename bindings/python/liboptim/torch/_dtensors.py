@@ -37,6 +37,14 @@ def shard_for(param: Tensor, value: _T) -> _T | Tensor:
     return local(value.redistribute(placements=param.placements))
 
 
+def cut_for(param: "DTensor", whole: Tensor) -> Tensor:
+    """As `shard_for`, of a plain tensor that every rank has."""
+    from torch.distributed.tensor import distribute_tensor
+
+    spread = distribute_tensor(whole, param.device_mesh, param.placements, src_data_rank=None)
+    return local(spread).to(whole.device)
+
+
 def spread_like(param: Tensor, shard: Tensor, shape: Sequence[int] | None = None) -> Tensor:
     """The reverse, for a whole of `shape`, or else of the parameter's."""
     if not is_dtensor(param):
@@ -52,4 +60,4 @@ def spread_like(param: Tensor, shard: Tensor, shape: Sequence[int] | None = None
         shape=whole.shape,
         stride=whole.stride(),
     )
-    return DTensor(shard, outline._spec, requires_grad=False)  # type: ignore[call-arg]
+    return DTensor(shard, outline._spec, requires_grad=False)

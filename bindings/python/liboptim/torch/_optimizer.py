@@ -45,6 +45,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         self._handle.check_options()
         self._check_group(defaults)
         super().__init__(params, defaults)
+        self._reserve_extras()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):  # The base class refuses anything else.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 import torch.distributed as dist
@@ -20,10 +20,11 @@ class Ranks:
 
     def __init__(self) -> None:
         self.chosen: ProcessGroup | None = None
+        # Where to reduce. A rank with no parameters must be told, or it may pick another backend.
+        self.device = torch.device("cpu")
         self._meshes: set[DeviceMesh] = set()
         self._members: list[int] = []
         self._group: ProcessGroup | None = None  # Of the members, once it has been needed.
-        self._device_type = "cpu"
 
     @property
     def has_dtensors(self) -> bool:
@@ -34,7 +35,7 @@ class Ranks:
         return self.chosen is not None or len(self._members) > 1
 
     def follow(self, params: Sequence[Tensor]) -> None:
-        self._device_type = params[0].device.type if params else "cpu"
+        self.device = params[0].device if params else self.device
         meshes = {param.device_mesh for param in params if is_dtensor(param)}
         if meshes == self._meshes:
             return
@@ -64,7 +65,7 @@ class Ranks:
         """Each param group's norm over all ranks, by one all-reduce. An inf or a NaN spreads."""
         group = self.chosen or self._group_of_members()
         served = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
-        device = self._device_type if self._device_type in served else served[0]
+        device = self.device if self.device.type in served else served[0]
         squares = torch.tensor([norm * norm for norm in norms], dtype=torch.float64, device=device)
         dist.all_reduce(squares, group=group)
         return [math.sqrt(square) for square in squares.tolist()]
@@ -77,7 +78,8 @@ class Ranks:
             elif widest.ndim == 1:
                 self._group = widest.get_group()
             else:
-                self._group = dist.new_group(self._members, use_local_synchronization=True)
+                group = dist.new_group(self._members, use_local_synchronization=True)
+                self._group = cast("ProcessGroup", group)  # This rank is a member.
         assert self._group is not None
         return self._group
 

@@ -10,7 +10,7 @@ DTensor along its axes. Packed moments have none, so they take one of two forms:
 A residual is {"bytes"}, along one more axis, since neither NCCL nor gloo can gather int16.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from liboptim._arrays import view
 from liboptim._handle import Handle
 from liboptim.torch import _blocks, _forms
 from liboptim.torch._custody import Entry, State
-from liboptim.torch._dtensors import is_dtensor, local, shard_for, spread_like
+from liboptim.torch._dtensors import cut_for, is_dtensor, local, shard_for, spread_like
 
 
 def spread(entry: Entry, param: Tensor, number: int, handle: Handle, unsharded: Handle) -> Entry:
@@ -42,13 +42,23 @@ def spread(entry: Entry, param: Tensor, number: int, handle: Handle, unsharded: 
     return spread_entry
 
 
-def gather(state: State, params: Sequence[Tensor], spare: Handle) -> None:
-    """The reverse, in place. `spare` has the options that will be in force, and no state."""
+def gather(
+    state: State, params: Sequence[Tensor], spare: Handle, unsharded: Callable[[], Handle]
+) -> None:
+    """The reverse, in place, which also cuts up the state of a run that was not sharded.
+
+    Both handles have the options that will be in force, and no state.
+    """
     for number, param in enumerate(params):
         entry = state.get(param, {})
         for name, value in entry.items():
             if isinstance(value, Mapping):
                 entry[name] = _gather_parts(value, param, number, name, spare)
+            elif is_dtensor(param) and type(value) is Tensor:
+                packed = value.dtype == torch.uint8 and _slot(spare, number, name) is not None
+                whole = _decoded(value, param, number, name, unsharded()) if packed else value
+                is_whole = whole.ndim > 0 and whole.shape == param.shape
+                entry[name] = cut_for(param, whole) if is_whole else whole
             else:
                 entry[name] = shard_for(param, value)
 
@@ -118,12 +128,23 @@ def _gather_parts(
         return parts  # Other code's.
 
     values = shard_for(param, parts["values"])
-    slot = next(slot for slot in spare.slots(number) if slot.name == name)
-    packed = shard_for(param, parts["packed"]).flatten()[: slot.bytes].clone()
-    if slot.layout != native.OPTIM_LAYOUT_PACKED or len(packed) < slot.bytes:
+    slot = _slot(spare, number, name)
+    if slot is None or slot.layout != native.OPTIM_LAYOUT_PACKED:
         return values
-    decoded = torch.empty(local(param).shape, dtype=values.dtype, device=values.device)
+    packed = shard_for(param, parts["packed"]).flatten()[: slot.bytes].clone()
+    if len(packed) < slot.bytes:
+        return values
+    decoded = _decoded(packed, local(param), number, name, spare)
+    return packed if torch.equal(decoded, values) else values
+
+
+def _slot(handle: Handle, number: int, name: str) -> Any:
+    return next((slot for slot in handle.slots(number) if slot.name == name), None)
+
+
+def _decoded(packed: Tensor, like: Tensor, number: int, name: str, spare: Handle) -> Tensor:
+    decoded = torch.empty(like.shape, dtype=_forms.wide_dtype(like), device=packed.device)
     native.optim_bind_state(spare.c, number, name, view(packed, name, writable=True))
     native.optim_read_state(spare.c, number, name, view(decoded, name, writable=True))
     native.optim_bind_state(spare.c, number, name, None)
-    return packed if torch.equal(decoded, values) else values
+    return decoded

@@ -112,11 +112,15 @@ class Saving(Mirrored):
 
     def _suit_distributed_checkpoints(self) -> None:
         """They load into the state dict of an optimizer that has taken a single micro-batch, so
-        that must have every slot. Flattened ones restore just the keys that the groups have."""
+        that must have every slot."""
         self._handle.settle()
         if native.optim_get_window(self._handle.c).count > 0:
             with self._bound() as handle:
                 _state.complete(handle, self.state, all_params(self.param_groups))
+        self._reserve_extras()
+
+    def _reserve_extras(self) -> None:
+        """A flattened distributed checkpoint restores just the keys that the groups have."""
         if self.param_groups and dist.is_available() and dist.is_initialized():
             self.param_groups[0].setdefault(_extras.KEY, None)
 

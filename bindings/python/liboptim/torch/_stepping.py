@@ -10,6 +10,7 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._arrays import Encoded
 from liboptim._handle import Handle
+from liboptim._options import ALL_GROUPS, get_option
 from liboptim._types import StepResult
 from liboptim.torch import _state
 from liboptim.torch._backward import Evictor
@@ -124,6 +125,11 @@ def run(
     mirror.handle.settle()
     mirror.push_options(groups)
     params = mirror.current_params(groups)
+    if mirror.ranks.has_dtensors and get_option(mirror.handle.c, ALL_GROUPS, "power_budget"):
+        raise ValueError(
+            "power_budget does not work with DTensors: each rank would choose its own width, "
+            "and their shards could not be saved together"
+        )
     grads = view_grads(params)
 
     def idle(numbers: Iterable[int]) -> set[int]:

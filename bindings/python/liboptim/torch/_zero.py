@@ -1,7 +1,7 @@
 """PyTorch's ZeroRedundancyOptimizer, made to know that its shards form one optimizer."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import torch.distributed as dist
 import torch.distributed.optim
@@ -9,19 +9,25 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from liboptim._library import option_keys, rules
-from liboptim._types import StepResult
+from liboptim._types import OptionInput, StepResult
 from liboptim.torch import _checkpoint, _extras
-from liboptim.torch._mirror import all_params
+from liboptim.torch._mirror import Group, all_params
 from liboptim.torch._optimizer import Optimizer
 
 
 class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
     """Takes all of liboptim's options, and clips and skips by the norm over all ranks.
 
-    `optim` is this rank's optimizer, for its statistics and its options.
+    `optim` is this rank's optimizer, for its statistics. Change options through this one.
     """
 
     optim: Optimizer
+    # The base class has these, but its stub leaves them out.
+    _all_state_dicts: list[dict[str, Any]]
+    _default_device: torch.device
+    _param_to_index: dict[Tensor, int]
+    _sync_param_groups: Callable[[list[Group], list[Group]], None]
+    _sync_params: Callable[[], None]
 
     def __init__(
         self,
@@ -37,22 +43,34 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
         keys = option_keys(next(iter(rules())), per_group=False)
         whole = {key: defaults.pop(key) for key in keys if key in defaults}
         super().__init__(
-            params, optimizer_class, process_group, parameters_as_bucket_view, **defaults
+            _unnamed(params), optimizer_class, process_group, parameters_as_bucket_view, **defaults
         )
         if not isinstance(self.optim, Optimizer):
             raise TypeError(f"optimizer_class must be one of liboptim's, not {optimizer_class!r}")
         self.optim.set_options(**whole)
         self.optim.share_norms(self.process_group)
+        self.optim._mirror.ranks.device = self._default_device
+        self.defaults = self.optim.defaults  # Schedulers look there for betas or momentum.
 
     @property
     def last_step(self) -> StepResult | None:
         """The result of the latest `step` or `flush`."""
         return self.optim.last_step
 
+    def set_options(self, group: int | None = None, **options: OptionInput) -> None:
+        """Changes one group, or every group and the whole optimizer. Call it on every rank."""
+        self._sync_param_groups(self.param_groups, self.optim.param_groups)
+        self.optim.set_options(group, **options)
+        self._sync_param_groups(self.optim.param_groups, self.param_groups)
+
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times the loss scale."""
         return self.optim.scale(loss)
 
+    @overload
+    def step(self, closure: None = None, **kwargs: Any) -> None: ...
+    @overload
+    def step(self, closure: Callable[[], float], **kwargs: Any) -> float: ...
     def step(self, closure: Callable[[], float] | None = None, **kwargs: Any) -> float | None:
         """Exchanges weights only if they were updated."""
         loss = self._local_step(closure=closure, **kwargs)
@@ -93,9 +111,24 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
             _extras.put_in(groups, {**extras, "marks": marks})
         mine = set(all_params(groups))
         state = {id_: entry for id_, entry in state_dict["state"].items() if id_ in mine}
+        self._sync_param_groups(self.param_groups, self.optim.param_groups)
         self.optim.load_state_dict({"state": state, "param_groups": groups})
-        self._sync_param_groups(self.optim.param_groups, self.param_groups)
+        pairs = zip(self.optim.param_groups, self.param_groups, strict=True)
+        self.param_groups[:] = [{**loaded, "params": own["params"]} for loaded, own in pairs]
 
     def _share_update(self) -> None:
         if self.last_step is not None and self.last_step.status == "applied":
-            self._sync_params()  # type: ignore[no-untyped-call]
+            self._sync_params()
+
+
+def _unnamed(params: ParamsT) -> list[Any]:
+    """The base class takes no (name, parameter) pairs, which `param_groups` gives."""
+    if isinstance(params, Tensor):
+        return [params]
+
+    def bare(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {**item, "params": _unnamed(item["params"])}
+        return item[1] if isinstance(item, tuple) else item
+
+    return list(map(bare, params))
