@@ -208,14 +208,15 @@ def test_a_file_overwrites_live_state_in_place(tmp_path, options):
     torch.testing.assert_close(opt.state_dict()["state"], saved, rtol=0, atol=0)
 
 
-def test_a_file_is_not_narrowed_to_widths_that_an_earlier_one_left(tmp_path):
-    for bits in (4, 32):
-        saver = ours("Adam", make_params(), state_bits=bits)
+@pytest.mark.parametrize("narrow", [{"state_bits": 4}, {"power_budget": 2.0}], ids=str)
+def test_a_file_is_not_narrowed_to_widths_that_an_earlier_one_left(tmp_path, narrow):
+    for name, options in (("narrow", narrow), ("wide", {})):
+        saver = ours("Adam", make_params(), **options)
         run(saver)
-        saver.save(tmp_path / str(bits))
+        saver.save(tmp_path / name)
     opt = ours("Adam", make_params())
-    opt.load(tmp_path / "4")
-    opt.load(tmp_path / "32")
+    for name in ("narrow", "narrow", "wide"):
+        opt.load(tmp_path / name)
     torch.testing.assert_close(
         opt.state_dict()["state"], saver.state_dict()["state"], rtol=0, atol=0
     )

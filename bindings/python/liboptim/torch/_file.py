@@ -18,13 +18,15 @@ def load(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) 
     """Tensors whose form will stay are overwritten. The rest are replaced one by one."""
     handle, params = mirror.handle, mirror.push_params(groups)
     own = mirror.without_inherited(groups)
-    preview = _preview(handle, own, path)
+    chosen = dict(handle.kept_options().items() - mirror.from_file)
+    preview = _preview(Custodian(handle.rule, chosen), own, path)
     reused = {
         param: _reusable(state.get(param, {}), param, preview.slots(number))
         for number, param in enumerate(params)
     }
     binding = _state.bind(handle, reused, params)
     native.optim_load(handle.c, os.fsencode(path))
+    mirror.from_file = handle.kept_options().items() - chosen.items()
 
     # The handle has kept all its widths, since it takes even inherited ones for the user's.
     widths = [preview.options(n, per_group=True, kept_on_load=True) for n in range(len(groups))]
@@ -45,9 +47,9 @@ def load(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) 
             state[param] = entry
 
 
-def _preview(handle: Handle, own: Sequence[Group], path: FilePath) -> Handle:
+def _preview(blank: Custodian, own: Sequence[Group], path: FilePath) -> Handle:
     """A spare optimizer with no state, and the options that the load will leave."""
-    spare = Mirror(Custodian(handle.rule, handle.kept_options()))
+    spare = Mirror(blank)
     spare.push_options(own, lr=False)
     spare.push_params(own)
     native.optim_load_options(spare.handle.c, os.fsencode(path))

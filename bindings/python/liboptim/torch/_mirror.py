@@ -115,6 +115,8 @@ class Mirror:
         self.suspects: set[int] = set()
         # The widths that a checkpoint put in the groups, as (group, key, value).
         self.inherited: set[tuple[int, str, int]] = set()
+        # The governor's options that a file brought, as (key, value). The next file replaces them.
+        self.from_file: set[tuple[str, OptionValue]] = set()
 
     def push_options(self, groups: Sequence[Group], *, lr: bool = True) -> None:
         """Sets the options that have changed. One that was deleted returns to its default.
