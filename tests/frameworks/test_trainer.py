@@ -150,6 +150,18 @@ def test_a_resumed_run_clips_by_its_own_arguments(make, tmp_path):
     assert_alike(run(Trainer), run(Stock))
 
 
+def test_an_interrupted_step_leaves_no_limit_behind(make):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    trainer = make(Trainer)
+    hook = trainer.create_optimizer().register_step_pre_hook(interrupt)
+    with hook, pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    trainer.args.max_grad_norm = 0
+    assert_alike(trained(trainer), trained(make(Stock, args={"max_grad_norm": 0})))
+
+
 def test_a_checkpoint_is_mapped_and_not_read_into_memory(make, narrow, tmp_path):
     def note_mappings(*_):
         with open("/proc/self/maps") as maps:
@@ -211,6 +223,7 @@ def test_it_extends_other_trainers(tmp_path):
         ((AdamW, {"accumulation_steps": 3}), ValueError, "set gradient_accumulation_steps"),
         ((AdamW, {"max_grad_norm": 2.0}), ValueError, "2.0 in the optimizer and 0.25 in the"),
         ((AdamW, {"loss_scale": "dynamic"}), ValueError, "fp16=True"),
+        ((AdamW, {"weight_decay": 0.3}), ValueError, "0.3 in the keywords would be ignored"),
         ((torch.optim.AdamW, {}), TypeError, "not torch.optim.adamw.AdamW"),
         (None, ValueError, "optim names another"),
     ],

@@ -1,6 +1,7 @@
 """Transformers' `Trainer`, with clipping moved into the optimizer's fused step."""
 
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -69,25 +70,25 @@ class _FusedStep(transformers.TrainerCallback):
 
     def __init__(self) -> None:
         self.grad_norm = _unknown_norm()
-        self._own: dict[str, OptionValue] = {}
+        self._loan = ExitStack()
 
     def on_train_begin(self, args: TrainingArguments, *_: Any, **context: Any) -> None:
+        self._loan.close()  # An interrupted step has not given the limit back.
         _step_options(_unwrapped(context["optimizer"]).options(), args)  # Refuses before any work.
 
     def on_pre_optimizer_step(self, args: TrainingArguments, *_: Any, **context: Any) -> None:
         optimizer = _unwrapped(context["optimizer"])
         own = optimizer.options()
         lent = _step_options(own, args)
-        self._own = {key: own[key] for key in lent}
+        self._loan.callback(optimizer.set_options, None, **{key: own[key] for key in lent})
         optimizer.set_options(None, **lent)
 
     def on_optimizer_step(self, *_: Any, **context: Any) -> None:
+        self._loan.close()
         wrapper = context["optimizer"]
-        optimizer = _unwrapped(wrapper)
-        optimizer.set_options(None, **self._own)
         if wrapper.scaler is not None and wrapper.step_was_skipped:
             return  # GradScaler found an overflow, and never called the step.
-        step = optimizer.last_step
+        step = _unwrapped(wrapper).last_step
         assert step is not None
         wrapper._is_overflow = step.status == "skipped"  # accelerate's `step_was_skipped`.
         if step.grad_norm is not None:
@@ -140,6 +141,12 @@ def _completed(
     given: tuple[Any, dict[str, Any]], args: TrainingArguments
 ) -> tuple[Any, dict[str, Any]]:
     kind, options = given
+    decay = options.get("weight_decay", args.weight_decay)
+    if decay != args.weight_decay and "params" not in options:
+        raise ValueError(
+            f"the weight_decay of {decay} in the keywords would be ignored, since Trainer gives "
+            "each param group its own: set it in the training arguments"
+        )
     defaults: dict[str, Any] = {"lr": args.learning_rate}
     if isinstance(kind, type) and issubclass(kind, Adam):
         defaults |= {"betas": (args.adam_beta1, args.adam_beta2), "eps": args.adam_epsilon}
