@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -74,8 +74,8 @@ def write(folder: Path) -> None:
 @contextmanager
 def sharded_run() -> Iterator[tuple[torch.nn.Module, AdamW]]:
     """On one rank, a model with a weight of each form, and an optimizer that has not stepped."""
-    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
     try:
         torch.manual_seed(0)
         model = torch.nn.Linear(64, 3, dtype=torch.bfloat16)
