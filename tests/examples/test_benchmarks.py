@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from guides import DOCS
 
 from benchmarks import corpus, gpu_offload, memory, offload, peers, results, runs, scale, workloads
 from benchmarks.bare_loop import BareLoop
 from benchmarks.races import RACES
 from benchmarks.speed import ROWS, SLOW
 from benchmarks.tasks import TASKS
+from guides import DOCS
 
 PROGRAMS = Path(os.environ["BENCHMARK_PROGRAMS"])
 

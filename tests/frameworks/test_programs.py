@@ -34,6 +34,7 @@ def run_example(model, output, killed_while_saving=None):
             os.truncate(path, 1000)
             os.kill(os.getpid(), signal.SIGKILL)
 
+    torch.set_num_threads(1)  # In the other process too: PyTorch's gradients depend on it.
     save = torch.save
     options = [
         "--model",
