@@ -14,9 +14,9 @@ import org.liboptim.Tensor;
 /** Times an AdamW step on a million parameters, taking turns with the same loop in step_time.c. */
 final class StepTime {
   private static final int ELEMENTS = 1_000_000;
-  private static final int STEPS_PER_BATCH = 20;
-  private static final int WARM_UP_ROUNDS = 30;
-  private static final int ROUNDS = 101;
+  private static final int STEPS_PER_BATCH = 200; // Or refilling the cache would be timed.
+  private static final int WARM_UP_ROUNDS = 5;
+  private static final int ROUNDS = 41;
   private static final int PAUSE_MILLIS = 10; // For the last contender's threads to stop spinning.
 
   private record Contender(String name, Callable<Double> batch, double[] seconds) {

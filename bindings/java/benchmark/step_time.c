@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { kElements = 1000000, kStepsPerBatch = 20 };
+enum { kElements = 1000000, kStepsPerBatch = 200 };
 
 static float weights[kElements], gradients[kElements];
 
