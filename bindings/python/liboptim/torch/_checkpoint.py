@@ -28,18 +28,14 @@ def finish(
     handle: Handle, groups: Sequence[Group], state_dict: dict[str, Any], entries: dict[Any, Any]
 ) -> None:
     """Makes torch's state dict ours, with these entries. Sharded state must be bound."""
-    extras, marks = _extras.get(handle), {}
+    ids, params = all_params(state_dict["param_groups"]), all_params(groups)
+    extras = {**_extras.get(handle), "marks": _extras.marks_of(entries, ids, params)}
     unsharded = cache(lambda: _unsharded(handle.rule, groups, extras))
-    pairs = zip(all_params(state_dict["param_groups"]), all_params(groups), strict=True)
-    for number, (id_, param) in enumerate(pairs):
-        if not isinstance(entry := entries.get(id_), dict):
-            continue
-        if found := _extras.marks_of(entry, param):
-            marks[str(number)] = found
-        if is_dtensor(param):
+    for number, (id_, param) in enumerate(zip(ids, params, strict=True)):
+        if is_dtensor(param) and isinstance(entry := entries.get(id_), dict):
             entries[id_] = _resharding.spread(entry, param, number, handle, unsharded())
     state_dict["state"] = entries
-    _extras.put_in(state_dict["param_groups"], {**extras, "marks": marks})
+    _extras.put_in(state_dict["param_groups"], extras)
 
 
 def read_state_dict(
@@ -100,9 +96,8 @@ def export(
         window = {slot.name for slot in slots if slot.accumulates}
         entry = state.pop(id_, {}) | read_state(handle, number, params[number], device)
         entry = {key: value for key, value in entry.items() if key not in {*window, "residual"}}
-        for slot in slots:
-            if slot.layout == native.OPTIM_LAYOUT_SCALAR and slot.name in entry:
-                entry[slot.name] = entry[slot.name].float()
+        for name in _scalar_names(slots) & entry.keys():
+            entry[name] = entry[name].float()
         if entry and entry.get("step") != 0:  # torch's SGD goes by whether there is any.
             state[id_] = entry
     return {"state": state, "param_groups": [*map(_without_extras, state_dict["param_groups"])]}
@@ -115,8 +110,12 @@ def read_state(
         return _forms.empty_scalar() if scalar else _forms.empty_wide(param, device)
 
     copies = handle.read_state(number, allocate)
-    scalars = {s.name for s in handle.slots(number) if s.layout == native.OPTIM_LAYOUT_SCALAR}
+    scalars = _scalar_names(handle.slots(number))
     return {k: v if k in scalars else spread_like(param, v) for k, v in copies.items()}
+
+
+def _scalar_names(slots: Sequence[Any]) -> set[str]:
+    return {slot.name for slot in slots if slot.layout == native.OPTIM_LAYOUT_SCALAR}
 
 
 def _unsharded(rule: str, groups: Sequence[Group], extras: _extras.Extras | None) -> Handle:
@@ -169,7 +168,7 @@ def _copy_state(
 ) -> None:
     """Replaces each slot by a tensor of its own, of the width and memory format that we keep."""
     slots = handle.slots(0) if params else []
-    scalars = {slot.name for slot in slots if slot.layout == native.OPTIM_LAYOUT_SCALAR}
+    scalars = _scalar_names(slots)
     others = {slot.name for slot in slots} - scalars
     for param, entry in state.items():
         for key, value in entry.items():

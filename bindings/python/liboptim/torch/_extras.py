@@ -64,8 +64,18 @@ def found_in(groups: Sequence[Group]) -> Extras | None:
         raise CheckpointError(f'the state dict\'s "{KEY}" is damaged: {error!r}') from error
 
 
-def marks_of(entry: Entry, param: Tensor) -> dict[str, Any]:
-    """What a parameter's tensors cannot tell about themselves, once other code has handled them."""
+def marks_of(
+    entries: Mapping[Any, Any], ids: Sequence[Any], params: Sequence[Tensor]
+) -> dict[str, Any]:
+    """By parameter's number, what its tensors cannot tell once other code has handled them."""
+    return {
+        str(number): marks
+        for number, (id_, param) in enumerate(zip(ids, params, strict=True))
+        if isinstance(entry := entries.get(id_), dict) and (marks := _marks(entry, param))
+    }
+
+
+def _marks(entry: Entry, param: Tensor) -> dict[str, Any]:
     marks: dict[str, Any] = {}
     if not is_dtensor(param) and any(_dtype(value) == torch.uint8 for value in entry.values()):
         marks["shape"] = list(param.shape)

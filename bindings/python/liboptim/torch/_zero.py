@@ -89,10 +89,8 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
         """After `consolidate_state_dict`. A plain optimizer loads it too."""
         state_dict = super().state_dict()
         extras = _extras.found_in(self._all_state_dicts[0]["param_groups"]) or {}
-        marks = {
-            str(number): _extras.marks_of(state_dict["state"].get(number, {}), param)
-            for number, param in enumerate(all_params(self.param_groups))
-        }
+        ids, params = all_params(state_dict["param_groups"]), all_params(self.param_groups)
+        marks = _extras.marks_of(state_dict["state"], ids, params)
         _extras.put_in(state_dict["param_groups"], {**extras, "marks": marks})
         return state_dict
 
