@@ -63,7 +63,7 @@ optim_status optim_describe_option(const char* rule, int64_t index, optim_option
               .default_type = static_cast<optim_type>(type_of(option.default_value)),
               .per_group = option.scope == Scope::kGroup,
               .saved = !is_local(index),
-              .kept_on_load = is_local(index) || is_width(index)});
+              .kept_on_load = !is_hyperparameter(index)});
   });
 }
 

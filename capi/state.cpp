@@ -74,7 +74,7 @@ optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
                                const optim_tensor* weight, const optim_tensor* master) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.read_master(param, tensor(weight, "weight", target.spaces()),
+    target.read_master(param, optional_tensor(weight, "weight", target.spaces()),
                        tensor(master, "master", target.spaces()));
   });
 }

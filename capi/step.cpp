@@ -147,7 +147,7 @@ optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* ou
 }
 
 optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale) {
-  return guarded([&] { *required(scale, "scale") = core(optimizer).scaler().snapshot().scale(); });
+  return guarded([&] { *required(scale, "scale") = core(optimizer).scaler().hand_out(); });
 }
 
 optim_status optim_share_scaler(optim_optimizer* optimizer, const optim_optimizer* source) {
@@ -178,7 +178,7 @@ optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stat
               .overflow_rate = counts.overflow_rate(),
               .success_rate = counts.success_rate(),
               .total_seconds = counts.seconds,
-              .mean_seconds = counts.per_step(counts.seconds),
+              .mean_seconds = counts.mean_seconds(),
               .steps_per_second = counts.steps_per_second(),
               .state_bytes = source.store().bytes(),
               .peak_bytes = source.store().peak_bytes(),

@@ -117,7 +117,9 @@ def _trained(rule: str) -> RuleOptimizer:
         optimizer.set_options(group, state_bits=state_bits, master_bits=master_bits)
     for batch in range(11):
         for param in _params(optimizer).values():
-            param.grad = torch.randn_like(param) * (torch.inf if batch == 0 else 1)
+            param.grad = (
+                torch.randn_like(param) * optimizer.loss_scale * (1 if batch else torch.inf)
+            )
         optimizer.step(weight=batch + 1)
     return optimizer
 

@@ -4,7 +4,7 @@
 
   <groupId>org.liboptim</groupId>
   <artifactId>liboptim</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <name>liboptim</name>
   <description>The optimizer step of neural-network training</description>
 

@@ -106,6 +106,11 @@ optim_status optim_last_step(const optim_optimizer* optimizer, optim_result* las
 %mutable;
 
 #ifdef SWIGPYTHON
+%{
+#include "capi/private.h"
+%}
+%include "capi/private.h"
+
 /* The constants above come from the extension. This one is written into the Python half. */
 %pythoncode { WRAPPED_VERSION = OPTIM_VERSION }
 #endif

@@ -21,7 +21,7 @@
  *   - Set a struct's `struct_size` to its sizeof before any call, outputs included (OPTIM_INIT does
  *     it). That lets later versions append fields.
  *   - Later versions may also add statuses, dtypes and other constants, so be ready for one that
- *     you do not know. Nothing that is here will go or change.
+ *     you do not know.
  */
 #ifndef LIBOPTIM_H
 #define LIBOPTIM_H
@@ -71,7 +71,7 @@ OPTIM_API const char* optim_last_error(void);
 /* ---- The library ---------------------------------------------------------------------------- */
 
 #define OPTIM_VERSION_MAJOR 0
-#define OPTIM_VERSION_MINOR 1
+#define OPTIM_VERSION_MINOR 2
 #define OPTIM_VERSION_PATCH 0
 #define OPTIM_VERSION \
   (OPTIM_VERSION_MAJOR * 1000000 + OPTIM_VERSION_MINOR * 1000 + OPTIM_VERSION_PATCH)
@@ -82,7 +82,7 @@ OPTIM_API int32_t optim_version(void);
 typedef struct optim_info {
   uint32_t struct_size;
   int32_t num_threads;
-  const char* version;           /* "0.1.0" */
+  const char* version;           /* "0.2.0" */
   const char* kernels;           /* The set in use: the best, or $LIBOPTIM_KERNELS. */
   const char* available_kernels; /* The sets this CPU can run, best first, comma-separated. */
   const char* offload_dir;       /* The folder that stands in while that option is none. */
@@ -182,7 +182,7 @@ OPTIM_API optim_status optim_add_params(optim_optimizer* optimizer, int64_t grou
                                         const char* const* names, const optim_tensor* params,
                                         int64_t count);
 
-/* Forgets parameter number `first`, all later ones, and their state. */
+/* Forgets parameter number `first`, all later ones, and their state. None may be parked. */
 OPTIM_API optim_status optim_remove_params(optim_optimizer* optimizer, int64_t first);
 
 /* Forgets group number `first`, at least 1, and all later ones. None may still have parameters. */
@@ -244,7 +244,8 @@ enum {
   OPTIM_TYPE_STRING = 4
 };
 
-/* An int is accepted for a float option, and 0 or 1 for a bool. */
+/* An int is accepted for a float option, a whole float for an int, and 0 or 1 for a bool. The
+ * string "none" stands for none, and so does INFINITY as a limit. */
 OPTIM_API optim_status optim_set_float(optim_optimizer* optimizer, int64_t group, const char* key,
                                        double value);
 OPTIM_API optim_status optim_set_int(optim_optimizer* optimizer, int64_t group, const char* key,
@@ -365,7 +366,8 @@ OPTIM_API optim_status optim_needs_norms(const optim_optimizer* optimizer, int32
 /* Says that a parameter is part of a tensor of `whole_elements`, and that `replicas` processes hold
  * this same part. optim_measure() then gives 1/replicas of its squares, so that they count once in
  * the sum. min_quantized_size applies to the whole, but a part of a few elements may stay at full
- * width. No checkpoint holds this. */
+ * width. Where optim_needs_norms() is true, an update that is not given the joined norms is
+ * refused. No checkpoint holds this. */
 OPTIM_API optim_status optim_declare_shard(optim_optimizer* optimizer, int64_t param,
                                            int64_t whole_elements, int64_t replicas);
 
@@ -434,7 +436,8 @@ OPTIM_API optim_status optim_wait(optim_optimizer* optimizer, int64_t group);
 /* ---- Loss scaling --------------------------------------------------------------------------- */
 
 /* What to multiply the next loss by; 1 without scaling. A dynamic scale moves when a window closes.
- */
+ * Unless the program set it to a number, gradients are refused until this call has given the scale
+ * that is in force. */
 OPTIM_API optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale);
 
 /* Makes `optimizer` use the scaler of `source`, options included, whichever is destroyed first. A
@@ -463,8 +466,8 @@ typedef struct optim_stats {
   double overflow_rate;  /* overflows / steps */
   double success_rate;   /* applied_steps / steps; 1 before the first step. */
 
-  double total_seconds; /* Inside the library, accumulation included. */
-  double mean_seconds;  /* total_seconds / steps */
+  double total_seconds; /* Inside the library, accumulation included. A load clears it. */
+  double mean_seconds;  /* For each of the steps in that time. */
   double steps_per_second;
 
   int64_t state_bytes; /* All slots of all parameters, whoever owns them. */
@@ -491,8 +494,8 @@ OPTIM_API optim_status optim_reset_stats(optim_optimizer* optimizer);
 OPTIM_API optim_status optim_save(const optim_optimizer* optimizer, const char* path);
 
 /* Restores it into an optimizer of the same rule and parameters, which are matched by name. The run
- * then gives the same bits as one that never stopped. Options come from the file, except for those
- * that are `kept_on_load` and were set on this optimizer: the widths, and those of "Power". */
+ * then gives the same bits as one that never stopped. The rule's hyperparameters and "maximize"
+ * come from the file. Any other option does too, unless it was set on this optimizer. */
 OPTIM_API optim_status optim_load(optim_optimizer* optimizer, const char* path);
 
 /* Only the options of that, and the governor's width. It reads no tensor. A caller that keeps slots
@@ -568,7 +571,8 @@ OPTIM_API optim_status optim_read_state(const optim_optimizer* optimizer, int64_
 OPTIM_API optim_status optim_write_state(optim_optimizer* optimizer, int64_t param,
                                          const char* slot, const optim_tensor* values);
 
-/* A weight at the full precision that is kept for it: `weight` plus its residual, into `master`. */
+/* A weight at the full precision that is kept for it: `weight` plus its residual, into `master`.
+ * While the parameter is parked, the library's copy is read, and `weight` may be NULL. */
 OPTIM_API optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
                                          const optim_tensor* weight, const optim_tensor* master);
 
@@ -609,7 +613,7 @@ OPTIM_API optim_status optim_evict(optim_optimizer* optimizer, const int64_t* pa
                                    int64_t count);
 
 /* Copies a weight to the disk, or from a GPU to the host, so that the caller can free its memory. A
- * parked parameter cannot be updated, and no checkpoint holds its weight. */
+ * parked parameter cannot be updated or removed. Fetch it before optim_destroy(). */
 OPTIM_API optim_status optim_park(optim_optimizer* optimizer, int64_t param,
                                   const optim_tensor* weight);
 

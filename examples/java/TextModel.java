@@ -11,7 +11,7 @@ import org.liboptim.Tensor;
 /**
  * Trains a small language model, which predicts each byte of a text from the few before it.
  *
- * <p>{@code java -cp liboptim-0.1.0.jar TextModel.java FILE}
+ * <p>{@code java -cp liboptim-0.2.0.jar TextModel.java FILE}
  */
 final class TextModel {
   private static final int BYTES = 256;

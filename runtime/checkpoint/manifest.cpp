@@ -39,13 +39,14 @@ Window::Contents decode_window(const Field& window) {
 }
 
 Statistics decode_statistics(const Field& statistics) {
+  const int64_t applied = count(statistics["applied"]);
   const int64_t skipped = count(statistics["skipped"]);
-  return {.applied = count(statistics["applied"]),
+  return {.applied = applied,
           .skipped = skipped,
           .overflows = count(statistics["overflows"], skipped),
           .micro_batches = count(statistics["micro_batches"]),
           .quiet_steps = count(statistics["quiet_steps"]),
-          .seconds = statistics["seconds"].number(0, DBL_MAX)};
+          .untimed_steps = applied + skipped};
 }
 
 Json encode_value(const Value& value) {
@@ -124,8 +125,7 @@ std::string encode(const Progress& progress) {
               {"skipped", statistics.skipped},
               {"overflows", statistics.overflows},
               {"micro_batches", statistics.micro_batches},
-              {"quiet_steps", statistics.quiet_steps},
-              {"seconds", statistics.seconds}}},
+              {"quiet_steps", statistics.quiet_steps}}},
             {"format_version", kFormatVersion}};
   if (governor.phase != Governor::Phase::kOff) json["governor"] = encode_governor(governor);
   return json.dump();
@@ -188,6 +188,24 @@ Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule) {
   }
   manifest.progress = decode_progress(text_at(metadata, "progress"));
   return manifest;
+}
+
+Settings decode_settings(std::string_view text, const Schema& schema, Settings present) {
+  const Json json = parse(text, "the state dict");
+  const Field saved(json, "the state dict");
+  const std::vector<Field> groups = saved["groups"].items();
+  if (groups.size() != present.groups.size())
+    saved["groups"].must_be(present.groups.size(), " long");
+  if (saved.has("progress")) {
+    present.options =
+        decode_options(saved["options"], schema.defaults(), schema, Holder::kOptimizer);
+    std::ranges::fill(present.groups, present.options);
+    present.progress = decode_progress(saved["progress"].text());
+  }
+  for (size_t i = 0; Options& group : present.groups) {
+    group = decode_options(groups[i++], std::move(group), schema, Holder::kGroup);
+  }
+  return present;
 }
 
 }  // namespace optim::checkpoint

@@ -28,11 +28,14 @@ struct SavedParam {
   size_t group;
 };
 
-struct Manifest {
+struct Settings {
   Options options;  // Of the optimizer and its scaler, and what a new group gets.
   std::vector<Options> groups;
-  std::vector<SavedParam> params;
   Progress progress;
+};
+
+struct Manifest : Settings {
+  std::vector<SavedParam> params;
 };
 
 // Decoding refuses any value that the optimizer could not have held.
@@ -41,5 +44,8 @@ Progress decode_progress(std::string_view text);
 
 Metadata encode(const Manifest& manifest, const abi::Rule& rule);
 Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule);
+
+// Those of a state dict. Another library's has only some options of groups: the rest is `present`.
+Settings decode_settings(std::string_view text, const Schema& schema, Settings present);
 
 }  // namespace optim::checkpoint

@@ -6,13 +6,6 @@
 #include "runtime/error.h"
 
 namespace optim::checkpoint {
-namespace {
-
-bool keeps_own(const Group& group, size_t key) {
-  return is_width(key) && group.was_set(static_cast<Key>(key));
-}
-
-}  // namespace
 
 std::vector<const SavedParam*> match_params(const Manifest& manifest,
                                             std::span<const Param> params) {
@@ -40,18 +33,6 @@ std::vector<const SavedParam*> match_params(const Manifest& manifest,
   return matches;
 }
 
-Group with_options(Group group, const Options& saved) {
-  for (size_t key = 0; key < saved.size(); ++key) {
-    if (is_local(key)) continue;
-    if (!is_width(key)) {
-      group.set(key, saved[key]);
-    } else if (!keeps_own(group, key)) {
-      group.inherit(static_cast<Key>(key), saved[key]);
-    }
-  }
-  return group;
-}
-
 std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param> params,
                                 std::span<const SavedParam* const> saved, std::vector<Group> groups,
                                 const Schema& schema) {
@@ -62,13 +43,15 @@ std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param>
     const size_t saved_mate = first_saved.try_emplace(saved[i]->group, i).first->second;
     const Options& options = manifest.groups[saved[i]->group];
     const Options& mates_options = manifest.groups[saved[mate]->group];
+    const Values& own = groups[params[i].group].values();
     for (size_t key = 0; key < options.size(); ++key) {
-      if (options[key] == mates_options[key] || keeps_own(groups[params[i].group], key)) continue;
+      if (options[key] == mates_options[key] || own.outlasts_load(key)) continue;
       refuse("parameters '", params[mate].name, "' and '", params[i].name, "' share group ",
              params[i].group, ", but were saved with ", schema.options()[key].key, " ",
              to_string(mates_options[key]), " and ", to_string(options[key]));
     }
-    if (mate != saved_mate && type_of(options[kMaxGroupNorm]) != Type::kNone) {
+    if (mate != saved_mate && type_of(options[kMaxGroupNorm]) != Type::kNone &&
+        !own.outlasts_load(kMaxGroupNorm)) {
       refuse("parameters '", params[std::min(mate, saved_mate)].name, "' and '", params[i].name,
              "' are not grouped as they were saved, which max_group_norm needs");
     }
@@ -81,7 +64,7 @@ std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param>
     } else if (group < manifest.groups.size() && !first_saved.contains(group)) {
       options = &manifest.groups[group];  // Empty on both sides.
     }
-    groups[group] = with_options(std::move(groups[group]), *options);
+    groups[group].inherit(*options);
   }
   return groups;
 }

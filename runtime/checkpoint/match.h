@@ -10,9 +10,6 @@ namespace optim::checkpoint {
 std::vector<const SavedParam*> match_params(const Manifest& manifest,
                                             std::span<const Param> params);
 
-// `group` with the saved options, but for the widths that were set on it.
-Group with_options(Group group, const Options& saved);
-
 // `groups` with the options that their parameters were saved with.
 std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param> params,
                                 std::span<const SavedParam* const> saved, std::vector<Group> groups,

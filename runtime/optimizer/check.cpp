@@ -53,6 +53,24 @@ void Optimizer::check_group_count(size_t count) const {
   }
 }
 
+// Zeros carry any scale, and tools step on them to create the state.
+void Optimizer::check_scaled(Tensors grads) const {
+  if (scaler_.is_known() || norm_of(grads) == 0) return;
+  fail(Fault::kState, "the loss scale is ", scaler_.snapshot().scale(),
+       ", but nothing has asked for it, so these gradients do not carry it: multiply each loss by "
+       "the present scale, as scale(loss) does in PyTorch, or set loss_scale to none");
+}
+
+// For a call that exchanges no norms.
+void Optimizer::check_norms_are_whole(Phase phase) const {
+  if (phase == Phase::kOpen || !needs_norms()) return;
+  for (const Param& param : store_.params()) {
+    if (param.elsewhere == 0) continue;
+    fail(Fault::kState, "parameter '", param.name, "' is a shard, so this process alone cannot ",
+         "clip or skip: call measure, join the norms of all shards, and give them to apply");
+  }
+}
+
 void Optimizer::check_shape(const Param& param, const Tensor& tensor, const char* role) {
   if (!same_shape(tensor.shape, param.shape)) {
     refuse("parameter '", param.name, "' has shape ", to_string(param.shape), ", but its ", role,
@@ -169,6 +187,7 @@ void Optimizer::check_call(std::optional<Tensors> params, std::optional<Tensors>
     const bool adds = grad.present() && effect == Effect::kAdds && phase != Phase::kDirect;
     check_slots(param, home, updates && effect != Effect::kSkips, held || adds);
   }
+  if (grads && effect == Effect::kAdds) check_scaled(*grads);
 
   const size_t count = store_.params().size();
   first_pass_.reserve(count);

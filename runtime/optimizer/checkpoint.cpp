@@ -24,9 +24,12 @@ void check_idle(const Window& window, const char* purpose) {
   fail(Fault::kState, "a step is half done: apply or discard what was measured before ", purpose);
 }
 
-checkpoint::Progress progress_of(const Optimizer& optimizer) {
+void check_savable(const Optimizer& optimizer) {
   optimizer.check_whole();
   check_idle(optimizer.window(), "saving");
+}
+
+checkpoint::Progress progress_of(const Optimizer& optimizer) {
   return {optimizer.scaler().snapshot().state(), optimizer.scaler().waiting(),
           optimizer.window().contents(), optimizer.statistics(), optimizer.governor().state()};
 }
@@ -39,11 +42,17 @@ checkpoint::Options options_in(const Optimizer& optimizer, int64_t group) {
   return values;
 }
 
-checkpoint::Manifest manifest_of(const Optimizer& optimizer) {
-  checkpoint::Manifest manifest{options_in(optimizer, kAllGroups), {}, {}, progress_of(optimizer)};
+checkpoint::Settings settings_of(const Optimizer& optimizer) {
+  checkpoint::Settings settings{options_in(optimizer, kAllGroups), {}, progress_of(optimizer)};
   for (int64_t group = 0; group < std::ssize(optimizer.groups()); ++group) {
-    manifest.groups.push_back(options_in(optimizer, group));
+    settings.groups.push_back(options_in(optimizer, group));
   }
+  return settings;
+}
+
+checkpoint::Manifest manifest_of(const Optimizer& optimizer) {
+  check_savable(optimizer);
+  checkpoint::Manifest manifest{settings_of(optimizer), {}};
   for (const Param& param : optimizer.store().params()) {
     manifest.params.push_back({param.name,
                                {param.shape.begin(), param.shape.end()},
@@ -81,12 +90,7 @@ void Optimizer::load(const char* path) {
 
     damage_ = "a load";
     explain_failure(Fault::kIo, "the state is partly overwritten", [&] { slots.commit(groups); });
-
-    // The window first, or set() would take its accumulators for idle ones; the scaler's state
-    // last, since a new init_scale resets it.
-    window_.restore(manifest.progress.window);
-    restore(manifest.options, std::move(groups));
-    restore(manifest.progress);
+    restore(manifest, std::move(groups));
   });
 }
 
@@ -96,12 +100,24 @@ void Optimizer::load_options(const char* path) {
     const checkpoint::Reader reader(path, checkpoint::header_allowance(store_, groups_.size()));
     const checkpoint::Manifest manifest = checkpoint::decode_manifest(reader.metadata(), *rule_);
     const auto saved = match_params(manifest, store_.params());
-    restore(manifest.options, match_groups(manifest, store_.params(), saved, groups_, schema()));
+    inherit(manifest.options, match_groups(manifest, store_.params(), saved, groups_, schema()));
     restore(manifest.progress.governor);
   });
 }
 
-std::string Optimizer::progress() const { return encode(progress_of(*this)); }
+void Optimizer::load_settings(std::string_view json) {
+  explain_failure(Fault::kCheckpoint, "cannot load the state dict", [&] {
+    const auto saved = checkpoint::decode_settings(json, schema(), settings_of(*this));
+    std::vector<Group> groups = groups_;
+    for (size_t i = 0; Group& group : groups) group.inherit(saved.groups[i++]);
+    restore(saved, std::move(groups));
+  });
+}
+
+std::string Optimizer::progress() const {
+  check_savable(*this);
+  return encode(progress_of(*this));
+}
 
 void Optimizer::set_progress(std::string_view json) {
   explain_failure(Fault::kCheckpoint, "cannot set the progress",
@@ -116,14 +132,24 @@ void Optimizer::restore(const checkpoint::Progress& progress) {
   damage_ = nullptr;
 }
 
-void Optimizer::restore(const checkpoint::Options& options, std::vector<Group> groups) {
-  defaults_ = checkpoint::with_options(defaults_, options);
-  groups_ = std::move(groups);
-  for (size_t key = 0; key < options.size(); ++key) {
-    const Option& option = schema().options()[key];
-    if (option.scope != Scope::kGroup && !is_local(key) && !is_width(key))
-      set(kAllGroups, option.key, options[key]);
+void Optimizer::restore(const checkpoint::Settings& saved, std::vector<Group> groups) {
+  // The window first, or its accumulators would be taken for idle ones; the scaler's state last,
+  // since a new init_scale resets it.
+  window_.restore(saved.progress.window);
+  inherit(saved.options, std::move(groups));
+  restore(saved.progress);
+  // The scale of a run that had no dynamic one is nobody's choice.
+  const auto is_dynamic = [](const Value& scale) { return type_of(scale) == Type::kWord; };
+  if (is_dynamic(scaler_.get(kLossScale)) && !is_dynamic(saved.options[kLossScale])) {
+    scaler_.reset();
   }
+}
+
+void Optimizer::inherit(const checkpoint::Options& options, std::vector<Group> groups) {
+  defaults_.inherit(options);
+  scaler_.inherit(options);
+  groups_ = std::move(groups);
+  configure_window();
   precision_.request();
 }
 

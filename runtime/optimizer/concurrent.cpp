@@ -50,6 +50,7 @@ void Optimizer::begin_step(Tensors params, Tensors grads, double weight,
   }
   const Phase phase = window_.next();
   check_has_params();
+  check_norms_are_whole(phase);
   check_call(weights->views, gradients->views, phase, Effect::kAdds);
   background_.start(
       [=, this] {

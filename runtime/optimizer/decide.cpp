@@ -13,6 +13,7 @@ void Optimizer::step(Tensors params, Tensors grads, double weight) {
   check_weight(weight);
   const Phase phase = window_.next();
   check_has_params();
+  check_norms_are_whole(phase);
   check_call(params, grads, phase, Effect::kAdds);
   take_in(grads, weight, phase, needs_norms());
   conclude_or_undo(params, grads);
@@ -21,6 +22,7 @@ void Optimizer::step(Tensors params, Tensors grads, double weight) {
 void Optimizer::flush(Tensors params) {
   const Busy busy(*this);
   check_has_params();
+  check_norms_are_whole(Phase::kClosing);
   check_call(params, std::nullopt, Phase::kClosing, Effect::kNone);
   close_window(needs_norms());
   conclude_or_undo(params, {});

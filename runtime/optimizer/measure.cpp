@@ -164,6 +164,7 @@ void Optimizer::measure(std::optional<Tensors> grads, double weight,
   check_weight(weight);
   if (!group_norms.empty()) check_group_count(group_norms.size());
   const Phase phase = grads ? window_.next() : Phase::kClosing;
+  if (group_norms.empty()) check_norms_are_whole(phase);
   check_call(std::nullopt, grads, phase, Effect::kAdds);
   const bool with_norms = !group_norms.empty() || needs_norms();
   grads ? take_in(*grads, weight, phase, with_norms) : close_window(with_norms);

@@ -32,6 +32,10 @@ void Optimizer::add_params(int64_t group, std::span<const char* const> names, Te
 
 void Optimizer::remove_params(int64_t first) {
   if (first != std::ssize(store_.params())) std::ignore = param(first);
+  for (const Param& removed : store_.params().subspan(first)) {
+    if (!removed.parked.exists()) continue;
+    fail(Fault::kState, "parameter '", removed.name, "' is parked: fetch it before it is removed");
+  }
   store_.remove_from(first);
 }
 
@@ -76,19 +80,37 @@ void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
   } else if (option.scope == Scope::kScaler) {
     scaler_.set(index, admitted);
   } else {
-    if (index == kAccumulationSteps)
-      accumulators_idle_ = window_.length() > 1 || accumulators_idle_;
     if (index == kMemoryBudget && admitted != defaults_[index]) placement_.await_new_budget();
     defaults_.set(index, admitted);
     for (Group& each : groups_) each.set(index, admitted);
-    window_.configure(defaults_.integer(kAccumulationSteps),
-                      defaults_[kAccumulationMode] == Value(std::string_view("mean")));
-    release_idle_accumulators();
+    configure_window();
   }
   if (is_width(index)) {
     precision_.request();
     govern();
   }
+}
+
+void Optimizer::unset(int64_t group, std::string_view key) {
+  const size_t index = schema().find(key);
+  set(group, key, schema().options()[index].default_value);
+  groups_.at(group).unset(index);
+}
+
+void Optimizer::configure_window() {
+  accumulators_idle_ =
+      accumulators_idle_ || window_.length() > defaults_.integer(kAccumulationSteps);
+  window_.configure(defaults_.integer(kAccumulationSteps),
+                    defaults_[kAccumulationMode] == Value(std::string_view("mean")));
+  release_idle_accumulators();
+}
+
+bool Optimizer::is_given(int64_t group, std::string_view key) const {
+  const size_t index = schema().find(key);
+  if (schema().options()[index].scope == Scope::kScaler) return scaler_.is_given(index);
+  return (group == kAllGroups ? defaults_ : item_at(groups_, group, "group"))
+      .values()
+      .is_given(index);
 }
 
 Value Optimizer::get(int64_t group, std::string_view key) const {

@@ -32,7 +32,8 @@ namespace optim {
 
 namespace checkpoint {
 struct Progress;
-}
+struct Settings;
+}  // namespace checkpoint
 
 using Tensors = std::span<const Tensor>;
 
@@ -78,7 +79,9 @@ class Optimizer {
   void declare_shard(int64_t index, int64_t whole_elements, int64_t replicas);
 
   void set(int64_t group, std::string_view key, const Value& value);
+  void unset(int64_t group, std::string_view key);
   [[nodiscard]] Value get(int64_t group, std::string_view key) const;
+  [[nodiscard]] bool is_given(int64_t group, std::string_view key) const;
   void check_options() const;
   // That a call brings one tensor for each parameter.
   void check_count(int64_t tensors) const;
@@ -106,7 +109,7 @@ class Optimizer {
   void move_state(int64_t index, std::string_view name, const Tensor& memory);
   void read_state(int64_t index, std::string_view name, const Tensor& out) const;
   void write_state(int64_t index, std::string_view name, const Tensor& values);
-  void read_master(int64_t index, const Tensor& weight, const Tensor& master) const;
+  void read_master(int64_t index, const Tensor& given, const Tensor& master) const;
   void write_master(int64_t index, const Tensor& weight, const Tensor& master);
   [[nodiscard]] bool next_step_uses(const Param& param, size_t slot) const {
     if (param.accumulators().has(slot)) return window_.next() != Phase::kDirect;
@@ -130,6 +133,7 @@ class Optimizer {
   void save(const char* path) const;
   void load(const char* path);
   void load_options(const char* path);
+  void load_settings(std::string_view json);
   [[nodiscard]] std::string progress() const;
   void set_progress(std::string_view json);
   // That no load or step has failed after it began to overwrite the state.
@@ -183,6 +187,8 @@ class Optimizer {
   enum class Effect : uint8_t { kNone, kAdds, kSkips };
   void check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
                   Effect effect);
+  void check_scaled(Tensors grads) const;
+  void check_norms_are_whole(Phase phase) const;
   void check_group_count(size_t count) const;
   void check_slots(const Param& param, const Queue* home, bool updates, bool accumulates) const;
   void check_overlap(Tensors params, Tensors grads);
@@ -227,13 +233,15 @@ class Optimizer {
   // Brings the governor up to date with the options, and the groups with the governor.
   void govern();
   void settle_precision();
+  void configure_window();
   void release_idle_accumulators();
   // Each Param::wish. wish_for() returns them as they were.
   using Wishes = std::vector<int64_t>;
   Wishes wish_for(std::span<const int64_t> indices, bool resident);
   void grant_or_go_back_to(const Wishes& before);
   void restore(const checkpoint::Progress& progress);
-  void restore(const std::vector<Value>& options, std::vector<Group> groups);
+  void restore(const checkpoint::Settings& saved, std::vector<Group> groups);
+  void inherit(const std::vector<Value>& options, std::vector<Group> groups);
   void restore(const Governor::State& governor);
 
   Spaces spaces_;  // First, since all that follows may hold memory there.

@@ -89,8 +89,9 @@ void Optimizer::check_master(const Param& param, const Tensor& weight, const Ten
   check_shape(param, master, "master weight");
 }
 
-void Optimizer::read_master(int64_t index, const Tensor& weight, const Tensor& master) const {
+void Optimizer::read_master(int64_t index, const Tensor& given, const Tensor& master) const {
   const Param& source = param(index);
+  const Tensor& weight = source.parked.exists() ? source.parked.tensor() : given;
   check_master(source, weight, master);
   const bool kept = next_step_uses(source, source.residual());
   const Tensor residual = kept ? source.slots[source.residual()].tensor() : Tensor{};
@@ -100,6 +101,9 @@ void Optimizer::read_master(int64_t index, const Tensor& weight, const Tensor& m
 
 void Optimizer::write_master(int64_t index, const Tensor& weight, const Tensor& master) {
   Param& target = mutable_param(index);
+  if (target.parked.exists()) {
+    fail(Fault::kState, "parameter '", target.name, "' is parked: fetch it before it is written");
+  }
   check_master(target, weight, master);
   const size_t slot = target.residual();
   const Slot& residual = target.slots[slot];

@@ -5,19 +5,29 @@
 namespace optim {
 
 Group::Group(const abi::Rule& rule)
-    : rule_(&rule),
-      values_(Schema::of(rule).defaults()),
-      hyperparameters_(rule.defaults.begin(), rule.defaults.end()) {
-  prepare({});
+    : rule_(&rule), values_(Schema::of(rule)), hyperparameters_(rule.defaults.size()) {
+  read_hyperparameters();
 }
 
 void Group::set(size_t key, const Value& value) {
-  values_[key] = value;
-  if (key < kFirstHyperparameter) {
-    was_set_[key] = true;
-    return;
+  values_.set(key, value);
+  if (key >= kFirstHyperparameter) read_hyperparameters();
+}
+
+void Group::unset(size_t key) {
+  values_.unset(key);
+  read_hyperparameters();
+}
+
+void Group::inherit(const std::vector<Value>& saved) {
+  values_.inherit(saved);
+  read_hyperparameters();
+}
+
+void Group::read_hyperparameters() {
+  for (size_t key = kFirstHyperparameter; double& number : hyperparameters_) {
+    number = number_of(values_[key++]);
   }
-  hyperparameters_[key - kFirstHyperparameter] = number_of(value);
   prepare({});
 }
 

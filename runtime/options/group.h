@@ -2,10 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <bitset>
 #include <limits>
 
-#include "runtime/options/schema.h"
+#include "runtime/options/values.h"
 
 namespace optim {
 
@@ -22,12 +21,12 @@ class Group {
 
   explicit Group(const abi::Rule& rule);
 
-  // `value` has been admitted by the schema.
+  // As those of Values.
   void set(size_t key, const Value& value);
-  // As set(), for a width that the caller did not choose.
-  void inherit(Key key, const Value& value) { values_[key] = value; }
+  void unset(size_t key);
+  void inherit(const std::vector<Value>& saved);
+  [[nodiscard]] const Values& values() const { return values_; }
   [[nodiscard]] const Value& operator[](size_t key) const { return values_[key]; }
-  [[nodiscard]] bool was_set(Key key) const { return was_set_[key]; }
 
   [[nodiscard]] bool flag(Key key) const { return std::get<bool>(values_[key]); }
   [[nodiscard]] int64_t integer(Key key) const { return std::get<int64_t>(values_[key]); }
@@ -62,11 +61,11 @@ class Group {
   double carried_after(const Context& context);
 
  private:
+  void read_hyperparameters();
   void prepare(const Context& context);
 
   const abi::Rule* rule_;
-  std::vector<Value> values_;
-  std::bitset<kFirstHyperparameter> was_set_;
+  Values values_;
   int cap_ = kUncapped;
   std::vector<double> hyperparameters_;
   Context prepared_for_;

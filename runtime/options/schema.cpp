@@ -45,6 +45,21 @@ bool in_range(const abi::Range& range, double number) {
          (number < range.max || (range.includes_max && number == range.max));
 }
 
+// As config files and command lines spell it, or as a limit that nothing reaches.
+bool means_none(const Option& option, const Value& value) {
+  if (const auto* word = std::get_if<std::string_view>(&value)) {
+    return !option.takes_path() && (*word == "none" || *word == "None");
+  }
+  const bool is_limit = option.type != Type::kWord && option.words.empty();
+  return type_of(value) == Type::kNone || (is_limit && number_of(value) == INFINITY);
+}
+
+// Such as 2.5e8.
+bool is_whole(const Value& value) {
+  const auto* number = std::get_if<double>(&value);
+  return number != nullptr && *number == std::trunc(*number) && std::abs(*number) < 0x1p63;
+}
+
 }  // namespace
 
 std::vector<Option> common_options() {
@@ -99,7 +114,8 @@ const std::string& kept_forever(std::string_view text) {
 
 Value Option::admit(const Value& value) const {
   const Type given = type_of(value);
-  if (given == Type::kNone && type_of(default_value) == Type::kNone) return value;
+  if (type_of(default_value) == Type::kNone && means_none(*this, value)) return {};
+  if (type == Type::kInt && is_whole(value)) return admit(static_cast<int64_t>(number_of(value)));
   if (given == Type::kWord) {
     const auto text = std::get<std::string_view>(value);
     if (takes_path() && !text.empty() && text.size() <= kMaxPathBytes) {

@@ -56,9 +56,13 @@ enum Key : uint8_t {
   kFirstHyperparameter,
 };
 
-// These decide the widths, and where the caller has set them, a checkpoint's do not replace them.
+// These decide the widths.
 constexpr bool is_width(size_t key) {
   return (key >= kStateBits && key <= kMasterBits) || (key >= kPowerBudget && key <= kWattsPerByte);
+}
+// These always come from a checkpoint, as in PyTorch. Any other does only if it was not given.
+constexpr bool is_hyperparameter(size_t key) {
+  return key == kMaximize || key >= kFirstHyperparameter;
 }
 // These describe the machine and not the run, so no checkpoint holds them.
 constexpr bool is_local(size_t key) { return key >= kOffload && key < kFirstHyperparameter; }
@@ -75,7 +79,7 @@ struct Option {
   std::string accepts = {};
 
   [[nodiscard]] bool takes_path() const { return type == Type::kWord && words.empty(); }
-  // The value in this option's own type, or an error.
+  // The value in its plain form and this option's own type, or an error.
   [[nodiscard]] Value admit(const Value& value) const;
 };
 

@@ -16,10 +16,7 @@ void SharedScaler::Shared::configure() {
                     .adaptive_interval = std::get<bool>(values[kAdaptiveInterval])});
 }
 
-SharedScaler::SharedScaler(const Schema& schema) : shared_(std::make_shared<Shared>()) {
-  shared_->values = schema.defaults();
-  shared_->configure();
-}
+SharedScaler::SharedScaler(const Schema& schema) : shared_(std::make_shared<Shared>(schema)) {}
 
 void SharedScaler::join(const SharedScaler& other) {
   if (shared_ == other.shared_) return;
@@ -29,8 +26,31 @@ void SharedScaler::join(const SharedScaler& other) {
 
 void SharedScaler::set(size_t key, const Value& value) {
   const std::lock_guard lock(shared_->mutex);
-  shared_->values[key] = value;
+  shared_->values.set(key, value);
   shared_->configure();
+}
+
+void SharedScaler::inherit(const std::vector<Value>& saved) {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->values.inherit(std::span(saved).first(kFirstHyperparameter));  // Rules may differ.
+  shared_->configure();
+}
+
+bool SharedScaler::is_given(size_t key) const {
+  const std::lock_guard lock(shared_->mutex);
+  return shared_->values.is_given(key);
+}
+
+double SharedScaler::hand_out() const {
+  const std::lock_guard lock(shared_->mutex);
+  return shared_->handed_out.emplace(shared_->scaler.scale());
+}
+
+bool SharedScaler::is_known() const {
+  const std::lock_guard lock(shared_->mutex);
+  const Scaler::Mode mode = shared_->scaler.settings().mode;
+  const bool chosen = mode == Scaler::Mode::kStatic && shared_->values.is_given(kLossScale);
+  return mode == Scaler::Mode::kOff || chosen || shared_->handed_out == shared_->scaler.scale();
 }
 
 Value SharedScaler::get(size_t key) const {

@@ -3,8 +3,9 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 
-#include "runtime/options/schema.h"
+#include "runtime/options/values.h"
 #include "runtime/state_machines/scaler.h"
 
 namespace optim {
@@ -16,7 +17,14 @@ class SharedScaler {
   void join(const SharedScaler& other);
 
   void set(size_t key, const Value& value);
+  void inherit(const std::vector<Value>& saved);
   [[nodiscard]] Value get(size_t key) const;
+  [[nodiscard]] bool is_given(size_t key) const;
+
+  // The scale, for the program to multiply its loss by.
+  double hand_out() const;
+  // False if the program neither chose the present scale nor has asked for it.
+  [[nodiscard]] bool is_known() const;
 
   // A scaler with one user moves at once; a shared one waits for close_round().
   void report(bool overflowed);
@@ -33,9 +41,12 @@ class SharedScaler {
 
  private:
   struct Shared {
+    explicit Shared(const Schema& schema) : values(schema) { configure(); }
+
     std::mutex mutex;
-    std::vector<Value> values;
+    Values values;
     Scaler scaler;
+    std::optional<double> handed_out;
     int64_t round = 0;
 
     void configure();

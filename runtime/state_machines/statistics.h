@@ -13,7 +13,9 @@ struct Statistics {
   int64_t overflows = 0;
   int64_t micro_batches = 0;
   int64_t quiet_steps = 0;  // In a row, with scaled gradients far below f16's limit.
+  // No checkpoint holds a time, so that equal runs save equal bytes.
   double seconds = 0;
+  int64_t untimed_steps = 0;  // Those that a checkpoint brought.
 
   // `scaled_norm` is infinite where it is unknown.
   void count_applied(double scaled_norm);
@@ -25,8 +27,11 @@ struct Statistics {
   [[nodiscard]] double success_rate() const {
     return steps() == 0 ? 1 : per_step(static_cast<double>(applied));
   }
+  [[nodiscard]] double mean_seconds() const {
+    return steps() == untimed_steps ? 0 : seconds / static_cast<double>(steps() - untimed_steps);
+  }
   [[nodiscard]] double steps_per_second() const {
-    return seconds == 0 ? 0 : static_cast<double>(steps()) / seconds;
+    return mean_seconds() == 0 ? 0 : 1 / mean_seconds();
   }
   [[nodiscard]] bool stable() const { return overflow_rate() < 0.05; }
   [[nodiscard]] const char* advice(const Scaler& scaler) const;

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 import liboptim
@@ -50,3 +51,20 @@ def test_a_released_distributed_checkpoint_fills_todays_state_dict(path, tmp_pat
         dcp.load(parts, checkpoint_id=tmp_path)
         set_state_dict(model, optimizer, **parts)
         torch.testing.assert_close(decoded(model, optimizer), sample["decoded"], rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_distributed_checkpoint_with_packed_state_under_pytorchs_keys_migrates(tmp_path):
+    """By the step that the changelog gives."""
+    sample = torch.load(abi.CHECKPOINTS / "0.1.0/adamw.pt", weights_only=True)
+    state = {str(number): entry for number, entry in sample["state_dict"]["state"].items()}
+    groups = sample["state_dict"]["param_groups"]
+    groups = [{**group, "params": [*map(str, group["params"])]} for group in groups]
+    dcp.save({"opt": {"state": state, "param_groups": groups}}, checkpoint_id=tmp_path / "old")
+
+    dcp_to_torch_save(tmp_path / "old", tmp_path / "old.pt")
+    optimizer = optimizer_over("adamw", sample["weights"])
+    optimizer.load_state_dict(torch.load(tmp_path / "old.pt", weights_only=True)["opt"])
+    torch.testing.assert_close(
+        report(optimizer)["state"], sample["report"]["state"], rtol=0, atol=0
+    )

@@ -61,12 +61,6 @@ std::string progress(const Optimizer& optimizer) {
   return json;
 }
 
-std::string timeless_progress(const Optimizer& optimizer) {
-  std::string json = progress(optimizer);
-  const size_t seconds = json.find("\"seconds\"");
-  return json.erase(seconds, json.find_first_of(",}", seconds) - seconds);
-}
-
 std::string replaced(std::string text, const std::string& from, const std::string& to) {
   const size_t at = text.find(from);
   if (at == std::string::npos) throw std::invalid_argument(from + " is not in " + text);

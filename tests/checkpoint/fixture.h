@@ -33,8 +33,6 @@ Tensor weights(const Shape& shape, optim_dtype dtype = OPTIM_F32);
 Optimizer twin(const Optimizer& model, const std::string& rule, const Options& options = {});
 
 std::string progress(const Optimizer& optimizer);
-// Without the time spent, in which no two runs agree.
-std::string timeless_progress(const Optimizer& optimizer);
 
 // `text` with its first `from`, which must be there, replaced.
 std::string replaced(std::string text, const std::string& from, const std::string& to);

@@ -26,7 +26,7 @@ TEST_F(Checkpoint, AGovernedRunResumesAtAnyCallToTheSameBits) {
     save(resumed);
     resumed = twin(resumed, "adamw");
     load(resumed);
-    ASSERT_EQ(timeless_progress(resumed), timeless_progress(unbroken)) << batch;
+    ASSERT_EQ(progress(resumed), progress(unbroken)) << batch;
   }
   EXPECT_NE(progress(resumed).find("\"failures\":1"), std::string::npos);
   EXPECT_EQ(resumed.snapshot(), unbroken.snapshot());

@@ -108,6 +108,32 @@ TEST_F(Matching, ThousandsOfParametersFitTheHeader) {
   EXPECT_EQ(second.state(1999, "momentum_buffer"), first.state(1999, "momentum_buffer"));
 }
 
+TEST_F(Matching, GivenOptionsStayAndTheRestComeFromTheFile) {
+  const Options saved{{"lr", 0.5}, {"maximize", true}, {"seed", 3}, {"max_scale", 0x1p20}};
+  const Optimizer first("adam", saved | Options{{"max_grad_value", 2.0}}, {weights({5})});
+  first.train(2);
+  save(first);
+  const Options given{{"max_grad_norm", 1.0},    {"skip_nonfinite", true},
+                      {"accumulation_steps", 2}, {"max_grad_value", kNone},
+                      {"loss_scale", "dynamic"}, {"init_scale", 8.0}};
+  const Optimizer second = twin(first, "adam", given | Options{{"lr", 0.1}, {"maximize", false}});
+  load(second);
+  for (const auto& [key, value] : saved | given) EXPECT_EQ(second.get(key, 0), value) << key;
+  EXPECT_EQ(second.loss_scale(), 8);
+  EXPECT_EQ(second.step({Tensor(OPTIM_F32, Values(5, kNan))}).outcome, OPTIM_ACCUMULATED);
+  EXPECT_EQ(second.flush().outcome, OPTIM_SKIPPED);
+}
+
+TEST_F(Matching, AFixedScaleThatTheFileBroughtMustBeAskedFor) {
+  const Optimizer first("sgd", {{"loss_scale", 128}}, {f32({0})});
+  save(first);
+  const Optimizer second = twin(first, "sgd");
+  load(second);
+  EXPECT_TRUE(fails(optim_step(second.c(), second.params[0].c(), f32({1}).c(), 1, nullptr),
+                    OPTIM_ERROR_STATE, {"loss scale is 128"}));
+  EXPECT_EQ(second.step({f32({128})}).grad_norm, 1);
+}
+
 TEST_F(Matching, AWidthThatWasSetWinsAsIfItHadBeenChangedLive) {
   for (const auto& [from, to] : {std::pair(32, 8), {8, 32}, {4, 16}, {8, 4}}) {
     const Optimizer first("adam", {{"state_bits", from}}, {weights({4100}, OPTIM_BF16)});

@@ -34,7 +34,7 @@ class Resume : public Checkpoint {
       call(steady, number);
       call(relay, number);
       ASSERT_EQ(relay.snapshot(), steady.snapshot()) << "call " << number;
-      ASSERT_EQ(timeless_progress(relay), timeless_progress(steady)) << "call " << number;
+      ASSERT_EQ(progress(relay), progress(steady)) << "call " << number;
     }
     EXPECT_EQ(relay.stats().overflows, 1);
   }
@@ -152,6 +152,17 @@ TEST_F(Resume, KeepsTheOpenRoundOfASharedScaler) {
   EXPECT_EQ(second.loss_scale(), 8);
 }
 
+TEST_F(Resume, EqualRunsSaveEqualBytes) {
+  std::set<std::string> files;
+  for (int run = 0; run < 2; ++run) {
+    const Optimizer adam("adam", {{"max_grad_norm", 1}}, {weights({131})});
+    adam.train(3);
+    save(adam);
+    files.insert(read());
+  }
+  EXPECT_EQ(files.size(), 1);
+}
+
 TEST_F(Resume, RefusesToSaveHalfAStep) {
   const Optimizer optimizer("sgd", {}, {f32({1})});
   const Values norms = optimizer.measure({f32({2})});
@@ -189,7 +200,8 @@ TEST_F(Resume, ProgressAloneMovesTheScalerTheWindowAndTheStatistics) {
   EXPECT_EQ(second.window().weight, 0.1);
   EXPECT_EQ(second.stats().skipped_steps, 1);
   EXPECT_EQ(second.stats().scale_backoffs, 1);
-  EXPECT_EQ(second.stats().total_seconds, first.stats().total_seconds);
+  EXPECT_EQ(second.stats().steps, first.stats().steps);
+  EXPECT_EQ(second.stats().mean_seconds, 0);
   EXPECT_EQ(progress(second), progress(first));
 }
 

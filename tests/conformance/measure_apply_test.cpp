@@ -91,6 +91,22 @@ TEST(MeasureApply, ReplicasGiveTheirShareOfTheSquaresButAStepTakesAll) {
   EXPECT_TRUE(refused(optim_declare_shard(sgd.c(), 2, 1, 1), {"parameter 2"}));
 }
 
+TEST(MeasureApply, AShardIsNeverClippedByItsOwnNorm) {
+  const Optimizer sgd("sgd", {{"lr", 1}, {"max_grad_norm", 1}}, {f32({0})});
+  check(optim_declare_shard(sgd.c(), 0, 2, 1));
+  const Tensors grads{f32({3})};
+  const optim_tensor* weight = sgd.params[0].c();
+  for (const optim_status status :
+       {sgd.try_step(grads), optim_flush(sgd.c(), weight, 1, nullptr),
+        optim_measure(sgd.c(), grads[0].c(), 1, 1, nullptr, 0),
+        optim_begin_step(sgd.c(), weight, grads[0].c(), 1, 1, nullptr, 0, OPTIM_SLICED)}) {
+    EXPECT_TRUE(fails(status, OPTIM_ERROR_STATE, {"shard", "measure"}));
+  }
+  EXPECT_EQ(sgd.measure(grads), Values{3});
+  sgd.apply(grads, {5});
+  EXPECT_TRUE(near(sgd.params[0].values(), {-0.6}, 1e-6));
+}
+
 TEST(MeasureApply, AShardHasTheWidthOfItsWholeUnlessItIsASliver) {
   const Optimizer adam("adam", {{"state_bits", 8}}, {f32(Values(64, 1)), f32(Values(63, 1))});
   adam.train(1);

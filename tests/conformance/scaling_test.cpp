@@ -45,6 +45,33 @@ TEST(Scaling, RescuesF16GradientsThatWouldVanishUnscaled) {
   EXPECT_EQ(result.loss_scale, 0x1p30);
 }
 
+TEST(Scaling, GradientsAreRefusedUntilThePresentScaleHasBeenAskedFor) {
+  const Optimizer sgd = dynamic_sgd({{"growth_interval", 1}, {"init_scale", 4}});
+  const Tensor grad = f32({100});
+  const optim_tensor* weight = sgd.params[0].c();
+  double norm = 0;
+  for (const double expected : {0.0, -25.0}) {  // At first, and once it has grown.
+    for (const optim_status status :
+         {optim_step(sgd.c(), weight, grad.c(), 1, nullptr),
+          optim_accumulate(sgd.c(), grad.c(), 1, 1, nullptr),
+          optim_measure(sgd.c(), grad.c(), 1, 1, &norm, 1),
+          optim_begin_step(sgd.c(), weight, grad.c(), 1, 1, nullptr, 0, OPTIM_SLICED)}) {
+      EXPECT_TRUE(fails(status, OPTIM_ERROR_STATE, {"scale(loss)"}));
+    }
+    EXPECT_EQ(sgd.params[0].values(), Values{expected});
+    EXPECT_EQ(sgd.window().count, 0);
+    EXPECT_EQ(sgd.step({grad}).outcome, OPTIM_APPLIED);
+  }
+}
+
+TEST(Scaling, NeedsNoAskingIfTheProgramChoseTheNumberOrTheGradientsAreZero) {
+  for (const auto& [scale, grad] : {std::pair(Option(4), 100.0), {Option("dynamic"), 0.0}}) {
+    const Optimizer sgd = dynamic_sgd({{"loss_scale", scale}});
+    check(optim_step(sgd.c(), sgd.params[0].c(), f32({grad}).c(), 1, nullptr));
+    EXPECT_EQ(sgd.params[0].values(), Values{-grad / 4});
+  }
+}
+
 TEST(Scaling, AStaticScaleNeverMoves) {
   const Optimizer sgd = dynamic_sgd({{"loss_scale", 100}, {"growth_interval", 1}});
   EXPECT_EQ(play(sgd, ".x."), filled(3, 100));

@@ -100,6 +100,46 @@ def test_rolling_back_to_the_end_of_a_window_at_a_new_width_gives_the_same_bits(
     on_ranks(2, body)
 
 
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_group_option_that_the_loader_lacks_is_restored_too(flatten, tmp_path):
+    def body(rank):
+        options = StateDictOptions(flatten_optimizer_state_dict=flatten)
+        plain = {"wrap": DistributedDataParallel, "state_bits": 8}
+        first, second = started(max_group_norm=0.1, **plain), started(**plain)
+        train(*first, range(2))
+        save(*first, tmp_path / "saved", options)
+        load(*second, tmp_path / "saved", options)
+        for run in (first, second):
+            train(*run, range(2, 4))
+        assert_same(first, second)
+
+    on_ranks(2, body)
+
+
+def test_asking_for_the_state_of_a_new_optimizer_leaves_no_micro_batch():
+    def body(rank):
+        first, second = started(), started()
+        get_state_dict(*first)
+        for run in (first, second):
+            train(*run, range(2))
+        assert_same(first, second)
+
+    on_ranks(2, body)
+
+
+@pytest.mark.parametrize(("saved_bits", "bits"), [(32, 8), (8, 32)])
+def test_a_full_state_dict_replaces_the_loaders_state_of_another_width(saved_bits, bits):
+    def body(rank):
+        first, second = (started(DistributedDataParallel, state_bits=b) for b in (saved_bits, bits))
+        train(*first, range(2))
+        options = StateDictOptions(full_state_dict=True)
+        set_state_dict(*second, **parts_of(*first, options), options=options)
+        moments = [opt.read_state(model.module.gains)["exp_avg"] for model, opt in (first, second)]
+        assert (moments[0] - moments[1]).norm() < 0.02 * moments[0].norm()
+
+    on_ranks(2, body)
+
+
 def test_a_flattened_state_dict_keeps_the_scaler_for_a_loader_that_has_given_none():
     def body(rank):
         first, second = started(accumulation_steps=1), started(accumulation_steps=1)
@@ -220,8 +260,8 @@ def test_rows_that_are_cut_between_blocks_stay_packed_and_exact(tmp_path):
             model(torch.randn(3, 256)).square().sum().backward()
             opt.step()
             save(model, opt, tmp_path)
-        moment = opt.state_dict()["state"][0]["exp_avg"]
-        assert sum(part.numel() for part in moment.values()) == 17 * 256 * 1.0625
+        entry = opt.state_dict()["state"][0]
+        assert entry["exp_avg.codes"].numel() + entry["exp_avg.units"].numel() == 17 * 256 * 1.0625
         return everything(model, opt)
 
     torch.testing.assert_close(on_ranks(2, body)[0], on_ranks(4, body)[0], rtol=0, atol=0)

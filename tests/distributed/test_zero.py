@@ -94,8 +94,9 @@ def test_named_groups_schedulers_and_new_options_act_as_in_one_process():
 
 def test_a_group_option_that_a_loaded_state_dict_lacks_does_not_come_back():
     def body(rank):
-        model, opt = started(max_group_norm=1)
-        opt.load_state_dict(AdamW(model.parameters()).state_dict())
+        model, opt = started()
+        for options in ({"max_group_norm": 1}, {}):
+            opt.load_state_dict(AdamW(model.parameters(), **options).state_dict())
         train(model, opt, [0])
         assert opt.optim.options(0)["max_group_norm"] is None
 
@@ -140,7 +141,7 @@ def test_a_consolidated_state_dict_resumes_exactly_and_loads_on_other_ranks(tmp_
     saved = torch.load(tmp_path / "saved")[1]["state"]
     held = [item for rank in on_ranks(3, codes_held) for item in rank.items()]
     assert sorted(number for number, _ in held) == sorted(saved)
-    assert all(torch.equal(codes, saved[number]["exp_avg"]) for number, codes in held)
+    assert all(torch.equal(codes, saved[number]["exp_avg.blocks"]) for number, codes in held)
 
 
 def test_what_would_clip_by_a_local_norm_is_refused():

@@ -254,3 +254,36 @@ def test_the_guides_program_runs(monkeypatch, tmp_path):
     names = {"model": gpt2(), "dataset": samples()}
     exec(*code_blocks("frameworks.md", "python"), names)
     assert names["trainer"].optimizer.optimizer.stats()["applied_steps"] == 3
+
+
+def test_the_stock_trainer_is_stopped_before_it_trains_on_an_unscaled_loss(make):
+    trainer = make(Stock, optimizer_cls_and_kwargs=(AdamW, {"loss_scale": "dynamic"}))
+    with pytest.raises(RuntimeError, match=r"scale\(loss\)"):
+        trainer.train()
+    assert_same_bits(trainer.model.state_dict(), gpt2().state_dict())
+
+
+@pytest.mark.parametrize("given", ["nothing", "a class", "an instance"])
+def test_optim_args_are_options(make, given):
+    model = gpt2()
+    how = {
+        "nothing": {},
+        "a class": {"optimizer_cls_and_kwargs": (AdamW, {"state_bits": 8})},
+        "an instance": {"optimizers": (AdamW(model.parameters()), None)},
+    }
+    text = "state_bits=8, betas=(0.5, 0.75),amsgrad=true, eps=1e-4, offload=none"
+    opt = trained(make(Trainer, model, {"optim_args": text}, **how[given])).optimizer.optimizer
+    wanted = {"state_bits": 8, "beta1": 0.5, "beta2": 0.75, "amsgrad": True, "eps": 1e-4}
+    assert opt.options(0).items() >= wanted.items()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("state_bit=8", "no option 'state_bit'"), ("amsgrad", "key=value"), ("seed=2", "another")],
+)
+def test_bad_optim_args_are_refused(make, text, cause):
+    trainer = make(
+        Trainer, args={"optim_args": text}, optimizer_cls_and_kwargs=(AdamW, {"seed": 1})
+    )
+    with pytest.raises(ValueError, match=cause):
+        trainer.train()

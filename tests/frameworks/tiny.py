@@ -88,7 +88,7 @@ def assert_same_run(model, optimizer, other_model, other_optimizer):
     assert_same_bits(model.state_dict(), other_model.state_dict())
     state = optimizer.state_dict()["state"]
     assert_same_bits(state, other_optimizer.state_dict()["state"])
-    assert state[0]["exp_avg"].dtype == torch.uint8
+    assert state[0]["exp_avg.blocks"].dtype == torch.uint8
     assert state[0]["residual"].any()
     assert optimizer.offload_stats()["resident_bytes"] < optimizer.offload_stats()["disk_bytes"] / 4
 

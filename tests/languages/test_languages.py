@@ -69,7 +69,6 @@ def read_checkpoint(path):
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata()
     metadata["progress"] = json.loads(metadata["progress"])
-    del metadata["progress"]["statistics"]["seconds"]
     state = dict(safetensors.deserialize(path.read_bytes()))
     del state["checksums"]
     return state, metadata

@@ -17,6 +17,7 @@ def test_a_resumed_run_gives_the_bits_of_one_never_stopped(normal, tmp_path, bit
     options = {"loss_scale": "dynamic", "growth_interval": 2, "accumulation_steps": 4, "seed": 7}
     opt = liboptim.Optimizer("adamw", params, lr=0.1, state_bits=bits, master_bits=24, **options)
     for grads in batches[:stop]:
+        assert opt.loss_scale > 1
         opt.step(grads)
     opt.save(tmp_path / "état")
 
@@ -24,6 +25,7 @@ def test_a_resumed_run_gives_the_bits_of_one_never_stopped(normal, tmp_path, bit
     resumed = liboptim.Optimizer("adamw", copies)
     resumed.load(str(tmp_path / "état"))
     for grads in batches[stop:]:
+        assert resumed.loss_scale == opt.loss_scale
         assert resumed.step(grads) == opt.step(grads)
     for name in params:
         assert_array_equal(resumed.read_master(name), opt.read_master(name))

@@ -1,5 +1,6 @@
 """Offload, and steps that go on after their call."""
 
+import pickle
 import subprocess
 import sys
 import weakref
@@ -60,8 +61,14 @@ def test_a_parked_weight_is_let_go_and_comes_back(twins, grads, tmp_path):
     array = weakref.ref(opt.params["b"])
     opt.park("b")
     assert array() is None
-    assert opt.params["b"] == liboptim.Placeholder((SIZE,))
-    for refused in (lambda: opt.step(grads), lambda: opt.park("b")):
+    assert isinstance(opt.params["b"], liboptim.Placeholder)
+    assert opt.params["b"].shape == (SIZE,)
+    for refused in (
+        lambda: opt.step(grads),
+        lambda: opt.park("b"),
+        lambda: opt.remove_params("b"),
+        lambda: opt.write_master("b", grads["b"]),
+    ):
         with pytest.raises(RuntimeError, match=r"'b' is .*parked"):
             refused()
     for each in twins:
@@ -70,6 +77,19 @@ def test_a_parked_weight_is_let_go_and_comes_back(twins, grads, tmp_path):
     for each in twins:
         each.step(grads)
     assert_same(opt, plain)
+
+
+def test_a_parked_weight_is_saved_whole_and_outlives_its_optimizer(normal, tmp_path):
+    weight = normal(SIZE)
+    opt = liboptim.Optimizer("sgd", {"w": weight.copy()}, offload="disk", offload_dir=tmp_path)
+    opt.park("w")
+    params = opt.params
+    assert_array_equal(opt.read_master("w"), weight)
+    del opt
+    np.savez(tmp_path / "weights.npz", **params)
+    assert_array_equal(np.load(tmp_path / "weights.npz")["w"], weight)
+    with pytest.raises(TypeError, match="parked"):
+        pickle.dumps(dict(params))
 
 
 def test_a_sliced_step_runs_only_when_advanced_and_keeps_its_arrays(twins, grads):

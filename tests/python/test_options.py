@@ -1,5 +1,7 @@
 """Rules, options, groups and the library's own reports."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -142,3 +144,18 @@ def test_info_names_the_kernels_and_follows_the_thread_count():
     with pytest.raises(ValueError, match="thread"):
         liboptim.set_num_threads(0)
     liboptim.set_num_threads(before["num_threads"])
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "plain"),
+    [
+        ("offload", "none", None),
+        ("loss_scale", "None", None),
+        ("memory_budget", 2.5e8, 250_000_000),
+        ("state_bits", 8.0, 8),
+        *((key, math.inf, None) for key in ("max_grad_norm", "max_grad_value", "memory_budget")),
+    ],
+)
+def test_an_option_as_a_config_file_spells_it_is_its_plain_form(key, given, plain):
+    held = liboptim.Optimizer("sgd", [np.ones(1)], **{key: given}).options()[key]
+    assert (held, type(held)) == (plain, type(plain))

@@ -45,7 +45,7 @@ def test_a_parameter_without_a_gradient_is_left_alone():
 def test_a_skipped_step_says_why_and_whose_gradient_it_was(value, reason):
     params = {"a": np.ones(3), "βήτα": np.ones(3)}
     opt = liboptim.Optimizer("adam", params, loss_scale="dynamic")
-    result = opt.step([np.ones(3), np.array([1, 1, value])])
+    result = opt.step([np.full(3, opt.loss_scale), np.array([1, 1, value])])
     assert (result.status, result.reason, result.nonfinite_param) == ("skipped", reason, "βήτα")
     assert (result.loss_scale, opt.loss_scale) == (65536, 32768)
     assert_array_equal(params["a"], 1)
@@ -112,7 +112,7 @@ def test_a_shared_scale_moves_once_for_all():
     first = liboptim.Optimizer("sgd", [np.ones(1)], loss_scale="dynamic", init_scale=8)
     second = liboptim.Optimizer("sgd", [np.ones(1)])
     second.share_scaler(first)
-    first.step([np.full(1, np.inf)])
+    first.step([np.full(1, np.inf * first.loss_scale)])
     assert second.step([np.ones(1)]).loss_scale == 8
     del first
     second.update_scale()

@@ -3,6 +3,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string_view>
+#include <tuple>
 
 #include "tests/support/checks.h"
 
@@ -91,20 +92,25 @@ int64_t Optimizer::add_group(const Options& options, const Tensors& members) {
 }
 
 optim_status Optimizer::try_step(const Tensors& grads) const {
+  double scale = 0;
+  if (const optim_status status = optim_get_loss_scale(c(), &scale)) return status;
   return optim_step(c(), c_array(params).data(), c_array(grads).data(), std::ssize(grads), nullptr);
 }
 
 optim_result Optimizer::step(const Tensors& grads) const {
+  std::ignore = loss_scale();
   return query<optim_result>(optim_step, c(), c_array(params).data(), c_array(grads).data(),
                              std::ssize(grads));
 }
 
 optim_result Optimizer::step(const Tensors& grads, double weight) const {
+  std::ignore = loss_scale();
   return query<optim_result>(optim_step_weighted, c(), c_array(params).data(),
                              c_array(grads).data(), std::ssize(grads), weight);
 }
 
 optim_result Optimizer::accumulate(const Tensors& grads, double weight) const {
+  std::ignore = loss_scale();
   return query<optim_result>(optim_accumulate, c(), c_array(grads).data(), std::ssize(grads),
                              weight);
 }
@@ -114,6 +120,7 @@ optim_result Optimizer::flush() const {
 }
 
 Values Optimizer::measure(const Tensors& grads, double weight) const {
+  std::ignore = loss_scale();
   Values norms(value_of<int64_t>(optim_group_count, c()), -1);
   check(optim_measure(c(), c_array(grads).data(), std::ssize(grads), weight, norms.data(),
                       std::ssize(norms)));

@@ -31,6 +31,7 @@ class Optimizer {
   void add(const Tensor& param, int64_t group = 0, const char* name = nullptr);
   int64_t add_group(const Options& options = {}, const Tensors& members = {});
 
+  // Those that take gradients first ask for the loss scale, as a training loop does.
   optim_status try_step(const Tensors& grads) const;
   optim_result step(const Tensors& grads) const;
   optim_result step(const Tensors& grads, double weight) const;

@@ -15,7 +15,7 @@ import torch
 from twins import DEVICE, RULES, copies, give_grads, make_params, ours, params_of, run
 
 from liboptim import CheckpointError
-from liboptim.torch import Offloaded
+from liboptim.torch import Offloaded, clip_grad_norm_
 
 MIB = 1 << 20
 MODES = [None, "cpu", "disk"]
@@ -305,34 +305,13 @@ def test_after_a_fault_in_mid_step_only_a_checkpoint_helps(twins, save):
     assert_goes_on_alike(opt, plain)
 
 
-def test_a_parked_parameter_frees_its_storage_and_comes_back_as_it_was(twins):
-    params = make_params(shapes=[(4, 3, 5, 5), (131,)])
-    params[0].data = params[0].data.to(memory_format=torch.channels_last)
-    opt, plain = twins(params=params)
-    storage = weakref.ref(params[0].untyped_storage())
-    opt.park(params[0])
-    assert storage() is None
-    assert params[0].isnan().all()
-    for refused in (opt.step, lambda: opt.park(params[0]), lambda: copy.deepcopy(opt)):
-        with pytest.raises(RuntimeError, match="parked"):
+def test_code_that_would_miss_evicted_gradients_raises():
+    params = make_params()
+    opt, second = ours("SGD", params), ours("Adam", params)
+    opt.evict_grads()
+    sum(param.sum() for param in params).backward()
+    for refused in (second.step, lambda: clip_grad_norm_(params, 1.0)):
+        with pytest.raises(RuntimeError, match="evict_grads"):
             refused()
-    for each in (opt, plain):
-        params_of(each)[0].grad = None
-        each.step()
-    opt.fetch(params[0])
-    assert params[0].is_contiguous(memory_format=torch.channels_last)
-    assert_goes_on_alike(opt, plain)
-
-
-def test_a_parked_parameter_that_leaves_the_optimizer_gets_its_weights_back(twins):
-    opt, plain = twins()
-    opt.park(*params_of(opt))
-    last = opt.param_groups[0]["params"].pop()
-    opt.stats()
-    assert torch.equal(last, params_of(plain)[-1])
-
-
-def test_a_view_is_not_parked(away):
-    param = torch.nn.Parameter(torch.randn(10)[:5])
-    with pytest.raises(ValueError, match="is a view"):
-        ours("SGD", [param], **away()).park(param)
+    opt.evict_grads(False)
+    assert clip_grad_norm_(params, 1.0) > 1

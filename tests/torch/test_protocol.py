@@ -1,6 +1,7 @@
 """What PyTorch's tools do to an optimizer."""
 
 import gc
+import runpy
 import weakref
 
 import pytest
@@ -287,3 +288,9 @@ def test_the_guide_runs():
     assert len(examples) == 3
     for example in examples:
         exec(example, {})
+
+
+def test_importing_names_the_pytorch_that_is_needed(monkeypatch):
+    monkeypatch.setattr(torch, "Tensor", type("Tensor", (), {}))  # As 2.9's, with no exchange API.
+    with pytest.raises(ImportError, match=r"PyTorch 2\.10"):
+        runpy.run_path(liboptim.torch.__file__)

@@ -53,7 +53,8 @@ def pair(rule, params=None, extra=None, **options):
 
 
 def give_grads(*opts):
-    """The same random gradients to each."""
+    """The same random gradients to each, which stand for scaled ones."""
+    assert all(getattr(opt, "loss_scale", 1) > 0 for opt in opts)
     for same in zip(*map(params_of, opts), strict=True):
         grad = torch.randn_like(same[0], device="cpu")
         for param in same:

@@ -1,7 +1,8 @@
 """Arrays that no array library has, and views of any array for the C API."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 from liboptim import _native as native
 from liboptim._types import Array
@@ -38,6 +39,21 @@ class Placeholder:
     @property
     def _native_dtype(self) -> int:
         return FLOAT_DTYPES[self.dtype]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Parked(Placeholder):
+    """Stands for a parked weight, and gives NumPy a copy of it, even once its optimizer is gone."""
+
+    read: Callable[[], Array] = field(kw_only=True, repr=False)
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a parked weight can only be copied: fetch it first")
+        return self.read()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a parked weight cannot be pickled: fetch it, or take numpy.array() of it")
 
 
 @dataclass(frozen=True, slots=True, eq=False)

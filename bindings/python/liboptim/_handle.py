@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from liboptim import _native as native
 from liboptim._arrays import view
-from liboptim._library import option_keys, options_of
+from liboptim._library import option_keys
 from liboptim._options import ALL_GROUPS, get_option, plain, set_option
 from liboptim._types import OptionValue, Reason, Status, StepResult
 
@@ -93,11 +93,10 @@ class Handle:
     def options(self, group: int, **traits: bool) -> dict[str, OptionValue]:
         return {key: get_option(self.c, group, key) for key in option_keys(self.rule, **traits)}
 
-    def kept_options(self) -> dict[str, OptionValue]:
-        """Those of the whole optimizer that are off their defaults, and outlast a checkpoint's."""
-        kept = self.options(ALL_GROUPS, per_group=False, saved=True, kept_on_load=True)
-        about = options_of(self.rule)
-        return {key: value for key, value in kept.items() if value != about[key]["default"]}
+    def given_options(self, group: int, **traits: bool) -> dict[str, OptionValue]:
+        """Those that the program has set, and that so outlast a load."""
+        held = self.options(group, **traits).items()
+        return {key: value for key, value in held if native.optim_is_given(self.c, group, key)}
 
     def check_options(self) -> None:
         native.optim_check_options(self.c)

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from liboptim import _native as native
-from liboptim._arrays import FLOAT_DTYPES, Placeholder, listed, view
+from liboptim._arrays import FLOAT_DTYPES, Parked, listed, view
 from liboptim._controls import chosen_groups
 from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS
@@ -79,7 +80,6 @@ class Optimizer(Profiles):
             handle.remove_params(number)
             for name in removed:
                 del self._params[name], self._numbers[name]
-            self._parked.difference_update(removed)
 
     def options(self, group: int | None = None) -> dict[str, OptionValue]:
         """A group's options; or what a new group gets, and those of the whole optimizer."""
@@ -169,7 +169,8 @@ class Optimizer(Profiles):
             weight = view(self._params[name], name)
             native.optim_park(handle.c, number, weight)
             dtype = next(key for key, code in FLOAT_DTYPES.items() if code == weight.dtype(0))
-            self._params[name] = Placeholder(weight.shape(0), dtype)
+            read = partial(_read_parked, handle, name, weight.shape(0), dtype)
+            self._params[name] = Parked(weight.shape(0), dtype, read=read)
             self._parked.add(name)
 
     def fetch(self, name: str, out: Array) -> None:
@@ -211,12 +212,14 @@ class Optimizer(Profiles):
         with self._bound() as handle:
             number = self._number(name)
             master = self._wide(name)
-            handle.read_master(number, self._params[name], master)
+            handle.read_master(number, None if name in self._parked else self._params[name], master)
             return master
 
     def write_master(self, name: str, values: Array) -> None:
         """Sets a weight, and its residual, from full-precision values."""
         with self._bound() as handle:
+            if name in self._parked:
+                raise RuntimeError(f"parameter {name!r} is parked: fetch it before it is written")
             handle.write_master(self._number(name), self._params[name], values)
 
     def _group(self, group: int) -> int:
@@ -260,3 +263,11 @@ class Optimizer(Profiles):
         """An empty array in a parameter's shape, of the dtype that its maths is done in."""
         param = view(self._params[name], name)
         return np.empty(param.shape(0), "f8" if param.dtype(0) == native.OPTIM_F64 else "f4")
+
+
+def _read_parked(handle: Handle, name: str, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    values = np.empty(shape, "f8" if dtype == "float64" else "f4")
+    with handle.lock:
+        handle.settle()
+        handle.read_master(handle.names.index(name), None, values)
+    return values

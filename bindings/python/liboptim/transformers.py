@@ -1,7 +1,9 @@
 """Transformers' `Trainer`, with clipping moved into the optimizer's fused step."""
 
+import ast
 import math
-from contextlib import ExitStack
+import re
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -41,6 +43,8 @@ class Trainer(transformers.Trainer):
         given = self.optimizer_cls_and_kwargs
         if self.optimizer is None:
             self.optimizer_cls_and_kwargs = _completed(given or _default(self.args), self.args)
+        elif options := _optim_args(self.args):
+            _unwrapped(self.optimizer).set_options(None, **options)
         try:
             return super().create_optimizer(*args, **kwargs)
         finally:
@@ -137,10 +141,27 @@ def _default(args: TrainingArguments) -> tuple[type[Optimizer], dict[str, Any]]:
     return AdamW, {}
 
 
+def _optim_args(args: TrainingArguments) -> dict[str, Any]:
+    """Such as "state_bits=8, offload=disk, betas=(0.9, 0.95)"."""
+    options: dict[str, Any] = {}
+    for pair in filter(str.strip, re.split(r",(?![^(\[]*[)\]])", args.optim_args or "")):
+        key, equals, text = map(str.strip, pair.partition("="))
+        if not equals or key in options:
+            raise ValueError(f"optim_args must have each key once, as key=value, and has {pair!r}")
+        options[key] = {"true": True, "false": False, "inf": math.inf}.get(text, text)
+        with suppress(ValueError, SyntaxError):  # Then it is a word or a path.
+            options[key] = ast.literal_eval(text)
+    return options
+
+
 def _completed(
     given: tuple[Any, dict[str, Any]], args: TrainingArguments
 ) -> tuple[Any, dict[str, Any]]:
-    kind, options = given
+    kind, keywords = given
+    options = _optim_args(args)
+    if clashes := [key for key in options if keywords.get(key, options[key]) != options[key]]:
+        raise ValueError(f"{clashes[0]} has one value in optim_args and another in the keywords")
+    options |= keywords
     decay = options.get("weight_decay", args.weight_decay)
     if decay != args.weight_decay and "params" not in options:
         raise ValueError(

@@ -99,6 +99,8 @@ void StateBinding::collect(const std::vector<Ref>& entries) {
     for (Py_ssize_t position = 0; PyDict_Next(entry, &position, &key, &value) != 0;) {
       if (const size_t slot = find_slot(key); slot < slots_.size()) {
         tensors_[param * slots_.size() + slot] = Ref::share(value);
+      } else if (is_part_of_slot(key)) {
+        throw Refusal(PyExc_TypeError, repr(key) + " belongs in a state dict");
       }
     }
   }
@@ -112,6 +114,12 @@ size_t StateBinding::find_slot(PyObject* key) const {
         slots_, [&](const Slot& slot) { return PyUnicode_Compare(slot.key.get(), key) == 0; });
   }
   return found - slots_.begin();
+}
+
+bool StateBinding::is_part_of_slot(PyObject* key) const {
+  const std::string text = str(key);
+  return std::ranges::any_of(
+      slots_, [&](const Slot& slot) { return text.starts_with(std::string(slot.name) + '.'); });
 }
 
 void StateBinding::survey(int64_t param, Viewer& viewer, Prefetcher& prefetcher) {

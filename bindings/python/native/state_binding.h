@@ -66,6 +66,7 @@ class StateBinding {
   static Kind kind_of(const optim_slot_info& slot);
   void collect(const std::vector<Ref>& entries);
   size_t find_slot(PyObject* key) const;
+  bool is_part_of_slot(PyObject* key) const;
   void survey(int64_t param, class Viewer& viewer, class Prefetcher& prefetcher);
   void bind(int64_t param, class Viewer& viewer);
   bool is_unready(int64_t param, int64_t number, bool accumulates) const;

@@ -1,5 +1,10 @@
 """Drop-in `torch.optim` optimizers, which take liboptim's options as further keywords."""
 
+import torch
+
+if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+    raise ImportError(f"liboptim.torch needs PyTorch 2.10 or newer, not {torch.__version__}")
+
 from liboptim.torch._adams import Adam, Adamax, AdamW, NAdam, RAdam
 from liboptim.torch._custody import Offloaded
 from liboptim.torch._custom import RuleOptimizer

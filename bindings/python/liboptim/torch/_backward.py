@@ -77,6 +77,7 @@ class Evictor:
 
     def watch(self, params: Sequence[Tensor]) -> None:
         """Hooks these parameters, and gives any others their gradients back."""
+        (_enabled.add if self.enabled else _enabled.discard)(self)
         wanted = {p for p in params if self.enabled and p.requires_grad and not is_lazy(p)}
         for param in self._hooks.keys() - wanted:
             self._hooks.pop(param).remove()
@@ -87,6 +88,7 @@ class Evictor:
 
     def gradients(self, params: Sequence[Tensor]) -> list[Tensor | None]:
         """Each parameter's, wherever it is."""
+        check_none_evicted(params, but_by=self)
         if not self.enabled:
             return [param.grad for param in params]
         self.watch(params)
@@ -120,6 +122,19 @@ class Evictor:
     def _finish(self) -> None:
         for lane in self._lanes.values():
             lane.finish()
+
+
+_enabled: weakref.WeakSet[Evictor] = weakref.WeakSet()
+
+
+def check_none_evicted(params: Sequence[Tensor], but_by: Evictor | None = None) -> None:
+    """For code that reads `.grad`, and would take an evicted gradient for none."""
+    for evictor in _enabled:
+        if evictor is not but_by and not evictor._hooks.keys().isdisjoint(params):
+            raise RuntimeError(
+                "an optimizer's evict_grads() takes these gradients, so only its step can use "
+                "them: clip with its max_grad_norm, or call evict_grads(False)"
+            )
 
 
 def _on_gradient(evictor: weakref.ref[Evictor], param: Tensor) -> None:

@@ -36,9 +36,9 @@ class Mirrored(Controls, torch.optim.Optimizer):
     def state(self, state: State) -> None:
         self.__dict__["state"] = state
 
-    def _attach(self, handle: Custodian) -> None:
-        self._handle = handle
-        self._mirror = Mirror(handle)
+    def _attach(self, mirror: Mirror) -> None:
+        self._handle = mirror.handle
+        self._mirror = mirror
         self._evictor = Evictor()
 
     @contextmanager

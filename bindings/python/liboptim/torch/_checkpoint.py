@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from liboptim import _native as native
 from liboptim._handle import Handle
 from liboptim._types import CheckpointError
-from liboptim.torch import _extras, _forms, _resharding, _state
+from liboptim.torch import _extras, _forms, _parts, _resharding, _state
 from liboptim.torch._custody import Custodian, State
 from liboptim.torch._dtensors import is_dtensor, spread_like
 from liboptim.torch._mirror import (
@@ -20,7 +21,6 @@ from liboptim.torch._mirror import (
     all_params,
     group_keys,
     hyperparameters,
-    width_keys,
 )
 
 
@@ -30,48 +30,57 @@ def finish(
     """Makes torch's state dict ours, with these entries. Sharded state must be bound."""
     ids, params = all_params(state_dict["param_groups"]), all_params(groups)
     extras = {**_extras.get(handle), "marks": _extras.marks_of(entries, ids, params)}
-    unsharded = cache(lambda: _unsharded(handle.rule, groups, extras))
+    unsharded = cache(lambda: _unsharded(handle, groups))
     for number, (id_, param) in enumerate(zip(ids, params, strict=True)):
         if is_dtensor(param) and isinstance(entry := entries.get(id_), dict):
             entries[id_] = _resharding.spread(entry, param, number, handle, unsharded())
+    for id_ in entries.keys() & ids:
+        if isinstance(entries[id_], dict):
+            entries[id_] = _parts.flatten(entries[id_], handle)
     state_dict["state"] = entries
+    state_dict["param_groups"] = _built_in(state_dict["param_groups"])
     _extras.put_in(state_dict["param_groups"], extras)
 
 
 def read_state_dict(
-    handle: Custodian, groups: Sequence[Group], state_dict: Mapping[str, Any]
+    mirror: Mirror, groups: Sequence[Group], state_dict: Mapping[str, Any]
 ) -> tuple[list[Group], State, _extras.Extras | None]:
     """The saved groups, state and extras as they will be loaded, tried out on a spare optimizer.
 
     If the handle offloads, the state still has the saved tensors, for the library to copy.
     """
-    rule, saved_groups = handle.rule, state_dict["param_groups"]
+    rule, saved_groups = mirror.handle.rule, state_dict["param_groups"]
     check_sizes(saved_groups, groups)
-    if (extras := _extras.found_in(saved_groups)) is not None:
-        extras["options"] |= handle.kept_options()  # It keeps a power budget as it keeps widths.
+    extras = _extras.found_in(saved_groups)
     merged = [
         _merge_group(rule, own, saved, complete=extras is not None)
         for own, saved in zip(groups, saved_groups, strict=True)
     ]
+    _check_order(saved_groups, groups)
     params = dict(zip(all_params(saved_groups), all_params(groups), strict=True))
     state: State = {
-        params[id_]: dict(entry) for id_, entry in state_dict["state"].items() if id_ in params
+        params[id_]: _parts.nest(entry)
+        for id_, entry in state_dict["state"].items()
+        if id_ in params
     }
     _fit_foreign(state, has_extras=extras is not None)
 
-    trial = Mirror(Custodian(rule))
+    whole, own = mirror.given()
+    trial = Mirror.of_given(rule, ({**whole, "offload": None}, own))
     try:
-        trial.push_options(merged, lr=False)
+        in_force = [dict(group) for group in merged]
+        _extras.restore(trial, in_force, extras)
+        trial.push_options(in_force, lr=False)
         trial.handle.check_options()
-        if extras is not None:
-            _extras.restore(trial.handle, extras)  # First: a governor has a say in the widths.
         ordered = trial.push_params(groups)
-        unsharded = cache(lambda: _unsharded(rule, groups, extras))
+        unsharded = cache(lambda: _unsharded(trial.handle, groups))
         _resharding.gather(state, ordered, trial.handle, unsharded)
         for number, (param, name) in enumerate(zip(ordered, trial.handle.names, strict=True)):
             marks = {} if extras is None else extras["marks"].get(str(number), {})
             _extras.check_marks(marks, state.get(param, {}), param, name)
-        _copy_state(trial.handle, state, ordered, only_scalars=handle.offloads)
+        _copy_state(trial.handle, state, ordered, only_scalars=mirror.handle.offloads)
+    except CheckpointError:
+        raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"the state dict does not fit this optimizer: {error}") from error
     return merged, state, extras
@@ -94,7 +103,7 @@ def export(
     for number, id_ in enumerate(all_params(state_dict["param_groups"])):
         slots = handle.slots(number)
         window = {slot.name for slot in slots if slot.accumulates}
-        entry = state.pop(id_, {}) | read_state(handle, number, params[number], device)
+        entry = _parts.nest(state.pop(id_, {})) | read_state(handle, number, params[number], device)
         entry = {key: value for key, value in entry.items() if key not in {*window, "residual"}}
         for name in _scalar_names(slots) & entry.keys():
             entry[name] = entry[name].float()
@@ -118,17 +127,44 @@ def _scalar_names(slots: Sequence[Any]) -> set[str]:
     return {slot.name for slot in slots if slot.layout == native.OPTIM_LAYOUT_SCALAR}
 
 
-def _unsharded(rule: str, groups: Sequence[Group], extras: _extras.Extras | None) -> Handle:
+def _unsharded(handle: Handle, groups: Sequence[Group]) -> Handle:
     """A spare optimizer for whole tensors, which is the same on every rank."""
 
     def whole(param: Tensor) -> Tensor:
         return torch.empty(param.shape, dtype=param.dtype, device="meta")
 
-    spare = Mirror(Custodian(rule))
-    spare.push_options(groups, lr=False)
-    _extras.restore(spare.handle, extras)
+    spare = Mirror.of_given(handle.rule, ({}, [{} for _ in groups]))
+    _extras.restore(spare, [], _extras.get(handle))
     spare.push_params([{"params": [*map(whole, group["params"])]} for group in groups])
     return spare.handle
+
+
+def _built_in(value: Any) -> Any:
+    """Without the lists and numbers of config libraries and NumPy, which a safe load refuses."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: _built_in(each) for key, each in value.items()}
+    if isinstance(value, Sequence | np.ndarray) and not isinstance(value, str | bytes):
+        items = value.tolist() if isinstance(value, np.ndarray) else [*map(_built_in, value)]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, str):
+        return str.__str__(value)
+    return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), value)
+
+
+def _check_order(saved: Sequence[Group], own: Sequence[Group]) -> None:
+    """State goes by position, unless a distributed checkpoint has matched it by name already."""
+    then, now = (
+        [n for group in each for n in group.get("param_names", ())] for each in (saved, own)
+    )
+    by_position = all(isinstance(id_, int) for id_ in all_params(saved))
+    if by_position and then != now and sorted(then) == sorted(now):
+        was, is_ = next(pair for pair in zip(then, now, strict=True) if pair[0] != pair[1])
+        raise CheckpointError(
+            f"the state dict has parameter {was!r} where this optimizer has {is_!r}: give the "
+            "parameters in the order in which they were saved"
+        )
 
 
 def _without_extras(group: Group) -> Group:
@@ -159,7 +195,7 @@ def _merge_group(rule: str, own: Group, saved: Group, *, complete: bool) -> Grou
         raise CheckpointError(f"the state dict lacks {missing}, so it is not of the rule {rule!r}")
     known = {key: own[key] for key in group_keys(rule) if key in own and not complete}
     never_loaded = (*IMPLEMENTATION_KEYS, _extras.KEY)
-    kept = {key: own[key] for key in (*width_keys(rule), *never_loaded) if key in own}
+    kept = {key: own[key] for key in never_loaded if key in own}
     return known | {k: v for k, v in saved.items() if k not in never_loaded} | kept
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 _T = TypeVar("_T")
 
@@ -17,6 +18,11 @@ def is_dtensor(value: object) -> TypeGuard["DTensor"]:
     """Imports nothing: there can be none until someone else has."""
     module = sys.modules.get("torch.distributed.tensor")
     return module is not None and isinstance(value, module.DTensor)
+
+
+def layout_of(param: Tensor) -> "DTensorSpec | None":
+    """A DTensor's mesh and placements. DDP keeps them beside the shard that it unwraps."""
+    return param._spec if is_dtensor(param) else getattr(param, "_st_info", None)
 
 
 def local(value: _T) -> _T | Tensor:

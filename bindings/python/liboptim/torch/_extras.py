@@ -5,6 +5,7 @@ state dict, and would refuse an older checkpoint over a key that a nested dict h
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -13,39 +14,41 @@ from torch import Tensor
 
 from liboptim import _native as native
 from liboptim._handle import Handle
-from liboptim._options import ALL_GROUPS
+from liboptim._options import ALL_GROUPS, plain
 from liboptim._types import CheckpointError
 from liboptim.torch._custody import Entry
 from liboptim.torch._dtensors import is_dtensor
-from liboptim.torch._mirror import Group
+from liboptim.torch._mirror import Group, Mirror, kept_keys
 
 KEY = "liboptim"
 Extras: TypeAlias = dict[str, Any]
 
 
-def get(handle: Handle, *, local: bool = False) -> Extras:
-    """All that is neither in the groups nor in the state; if `local`, the machine's options too."""
-    only = {} if local else {"saved": True}
+def get(handle: Handle) -> Extras:
+    """All but the hyperparameters and the state. The groups have their options too, but a
+    distributed checkpoint restores only the keys that the loader's have."""
+    numbers = range(handle.group_count())
     return {
-        "options": handle.options(ALL_GROUPS, per_group=False, **only),
+        "options": handle.options(ALL_GROUPS, per_group=False, saved=True),
+        "groups": [handle.options(n, per_group=True, kept_on_load=True) for n in numbers],
         "progress": native.optim_get_progress(handle.c),
     }
 
 
-def restore(handle: Handle, extras: Extras | None) -> None:
-    """A state dict of torch.optim's has none. Then the scaler and statistics go on, if they can."""
-    if extras is None:
-        handle.discard()
-        try:
-            native.optim_get_progress(handle.c)
-        except RuntimeError:  # A step broke off, and only new progress lets the next one start.
-            native.optim_set_progress(handle.c, get(Handle(handle.rule))["progress"])
-        return
-    # Only those that differ, since one that is set may outlast a later checkpoint's.
-    held = handle.options(ALL_GROUPS, per_group=False)
-    saved = extras["options"].items()
-    handle.set_options(ALL_GROUPS, {k: v for k, v in saved if (k, v) not in held.items()})
-    native.optim_set_progress(handle.c, extras["progress"])
+def restore(mirror: Mirror, groups: Sequence[Group], extras: Extras | None) -> None:
+    """Loads the options of saved `groups`, and leaves in them those that are then in force.
+
+    A state dict of torch.optim's has no extras. Then the scaler and the statistics go on.
+    """
+    rule, settings = mirror.handle.rule, extras or {}
+    saved = list(settings.get("groups", ()))
+    if len(saved) != (count := mirror.handle.group_count()):
+        saved = [{}] * count
+    for number, group in enumerate(groups):
+        own = plain({key: group[key] for key in kept_keys(rule) if key in group})
+        saved[number] = saved[number] | {k: None if v == math.inf else v for k, v in own.items()}
+    native.optim_load_settings(mirror.handle.c, json.dumps({**settings, "groups": saved}))
+    mirror.pull_options(groups, kept_on_load=True)
 
 
 def put_in(groups: Sequence[Group], extras: Extras) -> None:
@@ -59,7 +62,7 @@ def found_in(groups: Sequence[Group]) -> Extras | None:
         return None
     try:
         extras = json.loads(text)
-        return {"marks": {}, **extras, "options": {**extras["options"]}}
+        return {"marks": {}, **extras, "progress": extras["progress"]}
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise CheckpointError(f'the state dict\'s "{KEY}" is damaged: {error!r}') from error
 

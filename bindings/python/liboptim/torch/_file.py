@@ -7,32 +7,25 @@ from typing import Any
 from torch import Tensor
 
 from liboptim import _native as native
-from liboptim._handle import Handle
 from liboptim._types import FilePath
 from liboptim.torch import _forms, _state
-from liboptim.torch._custody import Custodian, Entry, Offloaded, State
+from liboptim.torch._custody import Entry, Offloaded, State
 from liboptim.torch._mirror import Group, Mirror
 
 
 def load(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) -> None:
     """Tensors whose form will stay are overwritten. The rest are replaced one by one."""
     handle, params = mirror.handle, mirror.push_params(groups)
-    own = mirror.without_inherited(groups)
-    chosen = dict(handle.kept_options().items() - mirror.from_file)
-    preview = _preview(Custodian(handle.rule, chosen), own, path)
+    preview = Mirror.of_given(handle.rule, mirror.given())
+    preview.push_params(groups)
+    native.optim_load_options(preview.handle.c, os.fsencode(path))
     reused = {
-        param: _reusable(state.get(param, {}), param, preview.slots(number))
+        param: _reusable(state.get(param, {}), param, preview.handle.slots(number))
         for number, param in enumerate(params)
     }
     binding = _state.bind(handle, reused, params)
     native.optim_load(handle.c, os.fsencode(path))
-    mirror.from_file = handle.kept_options().items() - chosen.items()
-
-    # The handle has kept all its widths, since it takes even inherited ones for the user's.
-    widths = [preview.options(n, per_group=True, kept_on_load=True) for n in range(len(groups))]
-    mirror.pull_options(groups, widths)
-    mirror.note_inherited(groups, own)
-    mirror.push_options(groups)
+    mirror.pull_options(groups)
 
     for number, param in enumerate(params):
         entry, overwritten = state.pop(param, {}), reused.pop(param)
@@ -45,15 +38,6 @@ def load(mirror: Mirror, groups: Sequence[Group], state: State, path: FilePath) 
                 binding.hold(number, index, _state.move(handle, number, param, slot, entry))
         if entry:
             state[param] = entry
-
-
-def _preview(blank: Custodian, own: Sequence[Group], path: FilePath) -> Handle:
-    """A spare optimizer with no state, and the options that the load will leave."""
-    spare = Mirror(blank)
-    spare.push_options(own, lr=False)
-    spare.push_params(own)
-    native.optim_load_options(spare.handle.c, os.fsencode(path))
-    return spare.handle
 
 
 def _reusable(entry: Entry, param: Tensor, slots: Sequence[Any]) -> Entry:

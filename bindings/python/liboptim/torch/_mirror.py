@@ -1,7 +1,7 @@
 """Keeps the C API's groups and parameters equal to `param_groups`, which anyone may rewrite."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain, groupby
 from typing import Any, NamedTuple, TypeAlias
@@ -14,13 +14,14 @@ from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Placeholder
 from liboptim._handle import Handle
 from liboptim._library import option_keys, options_of
-from liboptim._options import plain, set_option
+from liboptim._options import ALL_GROUPS, plain, set_option
 from liboptim._types import OptionValue
 from liboptim.torch._custody import Custodian
 from liboptim.torch._dtensors import is_dtensor, local
 from liboptim.torch._ranks import Ranks
 
 Group: TypeAlias = dict[str, Any]
+Given: TypeAlias = tuple[dict[str, OptionValue], list[dict[str, OptionValue]]]
 
 # How torch.optim picks an implementation. The last two ask for what only PyTorch's operators do.
 IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
@@ -28,6 +29,8 @@ IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
 _DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
 # Stands in for a tensor that cannot be trained, such as an integer or a lazy one.
 _NOTHING = Placeholder((0,))
+# Other code puts these in groups for its own ends, and no group could mean ours by them.
+_EVERYDAY_KEYS = frozenset(("seed", "pin_memory"))
 _WHOLE = (
     "it belongs to the whole optimizer (with ZeroRedundancyOptimizer, import that class from "
     "liboptim.torch.distributed)"
@@ -48,8 +51,8 @@ def group_keys(rule: str) -> frozenset[str]:
     return frozenset("betas" if key in betas_of(rule) else key for key in keys)
 
 
-def width_keys(rule: str) -> tuple[str, ...]:
-    """The keys of a param group that a checkpoint's values do not replace."""
+def kept_keys(rule: str) -> tuple[str, ...]:
+    """The keys of a param group that outlast a load, if the program has given them."""
     return option_keys(rule, per_group=True, kept_on_load=True)
 
 
@@ -66,7 +69,7 @@ def _defaults(rule: str) -> Mapping[str, OptionValue]:
 
 @cache
 def _misplaced_keys(rule: str) -> frozenset[str]:
-    return frozenset((*option_keys(rule, per_group=False), *betas_of(rule)))
+    return frozenset((*option_keys(rule, per_group=False), *betas_of(rule))) - _EVERYDAY_KEYS
 
 
 def group_options(rule: str, group: Mapping[str, Any]) -> dict[str, OptionValue]:
@@ -113,10 +116,6 @@ class Mirror:
         self._signature: bytes | None = None
         # The parameters to leave out of a call while they have no gradient.
         self.suspects: set[int] = set()
-        # The widths that a checkpoint put in the groups, as (group, key, value).
-        self.inherited: set[tuple[int, str, int]] = set()
-        # The governor's options that a file brought, as (key, value). The next file replaces them.
-        self.from_file: set[tuple[str, OptionValue]] = set()
 
     def push_options(self, groups: Sequence[Group], *, lr: bool = True) -> None:
         """Sets the options that have changed. One that was deleted returns to its default.
@@ -137,54 +136,50 @@ class Mirror:
             if wanted == held:
                 continue
             for key in held.keys() - wanted.keys():
-                set_option(c, number, key, _defaults(self.handle.rule)[key])
+                native.optim_unset(c, number, key)
                 del held[key]
             for key, value in wanted.items():
                 if key not in held or held[key] != value:
                     set_option(c, number, key, value)
                     held[key] = value
 
-    def pull_options(
-        self, groups: Sequence[Group], widths: Sequence[Mapping[str, OptionValue]]
-    ) -> None:
-        """The reverse, after the C API has loaded a checkpoint, but with these widths."""
+    def pull_options(self, groups: Sequence[Group], **traits: bool) -> None:
+        """The reverse, for options with these traits, after the C API has loaded a checkpoint."""
         defaults, betas = _defaults(self.handle.rule), betas_of(self.handle.rule)
         filled: dict[Tensor, OptionValue] = {}
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
-            actual = self.handle.options(number, per_group=True)
-            held.update(self._unexpected(number, held))
-            for key, value in {**actual, **widths[number]}.items():
-                if key not in betas and (key in group or value != defaults[key]):
-                    group[key] = _refill(group.get(key), value, filled)
-            if betas:
+            actual = self.handle.options(number, per_group=True, **traits)
+            given = self.handle.given_options(number, per_group=True)
+            for key, value in actual.items():
+                if key in betas:
+                    held[key] = value
+                elif key in group or key in given or value != defaults[key]:
+                    group[key], held[key] = _refill(group.get(key), value, filled), value
+                else:
+                    held.pop(key, None)
+            if betas and betas[0] in actual:
                 pairs = zip(group.get("betas", (None, None)), betas, strict=True)
                 group["betas"] = tuple(_refill(old, actual[key], filled) for old, key in pairs)
 
-    def without_inherited(self, groups: Sequence[Group]) -> list[Group]:
-        """Copies of the groups, with only the widths that the user chose."""
-        widths = width_keys(self.handle.rule)
-        return [
-            {k: v for k, v in group.items() if k not in widths or (n, k, v) not in self.inherited}
-            for n, group in enumerate(groups)
-        ]
+    def given(self) -> Given:
+        """The options that the program has set: the whole optimizer's, and each group's."""
+        groups = [self.handle.given_options(n, per_group=True) for n in range(len(self._options))]
+        return self.handle.given_options(ALL_GROUPS, per_group=False), groups
 
-    def note_inherited(self, loaded: Sequence[Group], own: Sequence[Group]) -> None:
-        """`own` is what `without_inherited` gave before the load."""
-        self.inherited = {
-            (number, key, group[key])
-            for number, group in enumerate(loaded)
-            for key in width_keys(self.handle.rule)
-            if key in group and key not in own[number]
-        }
+    @classmethod
+    def of_given(cls, rule: str, given: Given) -> "Mirror":
+        """Of a new handle, to which a load does what it would do to the one that gave them."""
+        mirror = cls(Custodian(rule, given[0]))
+        mirror.push_options(given[1])
+        return mirror
 
-    def note_chosen(
-        self, groups: Sequence[Group], changed: Sequence[Group], keys: Collection[str]
+    def note_given(
+        self, groups: Sequence[Group], changed: Sequence[Group], keys: Iterable[str]
     ) -> None:
-        """The user has set these keys in the `changed` groups, if only to the values they had."""
-        numbers = {n for n, group in enumerate(groups) if any(group is each for each in changed)}
-        self.inherited = {
-            (n, k, v) for n, k, v in self.inherited if n not in numbers or k not in keys
-        }
+        """The program has set these keys in the `changed` groups, if only to what they were."""
+        for group, held in zip(groups, self._options, strict=False):
+            if any(group is each for each in changed):
+                held.update(dict.fromkeys(held.keys() & keys, math.nan))  # Equal to no value.
 
     def push_params(self, groups: Sequence[Group]) -> list[Tensor]:
         """Adds the parameters again from the first that differs. Reads no tensor's memory."""
@@ -210,7 +205,7 @@ class Mirror:
     def view_params(
         self, groups: Sequence[Group], params: list[Tensor], left_out: Collection[int]
     ) -> native.Tensors:
-        viewed: list[Tensor | None] = [*(map(local, params) if self.ranks.has_dtensors else params)]
+        viewed: list[Tensor | None] = [*(map(local, params) if self.ranks.has_meshes else params)]
         for number in left_out:
             viewed[number] = None
         views = self.handle.view_params(viewed)
@@ -231,9 +226,9 @@ class Mirror:
         native.optim_declare_frozen(self.handle.c, frozen, other_bytes)
 
     def _declare_shards(self, params: list[Tensor], placeholders: list[Placeholder]) -> None:
-        had_dtensors = self.ranks.has_dtensors
+        had_meshes = self.ranks.has_meshes
         self.ranks.follow(params)
-        if not (had_dtensors or self.ranks.has_dtensors):
+        if not (had_meshes or self.ranks.has_meshes):
             return
         for number, (param, part) in enumerate(zip(params, placeholders, strict=True)):
             whole = param if is_dtensor(param) else part

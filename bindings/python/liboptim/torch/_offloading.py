@@ -23,7 +23,7 @@ class Offloading(Mirrored):
             native.optim_evict(self._handle.c, self._numbers(params))
 
     def park(self, *params: Tensor) -> None:
-        """Offloads these weights and frees their memory. They read as NaN until fetched."""
+        """Offloads these weights and frees their memory. Any use of one fetches it."""
         with self._bound() as handle:
             for number, param in zip(self._numbers(params), params, strict=True):
                 self._handle.parking.park(handle, number, param)
@@ -31,6 +31,7 @@ class Offloading(Mirrored):
     def fetch(self, *params: Tensor) -> None:
         """Gives parked parameters their weights back, in new memory."""
         with self._configured() as handle:
+            self._numbers(params)
             for param in params:
                 self._handle.parking.fetch(handle, param)
 

@@ -13,10 +13,16 @@ from liboptim._handle import Handle
 from liboptim._library import option_keys
 from liboptim._options import ALL_GROUPS
 from liboptim._types import OptionInput, OptionValue, StepResult
-from liboptim.torch import _checkpoint, _forms, _state, _stepping
+from liboptim.torch import _checkpoint, _forms, _ranks, _state, _stepping
 from liboptim.torch._custody import Custodian
 from liboptim.torch._dtensors import local, shard_for, spread_like
-from liboptim.torch._mirror import IMPLEMENTATION_KEYS, group_options, params_outside
+from liboptim.torch._mirror import (
+    IMPLEMENTATION_KEYS,
+    Mirror,
+    all_params,
+    group_options,
+    params_outside,
+)
 from liboptim.torch._offloading import Offloading
 from liboptim.torch._profiles import TorchProfiles
 from liboptim.torch._saving import Saving
@@ -41,11 +47,12 @@ class Optimizer(TorchProfiles, Saving, Offloading):
 
     def __init__(self, params: ParamsT, **options: Any) -> None:
         whole, defaults = self._split(options)
-        self._attach(Custodian(self._rule, whole))
+        self._attach(Mirror(Custodian(self._rule, whole)))
         self._handle.check_options()
         self._check_group(defaults)
         super().__init__(params, defaults)
         self._reserve_extras()
+        self._mirror.ranks.apart = _ranks.apart_by_builder()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):  # The base class refuses anything else.
@@ -70,7 +77,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
             self._handle.set_options(ALL_GROUPS, whole)
             for each in changed:
                 each.update(per_group)
-            self._mirror.note_chosen(self.param_groups, changed, per_group)
+            self._mirror.note_given(self.param_groups, changed, per_group)
 
     def share_norms(self, process_group: "ProcessGroup | None") -> None:
         """From now on, clips and skips by the norm over these ranks, which hold other parameters.
@@ -114,8 +121,25 @@ class Optimizer(TorchProfiles, Saving, Offloading):
     def _step(self, weight: float, grads: Grads | None) -> None:
         with self._handle.lock:
             updates = _stepping.next_updates(self._handle)
+            only_creates_state = not updates and self._is_asked_for_state(grads)
             self._run(lambda call: call.step(weight), self._viewer(grads), updates=updates)
             self._evictor.forget()
+            if only_creates_state:
+                with self._bound() as handle:
+                    _state.complete(handle, self.state, all_params(self.param_groups))
+                    handle.discard()
+
+    def _is_asked_for_state(self, grads: Grads | None) -> bool:
+        """torch.distributed.checkpoint asks by a first step at no rate on zeros, which must not
+        count as a micro-batch."""
+        if (
+            self.state
+            or grads is not None
+            or any(group.get("lr", 1) for group in self.param_groups)
+        ):
+            return False
+        found = [p.grad for p in all_params(self.param_groups) if p.grad is not None]
+        return bool(found) and not any(local(grad).any() for grad in found)
 
     @_eager
     def begin_step(
@@ -193,6 +217,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
 
     def read_master(self, param: Tensor) -> Tensor:
         """A weight at the full precision that is kept for it."""
+        self.fetch(param)
         with self._bound() as handle:
             master = _forms.empty_wide(param)
             handle.read_master(self._number(param), local(param), master)
@@ -200,6 +225,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
 
     def write_master(self, param: Tensor, values: Tensor) -> None:
         """Sets a weight, and its residual, from full-precision values."""
+        self.fetch(param)
         with self._bound() as handle:
             _state.write_master(handle, self.state, self._number(param), param, values)
 
@@ -224,7 +250,7 @@ class Optimizer(TorchProfiles, Saving, Offloading):
     def _viewer(self, given: Grads | None) -> _stepping.Viewer:
         def view_grads(params: list[Tensor]) -> native.Tensors:
             grads = _stepping.gradients(params, self._evictor, given)
-            if self._mirror.ranks.has_dtensors:
+            if self._mirror.ranks.has_meshes:
                 grads = list(map(shard_for, params, grads))
             return self._handle.view_grads(grads)
 

@@ -1,20 +1,69 @@
 """Parameters whose memory is free, while the library keeps their weights a tier away."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim._handle import Handle
 from liboptim.torch import _forms
 
+# What a parameter answers without its weights.
+_OUTLINE = frozenset((
+    "device", "dim", "dtype", "element_size", "grad", "grad_dtype", "is_complex", "is_cpu",
+    "is_cuda", "is_floating_point", "is_leaf", "is_meta", "is_sparse", "itemsize", "layout",
+    "nbytes", "ndim", "nelement", "numel", "register_post_accumulate_grad_hook", "requires_grad",
+    "requires_grad_", "retains_grad", "shape", "size", "__len__",
+))  # fmt: skip
+
+
+class _Fetches:
+    """Joins a parked parameter's class, so that whatever uses its weights brings them back."""
+
+    _fetch: Callable[[], None]  # It keeps the library's copy alive, if the optimizer is not.
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Any,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        accessed = function.__self__ if function.__name__ in ("__get__", "__set__") else function
+        if getattr(accessed, "__name__", None) in _OUTLINE:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **kwargs or {})
+        for leaf in tree_leaves((args, kwargs)):
+            if isinstance(leaf, _Fetches):
+                leaf._fetch()
+        return function(*args, **kwargs or {})
+
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
+        self._fetch()
+        return self.__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self._fetch()
+        return self.__reduce_ex__(protocol)
+
+
+@cache
+def _parked_class(kind: type[Tensor]) -> type[Tensor]:
+    return type(f"Parked{kind.__name__}", (_Fetches, kind), {})
+
 
 class _Parked(NamedTuple):
     number: int
-    form: _forms.Form
+    kind: type[Tensor]
     strides: tuple[int, ...]
+    version: ExitStack  # Closing it puts the version back.
 
 
 class Parking:
@@ -32,20 +81,31 @@ class Parking:
         if param.untyped_storage().nbytes() != param.nbytes:
             raise ValueError(f"parameter {name!r} is a view, so parking it would free nothing")
         filler = torch.full((), torch.nan, dtype=param.dtype, device=param.device)
+        parked = _Parked(number, type(param), param.stride(), ExitStack())
         native.optim_park(handle.c, number, weight)
-        self.parked[param] = _Parked(number, _forms.Form(param.shape, param.dtype), param.stride())
+        self.parked[param] = parked
+        # A backward pass reads what it saved without asking, so until the fetch it must raise.
+        parked.version.enter_context(torch.autograd._unsafe_preserve_version_counter(param))
+        torch.autograd.graph.increment_version(param)
         _forms.retire(param.detach())
-        param.data = filler.expand(param.shape)
+        param.__dict__["_fetch"] = partial(self.fetch, handle, param)
+        param.data, param.__class__ = filler.expand(param.shape), _parked_class(parked.kind)
 
     def fetch(self, handle: Handle, param: Tensor) -> None:
-        """A dtype or a device that the parameter has been given meanwhile stays."""
-        if param not in self.parked:
-            raise RuntimeError("that parameter is not parked")
-        number, (shape, dtype), strides = self.parked[param]
-        weight = torch.empty_strided(shape, strides, dtype=dtype, device=param.device)
-        native.optim_fetch(handle.c, number, view(weight, "weight", writable=True))
-        del self.parked[param]
-        param.data = weight.to(param.dtype)
+        with handle.lock, torch.inference_mode(False):
+            if param not in self.parked:
+                return
+            handle.settle()
+            number, kind, strides, version = self.parked[param]
+            weight = torch.empty_strided(
+                param.shape, strides, dtype=param.dtype, device=param.device
+            )
+            native.optim_fetch(handle.c, number, view(weight, "weight", writable=True))
+            with torch._C.DisableTorchFunctionSubclass():
+                param.data = weight
+            param.__class__ = kind
+            del self.parked[param], param.__dict__["_fetch"]
+            version.close()
 
     def fetch_from(self, handle: Handle, first: int) -> None:
         """Before the library forgets parameter number `first`, and all later ones."""

@@ -1,6 +1,8 @@
 """The processes that hold the rest of a model, and so have a part in its norm."""
 
+import inspect
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -8,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from liboptim.torch._dtensors import is_dtensor
+from liboptim.torch._dtensors import layout_of
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -20,6 +22,9 @@ class Ranks:
 
     def __init__(self) -> None:
         self.chosen: ProcessGroup | None = None
+        # What has left other ranks with parameters that only a chosen group can reach.
+        self.apart: str | None = None
+        self._flattened = False
         # Where to reduce. A rank with no parameters must be told, or it may pick another backend.
         self.device = torch.device("cpu")
         self._meshes: set[DeviceMesh] = set()
@@ -27,7 +32,7 @@ class Ranks:
         self._group: ProcessGroup | None = None  # Of the members, once it has been needed.
 
     @property
-    def has_dtensors(self) -> bool:
+    def has_meshes(self) -> bool:
         return bool(self._meshes)
 
     @property
@@ -36,7 +41,8 @@ class Ranks:
 
     def follow(self, params: Sequence[Tensor]) -> None:
         self.device = params[0].device if params else self.device
-        meshes = {param.device_mesh for param in params if is_dtensor(param)}
+        self._flattened = any(map(is_flattened, params))
+        meshes = {layout.mesh for layout in map(layout_of, params) if layout is not None}
         if meshes == self._meshes:
             return
         union = set().union(*map(_ranks_of, meshes))
@@ -48,10 +54,20 @@ class Ranks:
     def replicas(self, param: Tensor) -> int:
         """How many members have the same part of it. Beside DTensors, all have a plain tensor."""
         parts = 1
-        if is_dtensor(param):
-            sizes = zip(param.device_mesh.shape, param.placements, strict=True)
+        if (layout := layout_of(param)) is not None:
+            sizes = zip(layout.mesh.shape, layout.placements, strict=True)
             parts = math.prod(size for size, placement in sizes if not placement.is_replicate())
         return max(len(self._members) // parts, 1)
+
+    @property
+    def unjoined(self) -> str | None:
+        """Why a norm would be this rank's alone, if it would."""
+        if self.chosen is not None:
+            return None
+        return "FSDP1 has sharded these parameters" if self._flattened else self.apart
+
+    def apart_as_copy(self) -> str | None:
+        return self.apart if self.chosen is None else "this is a copy of one that shared its norms"
 
     def check(self) -> None:
         if self.chosen is None:
@@ -82,6 +98,29 @@ class Ranks:
                 self._group = cast("ProcessGroup", group)  # This rank is a member.
         assert self._group is not None
         return self._group
+
+
+def is_flattened(param: Tensor) -> bool:
+    """By FSDP1, which keeps to itself over which ranks."""
+    return getattr(param, "_fsdp_flattened", False) and _several_ranks()
+
+
+def apart_by_builder() -> str | None:
+    """PyTorch's ZeRO leaves no mark on the optimizer that it builds, but is among its callers."""
+    zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", None)
+    frame = inspect.currentframe() if zero is not None and _several_ranks() else None
+    while frame is not None:
+        if frame.f_globals.get("__name__") == getattr(zero, "__module__", None):
+            return (
+                "PyTorch's ZeroRedundancyOptimizer, unlike that of liboptim.torch.distributed, "
+                "hides the other ranks' parameters"
+            )
+        frame = frame.f_back
+    return None
+
+
+def _several_ranks() -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
 
 
 def _ranks_of(mesh: "DeviceMesh") -> set[int]:

@@ -1,7 +1,6 @@
 """A PyTorch optimizer's state dicts, files and copies."""
 
 from collections import defaultdict
-from contextlib import nullcontext
 from typing import Any
 
 import torch.distributed as dist
@@ -10,9 +9,9 @@ from liboptim import _native as native
 from liboptim._types import FilePath
 from liboptim.torch import _checkpoint, _extras, _file, _state
 from liboptim.torch._base import Mirrored
-from liboptim.torch._custody import Custodian, State
+from liboptim.torch._custody import State
 from liboptim.torch._dtensors import is_dtensor
-from liboptim.torch._mirror import Group, all_params
+from liboptim.torch._mirror import Mirror, all_params
 
 
 class Saving(Mirrored):
@@ -24,7 +23,8 @@ class Saving(Mirrored):
 
         def add_extras(_: object, state_dict: dict[str, Any]) -> None:
             reads_slots = self._handle.holds_state or self._has_dtensors()
-            with self._bound() if reads_slots else nullcontext():
+            with self._bound() if reads_slots else self._configured():
+                self._mirror.push_params(self.param_groups)
                 entries = self._handle.snapshots(state_dict["state"], wrap=False)
                 _checkpoint.finish(self._handle, self.param_groups, state_dict, entries)
 
@@ -44,14 +44,13 @@ class Saving(Mirrored):
         """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
         state: State = {}
         extras: _extras.Extras | None = None
-        own: list[Group] = []
 
         # The base class would cast the state to each parameter's dtype, so it is shown none.
         def take_state(_: object, saved: dict[str, Any]) -> dict[str, Any]:
             nonlocal extras
-            own.extend(self._mirror.without_inherited(self.param_groups))
-            self._handle.settle()
-            groups, loaded, extras = _checkpoint.read_state_dict(self._handle, own, saved)
+            with self._configured():
+                read = _checkpoint.read_state_dict(self._mirror, self.param_groups, saved)
+            groups, loaded, extras = read
             state.update(loaded)
             ids = set(all_params(groups))
             others = {key: value for key, value in saved["state"].items() if key not in ids}
@@ -59,9 +58,10 @@ class Saving(Mirrored):
 
         def put_state(_: object) -> None:
             self.state.update(state)
-            self._mirror.note_inherited(self.param_groups, own)
+            _extras.restore(self._mirror, self.param_groups, extras)
             with self._bound() as handle:
-                _extras.restore(handle, extras)
+                if extras is None:
+                    handle.discard()
                 _state.hand_over(handle, self.state, all_params(self.param_groups))
 
         with (
@@ -84,23 +84,23 @@ class Saving(Mirrored):
             _file.load(self._mirror, self.param_groups, self.state, path)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._handle.lock:
+        with self._configured():
             state = super().__getstate__()
-            if self._handle.parking.parked:
-                raise RuntimeError("an optimizer cannot be copied while a parameter is parked")
-            extras = _extras.get(self._handle, local=True)
+            ranks = self._mirror.ranks
+            copied = _extras.get(self._handle), self._mirror.given(), ranks.apart_as_copy()
             if self._handle.holds_state:
                 with self._bound() as handle:
                     state["state"] = defaultdict(dict, handle.snapshots(self.state, wrap=True))
-            return {**state, _extras.KEY: {**extras, "inherited": [*self._mirror.inherited]}}
+            return {**state, _extras.KEY: copied}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rest = dict(state)
-        if (extras := rest.pop(_extras.KEY, None)) is not None:
+        if _extras.KEY in rest:
+            extras, given, apart = rest.pop(_extras.KEY)
             super().__setstate__(rest)
-            self._attach(Custodian(self._rule))
-            _extras.restore(self._handle, extras)
-            self._mirror.inherited.update(extras["inherited"])
+            self._attach(Mirror.of_given(self._rule, given))
+            _extras.restore(self._mirror, self.param_groups, extras)
+            self._mirror.ranks.apart = apart
             return
         # From load_state_dict(). `self` may be a wrapper that borrows another's attributes, as
         # Lightning's does. The base class would give it new ones, and hide the hooks from it.

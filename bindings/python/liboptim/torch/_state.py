@@ -14,6 +14,7 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim._handle import Handle
+from liboptim.torch import _parts
 from liboptim.torch._custody import Custodian, Entry, Offloaded, State
 from liboptim.torch._dtensors import local, shard_for
 from liboptim.torch._forms import allocate, empty_scalar, retire
@@ -210,6 +211,9 @@ def _replace(entry: Entry, name: str, tensor: Tensor | Offloaded) -> None:
 
 def _adopt(entry: Entry, param: Tensor, slots: list[Any]) -> None:
     """Puts what torch.optim and its tools write into a form that the C API takes."""
+    nested = _parts.nest(entry)
+    entry.clear()
+    entry.update(nested)
     for slot in slots:
         value = entry.get(slot.name)
         if value is None:

@@ -84,6 +84,12 @@ class Call(NamedTuple):
         return self._closes_for_several() and bool(native.optim_needs_norms(self.handle.c))
 
     def _needs_halves(self) -> bool:
+        if (cause := self.ranks.unjoined) and native.optim_needs_norms(self.handle.c):
+            raise ValueError(
+                f"{cause}, so clipping, loss scaling and skip_nonfinite would go by one rank's "
+                "norm: call share_norms() with the process group that holds the shards, or leave "
+                "those options out"
+            )
         only_follows = self.ranks.several and self.params.size() == 0
         return bool(self.outdated) or only_follows or self._combines_norms()
 
@@ -125,7 +131,7 @@ def run(
     mirror.handle.settle()
     mirror.push_options(groups)
     params = mirror.current_params(groups)
-    if mirror.ranks.has_dtensors and get_option(mirror.handle.c, ALL_GROUPS, "power_budget"):
+    if mirror.ranks.has_meshes and get_option(mirror.handle.c, ALL_GROUPS, "power_budget"):
         raise ValueError(
             "power_budget does not work with DTensors: each rank would choose its own width, "
             "and their shards could not be saved together"

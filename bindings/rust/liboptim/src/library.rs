@@ -12,7 +12,7 @@ use crate::{Result, Value, ValueType};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Info {
-    /// Such as `"0.1.0"`.
+    /// Such as `"0.2.0"`.
     pub version: String,
     /// The kernel set in use: the best, or `$LIBOPTIM_KERNELS`.
     pub kernels: String,

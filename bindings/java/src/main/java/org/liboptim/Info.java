@@ -4,7 +4,7 @@ import java.util.List;
 
 /** The library that is running. */
 public sealed interface Info permits Descriptions.Info {
-  /** Such as "0.1.0". */
+  /** Such as "0.2.0". */
   String version();
 
   /** The set in use: the best, or the one that {@code LIBOPTIM_KERNELS} names. */

@@ -1,0 +1,23 @@
+/* What only liboptim's own bindings call. It is neither installed nor exported. */
+#pragma once
+
+#include "liboptim.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Whether the program has set the option, so that it outlasts a load. */
+optim_status optim_is_given(const optim_optimizer* optimizer, int64_t group, const char* key,
+                            int32_t* value);
+
+/* Returns a group's option to its default, as if it had never been set. */
+optim_status optim_unset(optim_optimizer* optimizer, int64_t group, const char* key);
+
+/* optim_load() of a state dict, but for its tensors. `text` is a JSON object with "groups" and,
+ * unless another library wrote the dict, "options" and the string "progress". */
+optim_status optim_load_settings(optim_optimizer* optimizer, const char* text);
+
+#ifdef __cplusplus
+}
+#endif
