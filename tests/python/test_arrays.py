@@ -45,6 +45,14 @@ def test_a_view_is_updated_by_logical_index_and_nothing_beside_it(normal, view, 
     assert_array_equal(buffer, expected)
 
 
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_gradient_may_export_the_unversioned_form_of_dlpack(normal, view):
+    grad = view(normal(3, 5, 7))
+    param = np.zeros(grad.shape, grad.dtype)
+    descend(param, DLPackOnly(grad, max_version=None))
+    assert_array_equal(param, -grad)
+
+
 @pytest.mark.parametrize("grad_dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16])
 def test_any_float_gradient_updates_any_float_parameter(dtype, grad_dtype):

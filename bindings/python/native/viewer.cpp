@@ -90,24 +90,36 @@ Ref export_dlpack(const Ref& array, std::optional<intptr_t> stream) {
   return Ref::own(PyObject_Call(array.attr("__dlpack__").get(), no_args.get(), request.get()));
 }
 
-// The capsule is kept unconsumed, so that its own destructor releases the tensor.
-void view_dlpack(const Ref& array, Access access, View& out) {
-  const std::optional<intptr_t> stream = cuda_stream(array);
-  out.owner = export_dlpack(array, stream);
+const dlpack::Tensor& tensor_in(const Ref& capsule, Access access) {
+  // JAX exports the form before version 1, which starts with the tensor and has no flags.
+  constexpr const char* kUnversioned = "dltensor";
+  if (PyCapsule_IsValid(capsule.get(), kUnversioned) != 0) {
+    if (access == Access::kRead) return contents<dlpack::Tensor>(capsule, kUnversioned);
+    throw Refusal(PyExc_TypeError,
+                  "it may be immutable, as JAX's arrays are: only version 1 of DLPack says whether "
+                  "an array can be written");
+  }
   constexpr const char* kName = "dltensor_versioned";
-  if (PyCapsule_IsValid(out.owner.get(), kName) == 0 ||
-      contents<dlpack::VersionedTensor>(out.owner, kName).major != dlpack::kMajorVersion) {
+  if (PyCapsule_IsValid(capsule.get(), kName) == 0 ||
+      contents<dlpack::VersionedTensor>(capsule, kName).major != dlpack::kMajorVersion) {
     throw Refusal(PyExc_TypeError, "it does not export version 1 of DLPack");
   }
-  const auto& exported = contents<dlpack::VersionedTensor>(out.owner, kName);
+  const auto& exported = contents<dlpack::VersionedTensor>(capsule, kName);
   if (access == Access::kWrite) {
     if ((exported.flags & dlpack::kReadOnly) != 0) refuse_read_only();
     if ((exported.flags & dlpack::kCopied) != 0) {
       throw Refusal(PyExc_ValueError, "it exports a copy, so writing would not change it");
     }
   }
+  return exported.tensor;
+}
+
+// The capsule is kept unconsumed, so that its own destructor releases the tensor.
+void view_dlpack(const Ref& array, Access access, View& out) {
+  const std::optional<intptr_t> stream = cuda_stream(array);
+  out.owner = export_dlpack(array, stream);
   const intptr_t handle = stream > dlpack::kDefaultStream ? *stream : 0;
-  if (!out.assign(exported.tensor, std::bit_cast<void*>(handle))) refuse_dtype(array);
+  if (!out.assign(tensor_in(out.owner, access), std::bit_cast<void*>(handle))) refuse_dtype(array);
 }
 
 // Through NumPy, which parses formats; Py_buffer joined the limited API only in 3.11.
