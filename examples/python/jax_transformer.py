@@ -77,7 +77,8 @@ def main() -> None:
         return source[starts + np.arange(CONTEXT + 1)].astype(np.int32)
 
     rate = optax.warmup_cosine_decay_schedule(0, PEAK_LR, args.steps // 10, args.steps)
-    optimizer = liboptim.jax.adamw(rate, beta2=0.95, max_grad_norm=1.0, state_bits=8)
+    decays = {"bytes": False, "places": False, "blocks": True}
+    optimizer = liboptim.jax.adamw(rate, beta2=0.95, mask=decays, max_grad_norm=1.0, state_bits=8)
     weights = initial_weights(rng)
     plan = profile.shardings(args.strategy, weights, jax.eval_shape(optimizer.init, weights))
     weights = jax.device_put(weights, plan.params)

@@ -53,7 +53,7 @@ def test_injected_hyperparameters_can_be_changed_in_the_state():
 
 
 def test_the_guide_runs_and_its_step_compiles_once(capsys):
-    first, sharded, _ = code_blocks("jax.md", "python")
+    first, _, sharded, _ = code_blocks("jax.md", "python")
     scope = {}
     exec(first, scope)
     assert re.fullmatch(r"1 0\.0156\d* False\n", capsys.readouterr().out)
@@ -92,6 +92,10 @@ def test_state_takes_the_bytes_that_it_does_natively():
         ({"loss_scale": 2.0}, "sgd has no option 'loss_scale' in JAX; it has lr, "),
         ({"state_bits": 4}, "state_bits must be 32, 16 or 8"),
         ({"max_grad_norm": 0}, "max_grad_norm must be"),
+        ({"lr": -1e-6}, "lr must be a number"),
+        ({"lr": optax.linear_schedule(-0.5, 0, 9)}, r"lr must be a number .*, not -0\.5"),
+        ({"max_grad_value": -np.inf}, "max_grad_value must be"),
+        ({"lr": lambda _: jnp.bfloat16(0.1)}, "lr has been rounded to bfloat16"),
         ({"momentum": lambda _: 0.9}, "has momentum_buffer must be a constant"),
     ],
     ids=str,
@@ -99,6 +103,37 @@ def test_state_takes_the_bytes_that_it_does_natively():
 def test_a_bad_option_is_refused_by_name(options, cause):
     with pytest.raises(ValueError, match=cause):
         liboptim.jax.sgd(**options)
+
+
+@pytest.mark.parametrize("limit", ["max_grad_norm", "max_group_norm", "max_grad_value"])
+def test_an_infinite_limit_is_none(limit):
+    optimizer = liboptim.jax.sgd(1.0, **{limit: np.inf})
+    weight, state = step_of(optimizer)(0.0, optimizer.init(0.0), 1e30)
+    assert weight == np.float32(-1e30)
+    assert np.isnan(state.grad_norm)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: liboptim.jax.sgd(-3e-17),
+        lambda: liboptim.jax.sgd(lambda _: -3e-17),
+        lambda: optax.inject_hyperparams(liboptim.jax.sgd)(lambda _: -3e-17),
+    ],
+)
+def test_a_schedule_may_end_a_rounding_error_under_zero(make):
+    optimizer = make()
+    assert step_of(optimizer)(1.0, optimizer.init(1.0), 1.0)[0] == 1
+
+
+def test_a_native_optimizer_takes_jax_arrays_as_gradients_but_not_as_parameters():
+    for dtype in (jnp.float32, jnp.bfloat16, jnp.float16):
+        weight = np.zeros((512, 512), np.float32)
+        grad = jnp.ones((512, 512), dtype) @ jnp.ones((512, 512), dtype)  # Still being computed.
+        liboptim.Optimizer("sgd", [weight], lr=1).step([grad])
+        np.testing.assert_array_equal(weight, -512)
+    with pytest.raises(TypeError, match=r"'w'.*immutable"):
+        liboptim.Optimizer("sgd", {"w": jnp.ones(3)})
 
 
 def test_bad_arrays_are_refused_by_name():

@@ -34,6 +34,12 @@ def is_half(weight: Array) -> bool:
     return (weight.dtype.name, 16) in shipped.MASTERS
 
 
+def is_packed(node: Any) -> bool:
+    if not isinstance(node, dict) or len(node) != 2 or UNITS not in node:
+        return False
+    return any(getattr(leaf, "dtype", None) == "uint8" for leaf in node.values())
+
+
 def maths_dtype(weight: Array) -> Any:
     return jnp.promote_types(weight.dtype, np.float32)
 

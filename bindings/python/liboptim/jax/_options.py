@@ -21,10 +21,13 @@ from liboptim.jax._state import State
 Generated: TypeAlias = Callable[..., list[Any]]
 
 # Those of the native optimizer's options that mean something here.
+_LIMITS = ("max_grad_norm", "max_group_norm", "max_grad_value")
 _COMMON = (
-    *("maximize", "max_grad_norm", "max_grad_value", "skip_nonfinite"),
+    *("maximize", *_LIMITS, "skip_nonfinite"),
     *("state_bits", "min_quantized_size", "master_bits", "seed"),
 )
+_DECAY = "weight_decay"
+_OVERSHOOT = float(np.finfo(np.float32).eps)  # How far under 0 a schedule's rounding can end.
 
 
 class Hyperparameter(NamedTuple):
@@ -42,6 +45,8 @@ class Hyperparameter(NamedTuple):
                 return np.float64(value)
             raise ValueError(f"{key} must be true or false, not {value!r}")
         if type(value) in (int, float) and isinstance(value, int | float):
+            if key == "lr" and self.low == 0 and -_OVERSHOOT < value < 0:
+                value = 0
             above = self.low < value or (self.includes_low and value == self.low)
             if above and (value < self.high or (self.includes_high and value == self.high)):
                 return np.float64(value)
@@ -68,7 +73,7 @@ class Rule:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return (*self.options, *_COMMON)
+        return (*self.options, *(["mask"] if _DECAY in self.options else []), *_COMMON)
 
 
 class Prepared(NamedTuple):
@@ -82,7 +87,10 @@ class Options:
         if unknown := given.keys() - {*rule.keys}:
             known = ", ".join(rule.keys)
             raise ValueError(f"{rule.name} has no option {min(unknown)!r} in JAX; it has {known}")
+        for key, value in given.items():
+            _require_precision(key, value)
         self.rule = rule
+        self.mask = None if "mask" in rule.options else given.get("mask")
         self.common = _admit_common({key: given[key] for key in _COMMON if key in given})
         self._constants: dict[str, np.float64] = {}
         self._schedules: dict[str, Callable[[Array], Any]] = {}
@@ -91,6 +99,10 @@ class Options:
             value = given.get(key, about.default)
             if callable(value):
                 self._schedules[key] = value
+                start = value(jnp.zeros((), np.int32))
+                _require_precision(key, start)
+                if not isinstance(start, jax.core.Tracer):
+                    about.admit(key, start)
             elif isinstance(value, jax.core.Tracer):
                 self._schedules[key] = optax.constant_schedule(value)
             else:
@@ -108,6 +120,19 @@ class Options:
                 )
         self.moments = [name for name, used in uses.items() if used]
         self.update = rule.updates[sum(bool(used) << bit for bit, used in enumerate(uses.values()))]
+        if self.mask is not None:
+            self._admit_mask(given)
+
+    def _admit_mask(self, given: Mapping[str, Any]) -> None:
+        # What inject_hyperparams makes of a function, which it calls with the step count.
+        if isinstance(self.mask, bool) and any(isinstance(v, Array) for v in given.values()):
+            raise ValueError("mask is no schedule: put it in the static_args of inject_hyperparams")
+        # All parameters have the same moments, with the same start, and one carried number.
+        rule, one = self.rule, np.float64(1)
+        probe = dict.fromkeys(rule.options, one) | {_DECAY: jnp.ones(())}
+        carried = evaluate(rule.prepare, probe, one, True, one, one)[0]
+        if not is_known(*evaluate(rule.uses, probe), *evaluate(rule.starts, probe), carried):
+            raise ValueError(f"{rule.name} takes no mask, since its state depends on {_DECAY}")
 
     def initial_values(self) -> list[Any]:
         """Of the moments in use."""
@@ -115,11 +140,12 @@ class Options:
         starts = dict(zip(self.rule.moments, values, strict=True))
         return [starts[name] for name in self.moments]
 
-    def prepare(self, state: State, state_bits: int) -> Prepared:
+    def prepare(self, state: State, state_bits: int, decays: bool) -> Prepared:
         """For the next update of a parameter with moments of that width."""
         step, before = state.step.astype(float) + 1, next(iter(state.carried.values()), None)
         context = step, state.step == 0, np.float64(resolution(state_bits)), before
-        after, *scalars = evaluate(self.rule.prepare, self._at(state.step), *context)
+        values = self._at(state.step) | ({} if decays else {_DECAY: np.float64(0)})
+        after, *scalars = evaluate(self.rule.prepare, values, *context)
         return Prepared({name: jnp.asarray(after, float) for name in state.carried}, scalars)
 
     def _at(self, step: Array) -> dict[str, Any]:
@@ -135,9 +161,26 @@ class Options:
         )
 
 
+def _require_precision(key: str, value: Any) -> None:
+    """In bf16 a beta of 0.999 is 1, and in f16 an eps of 1e-8 is 0."""
+    dtype = getattr(value, "dtype", np.dtype(float))
+    if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:
+        raise ValueError(
+            f"{key} has been rounded to {dtype}, and needs at least float32: "
+            "give optax.inject_hyperparams hyperparam_dtype=jnp.float32"
+        )
+
+
 def _admit_common(given: Mapping[str, Any]) -> dict[str, Any]:
     """The native library checks them, and knows their defaults. They are the same for each rule."""
-    handle = Handle(next(iter(native_rules())), given)
+    for key, value in given.items():
+        if isinstance(value, jax.core.Tracer):
+            raise ValueError(
+                f"{key} must be a constant: put it in the static_args of inject_hyperparams"
+            )
+    values = plain(given)
+    values |= {key: None for key in _LIMITS if values.get(key) == np.inf}
+    handle = Handle(next(iter(native_rules())), values)
     common = {key: get_option(handle.c, ALL_GROUPS, key) for key in _COMMON}
     if common["state_bits"] not in shipped.MOMENTS:
         raise ValueError(f"state_bits must be 32, 16 or 8 in JAX, not {common['state_bits']}")

@@ -22,6 +22,12 @@ State.__module__ = "liboptim.jax"  # Which a pickled checkpoint names.
 jax.export.register_namedtuple_serialization(State, serialized_name="liboptim.jax.State")
 
 
+def states_in(tree: Any) -> list[State]:
+    """Those within the state of any wrapper."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, State))
+    return [node for node in nodes if isinstance(node, State)]
+
+
 def read_state(state: State, params: Any) -> dict[str, Any]:
     """Each moment as a tree of floats, whatever its width."""
     return {

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import jax
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from liboptim.jax._formats import UNITS
+from liboptim.jax._formats import UNITS, is_packed
 
 Strategy: TypeAlias = Literal["parameters", "gradients_and_state", "all"]
 
@@ -86,7 +86,7 @@ class TpuProfile:
             )
 
         def place(tree: Any, split: bool) -> Any:
-            specs = jax.tree.map(self._specs_of, tree, is_leaf=_is_packed)
+            specs = jax.tree.map(self._specs_of, tree, is_leaf=is_packed)
             return jax.tree.map(
                 lambda spec: NamedSharding(over, spec if split else PartitionSpec()), specs
             )
@@ -100,7 +100,7 @@ class TpuProfile:
         )
 
     def _specs_of(self, leaf: Any) -> Any:
-        if not _is_packed(leaf):
+        if not is_packed(leaf):
             return _along(self._axis_for(leaf.shape))
         # A block's unit goes where its codes do, if it can.
         (name,) = leaf.keys() - {UNITS}
@@ -122,9 +122,3 @@ class TpuProfile:
 
 def _along(axis: int | None) -> PartitionSpec:
     return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
-
-
-def _is_packed(node: Any) -> bool:
-    if not isinstance(node, dict) or len(node) != 2 or UNITS not in node:
-        return False
-    return any(getattr(leaf, "dtype", None) == "uint8" for leaf in node.values())

@@ -9,11 +9,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from liboptim.jax import _formats, _random
+from liboptim.jax import _formats, _hosts, _random, _shards, _wrappers
 from liboptim.jax._clipping import Measurement, measure
 from liboptim.jax._options import Options
 from liboptim.jax._state import State
-from liboptim.jax._trees import grads_for, weights_of
+from liboptim.jax._trees import flags_for, grads_for, is_partial, weights_of
+
+_PLAIN = (32, True)  # The width of a parameter's moments, and whether it decays.
 
 
 class _Parameter(NamedTuple):
@@ -38,36 +40,42 @@ class Transformation:
             return self._encode(weight, master, moments, _formats.NEAREST)
 
         carried = self._options.rule.carried
-        return State(
+        state = State(
             step=jnp.zeros((), np.int32),
             carried={name: jnp.asarray(value, float) for name, value in carried.items()},
             **self._gather(tree, [start(weight) for weight in weights]),
             grad_norm=jnp.asarray(np.nan, float),
             skipped=jnp.asarray(False),
         )
+        return _hosts.for_nnx(state) if weights else _hosts.for_tree_map_params(state)
 
     def update(self, updates: Any, state: State, params: Any = None) -> tuple[Any, State]:
         if params is None:
             raise ValueError("this rule needs the parameters: call update(grads, state, params)")
         weights, tree = weights_of(params)
         grads = grads_for(params, updates)
-        measured = measure(grads, self._options.common)
+        if any(map(_formats.is_half, weights)):
+            _wrappers.require_last_in_chains()
+        measured = self._measure(params, weights, grads, state.step)
         step = optax.safe_increment(state.step)
-        widths = [self._options.state_bits(weight) for weight in weights]
-        prepared = {bits: self._options.prepare(state, bits) for bits in sorted({32, *widths})}
+        decays = flags_for(params, True if self._options.mask is None else self._options.mask)
+        kinds = list(zip(map(self._options.state_bits, weights), decays, strict=True))
+        prepared = {kind: self._options.prepare(state, *kind) for kind in sorted({_PLAIN, *kinds})}
 
         roundings = self._roundings(weights, step)
         old = self._scatter(tree, weights, state)
         new = [
-            self._update_one(parameter, grad, measured, prepared[bits].scalars, rounding)
-            for parameter, grad, bits, rounding in zip(old, grads, widths, roundings, strict=True)
+            self._update_one(parameter, grad, measured, prepared[kind].scalars, rounding)
+            for parameter, grad, kind, rounding in zip(old, grads, kinds, roundings, strict=True)
         ]
-        carried = prepared[32].carried
+        carried = prepared[_PLAIN].carried
         if measured.finite is not None:
             choices = (new, step, carried), (old, state.step, state.carried)
             new, step, carried = jax.tree.map(partial(jnp.where, measured.finite), *choices)
 
         changes = [_change(weight, each.weight) for weight, each in zip(weights, new, strict=True)]
+        if _wrappers.in_branch():
+            changes = list(map(_narrow, changes, weights, grads))
         return tree.unflatten(changes), State(
             step=step,
             carried=carried,
@@ -75,6 +83,23 @@ class Transformation:
             grad_norm=jnp.asarray(measured.norm, float),
             skipped=jnp.asarray(False) if measured.finite is None else ~measured.finite,
         )
+
+    def _measure(
+        self, params: Any, weights: list[Array], grads: list[Array], step: Array
+    ) -> Measurement:
+        sharded = list(map(partial(_shards.sharded_axes, step=step), weights, grads))
+        if self._options.common["max_grad_norm"] is not None:
+            if is_partial(params):
+                raise ValueError(
+                    "max_grad_norm would be one group's under optax.partition or optax.masked. "
+                    "Use one transformation with mask= for decay, or optax.clip_by_global_norm "
+                    "before the groups, or max_group_norm to clip this group by its own norm"
+                )
+            _shards.require_whole_norm(grads, sharded)
+        measured = measure(grads, sharded, self._options.common)
+        if measured.finite is not None:
+            _wrappers.require_windows_to_recover()
+        return measured
 
     def _roundings(self, weights: list[Array], step: Array) -> list[_formats.Rounding]:
         """Random bits for each weight that has anything to round."""
@@ -136,3 +161,8 @@ def _change(old: Array, new: Array) -> Array:
     """What optax.apply_updates must add. In f32, it leads a 16-bit weight exactly to `new`."""
     dtype = _formats.maths_dtype(old)
     return jnp.where(new == old, 0, new.astype(dtype) - old.astype(dtype))
+
+
+def _narrow(change: Array, weight: Array, grad: Array) -> Array:
+    """Exact unless the weight more than doubles or halves. Then it rounds the change alone."""
+    return change.astype(grad.dtype) if grad.dtype == weight.dtype else change

@@ -1,0 +1,224 @@
+"""Decay for some parameters, one norm for all, and accumulation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.sharding import PartitionSpec as P
+from side_by_side import PROFILE, SHAPES, arrays, assert_matches, step_of, train
+
+import liboptim
+import liboptim.jax
+from guides import code_blocks
+
+ZEROS = {"a": np.float32(0), "b": np.float32(0)}
+GRADS = {"a": np.float32(3), "b": np.float32(4)}
+CHECKS = [{"max_grad_norm": 1.0}, {"max_grad_value": 1.0}, {"skip_nonfinite": True}]
+
+
+def first_step(optimizer, params, grads):
+    return jax.jit(step_of(optimizer))(params, optimizer.init(params), grads)[0]
+
+
+def test_parameters_with_and_without_decay_share_one_norm():
+    optimizer = liboptim.jax.sgd(
+        1.0, weight_decay=0.1, mask={"a": True, "b": False}, max_grad_norm=1
+    )
+    assert first_step(optimizer, ZEROS, GRADS) == pytest.approx({"a": -0.6, "b": -0.8})
+
+
+@pytest.mark.parametrize("rule", liboptim.jax.rules())
+def test_a_mask_matches_a_native_group_without_decay(rule):
+    options = {"lr": 0.1, "weight_decay": 0.5, "max_grad_norm": 50}
+    params, *grads = (arrays(seed, np.float64) for seed in range(3))
+    native = liboptim.Optimizer(rule, {"blocks": params["blocks"].copy()}, **options)
+    native.add_group({name: params[name].copy() for name in ("ragged", "scalar")}, weight_decay=0)
+    for each in grads:
+        native.step(each)
+    mask = {name: name == "blocks" for name in SHAPES}
+    with jax.enable_x64():
+        ours = train(liboptim.jax.rules()[rule](mask=mask, **options), params, grads)
+        assert_matches(*ours, native, 1e-10)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        {"layer": [True, False], "head": np.True_},
+        {"layer": False, "head": True},
+        lambda params: jax.tree.map(lambda weight: weight.ndim > 1, params),
+        False,
+    ],
+    ids=["tree", "prefix", "function", "one for all"],
+)
+def test_a_mask_means_what_it_does_to_optax(mask):
+    params = {"layer": [jnp.ones((2, 2)), jnp.ones(2)], "head": jnp.ones(3)}
+    decay = optax.constant_schedule(0.5)
+    ours = first_step(liboptim.jax.adamw(0.25, weight_decay=decay, mask=mask), params, params)
+    theirs = first_step(optax.adamw(0.25, weight_decay=0.5, mask=mask), params, params)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("mask", "error", "cause"),
+    [
+        ({"a": True}, ValueError, "mask must be a tree like params"),
+        ({"a": "decay", "b": "no_decay"}, TypeError, r"mask\['a'\] must be a constant bool"),
+        ({"a": True, "b": np.ones(2, bool)}, TypeError, r"mask\['b'\] must be a constant bool"),
+        (lambda p: {"a": p["a"] > 0, "b": True}, TypeError, "must be a constant bool"),
+    ],
+)
+def test_a_bad_mask_is_refused(mask, error, cause):
+    with pytest.raises(error, match=cause):
+        first_step(liboptim.jax.adamw(mask=mask), ZEROS, GRADS)
+
+
+def test_a_rule_whose_state_depends_on_decay_takes_no_mask(tmp_path):
+    (tmp_path / "jax_source.py").write_text(
+        "from liboptim._jax_source import RULES, VERSION\n"
+        "RULES = {'own': RULES['adagrad'] | {'starts': lambda _, set: [set['weight_decay']]}}"
+    )
+    rule = liboptim.jax.load_rules(tmp_path)["own"]
+    rule(weight_decay=0.1)
+    with pytest.raises(ValueError, match="own takes no mask"):
+        rule(weight_decay=0.1, mask=[True, False])
+
+
+def groups(**options):
+    rule = liboptim.jax.sgd(1.0, **options)
+    return optax.partition({0: rule, 1: rule}, {"a": 0, "b": 1})
+
+
+def test_the_norm_of_all_is_refused_in_a_group():
+    masked = optax.masked(liboptim.jax.sgd(max_grad_norm=1), {"a": True, "b": False})
+    for optimizer in (groups(max_grad_norm=1), masked):
+        with pytest.raises(ValueError, match=r"would be one group's.*mask=.*max_group_norm"):
+            first_step(optimizer, ZEROS, GRADS)
+
+
+def test_a_group_can_clip_by_its_own_norm():
+    assert first_step(groups(max_group_norm=1), ZEROS, GRADS) == pytest.approx({"a": -1, "b": -1})
+
+
+@pytest.mark.parametrize(("group", "whole"), [(1, 2), (2, 1)])
+def test_the_tighter_of_two_limits_holds(group, whole):
+    optimizer = liboptim.jax.sgd(1.0, max_group_norm=group, max_grad_norm=whole)
+    assert first_step(optimizer, ZEROS, GRADS) == pytest.approx({"a": -0.6, "b": -0.8})
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("place", [4, 7])
+def test_the_guides_recipe_loses_one_window_to_a_bad_micro_batch(bad, place):
+    scope = {"jax": jax, "liboptim": liboptim}
+    exec(code_blocks("jax.md", "python")[1], scope)
+    optimizer, shapes = scope["optimizer"], {"b": (3,), "w": (2, 3)}
+    params, grads = arrays(0, shapes=shapes), [arrays(seed, shapes=shapes) for seed in range(1, 13)]
+    grads[place]["w"][0, 0] = bad
+    native = liboptim.Optimizer(
+        "adamw", {"w": params["w"].copy()}, weight_decay=0.1, max_grad_norm=1, accumulation_steps=4
+    )
+    native.add_group({"b": params["b"].copy()}, weight_decay=0)
+    step, state = jax.jit(step_of(optimizer)), optimizer.init(params)
+    for each in grads:
+        params, state = step(params, state, each)
+        native.step(each)
+    assert state.inner_opt_state.step == 2
+    for name, weight in params.items():
+        np.testing.assert_allclose(weight, native.params[name], rtol=1e-6)
+
+
+def test_a_state_that_optax_has_left_with_a_nan_recovers():
+    rule = liboptim.jax.sgd(1.0, skip_nonfinite=True)
+    weight, state = 0.0, optax.MultiSteps(rule, 2).init(0.0)._replace(acc_grads=jnp.float32(np.nan))
+    step = jax.jit(step_of(liboptim.jax.MultiSteps(rule, 2)))
+    for _ in range(4):
+        weight, state = step(weight, state, 1.0)
+    assert weight == -1
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=str)
+def test_accumulation_that_would_never_recover_is_refused(check):
+    rule = optax.chain(optax.scale(0.5), liboptim.jax.sgd(**check))
+    with pytest.raises(ValueError, match=r"use liboptim\.jax\.MultiSteps"):
+        first_step(optax.MultiSteps(rule, 2), ZEROS, GRADS)
+
+
+def test_optax_may_accumulate_if_it_drops_bad_micro_batches():
+    rule = liboptim.jax.sgd(1.0, max_grad_norm=9)
+    optimizer = optax.MultiSteps(rule, 2, should_skip_update_fn=optax.skip_not_finite)
+    step, weight, state = jax.jit(step_of(optimizer)), 0.0, optimizer.init(0.0)
+    for grad in (1.0, np.nan, 3.0):
+        weight, state = step(weight, state, grad)
+    assert weight == -2
+
+
+def test_shard_map_joins_the_norm_and_skips_on_all_devices():
+    mesh = jax.make_mesh((2, 2), ("x", "y"), (jax.sharding.AxisType.Auto,) * 2)
+    specs = {"both": P("x", "y"), "rows": P("x"), "whole": P()}
+    shapes = dict.fromkeys(specs, (4, 4))
+    params, grads = arrays(0, shapes=shapes), arrays(1, shapes=shapes)
+    optimizer = liboptim.jax.sgd(1.0, momentum=0.9, max_grad_norm=1.0)
+    state = optimizer.init(params)
+    held = optax.tree_map_params(
+        optimizer, lambda _, spec: spec, state, specs, transform_non_params=lambda _: P()
+    )
+    step = jax.jit(
+        jax.shard_map(
+            step_of(optimizer), mesh=mesh, in_specs=(specs, held, specs), out_specs=(specs, held)
+        )
+    )
+    stepped, after = step(params, state, grads)
+    norm = np.linalg.norm(np.float64(list(grads.values())))
+    assert after.grad_norm == pytest.approx(norm)
+    for name, weight in params.items():
+        np.testing.assert_allclose(stepped[name], weight - grads[name] / norm, atol=1e-6)
+
+    grads["both"][-1, -1] = np.nan
+    stepped, after = step(params, state, grads)
+    assert after.skipped
+    jax.tree.map(np.testing.assert_array_equal, stepped, params)
+
+
+def on_each_device(options, weights, steps, check_vma):
+    """Updates for gradients of 1 to 4, one on each device."""
+    optimizer = liboptim.jax.sgd(1.0, **options)
+
+    def update(weight, step, grad):
+        return optimizer.update(grad, optimizer.init(weight)._replace(step=step[0]), weight)[0]
+
+    split = P("devices")
+    mapped = jax.shard_map(
+        update,
+        mesh=PROFILE.mesh(),
+        in_specs=(weights, steps, split),
+        out_specs=split,
+        check_vma=check_vma,
+    )
+    weight = jnp.zeros(4 if weights == split else 1)
+    return jax.jit(mapped)(weight, jnp.zeros(4, np.int32), jnp.arange(1.0, 5))
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ((P("devices"), P(), False), "check_vma=False"),
+        ((P(), P(), True), "lax.pmean"),
+        ((P("devices"), P("devices"), True), "one optimizer's"),
+    ],
+    ids=["untyped", "not averaged", "an optimizer each"],
+)
+def test_a_norm_that_may_be_one_devices_must_be_asked_for(setting, cause):
+    with pytest.raises(ValueError, match=f"max_grad_norm.*{cause}"):
+        on_each_device({"max_grad_norm": 0.5}, *setting)
+    np.testing.assert_allclose(on_each_device({"max_group_norm": 0.5}, *setting), -0.5, rtol=2e-6)
+
+
+def test_replicas_under_pmap_count_once():
+    optimizer = liboptim.jax.sgd(1.0, max_grad_norm=1.0)
+
+    def replica(grad):
+        return optimizer.update(jax.lax.pmean(grad, "i"), optimizer.init(grad), grad)[0]
+
+    updates = jax.pmap(replica, "i")(np.float32([[6, 0], [0, 8]]))
+    np.testing.assert_allclose(updates, [[-0.6, -0.8]] * 2, rtol=1e-6)
