@@ -41,6 +41,7 @@ GTEST_PACKAGE = SystemPackage(
 
 TARGET_PACKAGES = (
     SystemPackage("g++-aarch64-linux-gnu", "the suites on ARM", "command -v aarch64-linux-gnu-g++"),
+    SystemPackage("g++-11", "the check of the oldest compiler", "command -v g++-11"),
     SystemPackage("lld-19", "the suite on Hexagon", "command -v ld.lld-19"),
     SystemPackage("llvm-19", "the tests that read assembly", "command -v llvm-objdump-19"),
     SystemPackage(

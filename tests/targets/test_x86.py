@@ -1,7 +1,8 @@
-"""AVX-512 in Bochs, and the minimal configuration on this machine."""
+"""AVX-512 in Bochs, other makers' CPUs in QEMU, and the minimal configuration on this machine."""
 
 import re
 
+import pytest
 from bochs import run_in_bochs
 from built import BUILD, NATIVE, parse_sweep, reference_sweep, reference_training
 
@@ -17,6 +18,22 @@ def test_every_avx512_kernel_gives_the_bits_of_sse41(tmp_path):
 def test_a_cpu_with_avx512_chooses_it_and_trains_to_the_same_bits(tmp_path):
     printed = run_in_bochs(tmp_path, NATIVE / "target_minimal")
     assert printed.splitlines() == ["avx512", *reference_training()]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kernels"),
+    [
+        ("Dhyana", "avx2"),
+        ("Haswell,vendor=CentaurHauls", "avx2"),
+        ("Haswell,vendor=  Shanghai  ", "avx2"),
+        ("Nehalem,vendor=CentaurHauls", "sse41"),
+        ("Haswell,-f16c", "sse41"),
+        ("Haswell,-xsave", "sse41"),
+    ],
+)
+def test_a_cpu_gets_the_set_that_its_features_allow_whoever_made_it(cpu, kernels):
+    printed = run("qemu-x86_64", "-cpu", cpu, NATIVE / "target_minimal")
+    assert printed.splitlines() == [kernels, *reference_training()]
 
 
 def test_the_minimal_configuration_trains_to_the_bits_of_the_full_library(tmp_path):
