@@ -7,8 +7,12 @@
 #include <ctime>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace optim::platform {
+
+// A path that leads to the same place whatever the working folder becomes.
+std::string absolute_path(std::string_view path);
 
 class Descriptor {
  public:

@@ -90,6 +90,22 @@ TEST_F(Files, AFileSystemWithoutUnnamedFilesWorksToo) {
   EXPECT_EQ(refusals, 2);
 }
 
+TEST_F(Files, ASaveIsWholeOrNothingWhereHardLinksAreForbidden) {
+  for (const int error : {EACCES, EPERM}) {
+    hooks.linkat = [=](int) { return error; };
+    earlier = read();
+    live.train(1);
+    const int64_t steps = live.param(0).steps;
+    EXPECT_TRUE(fails(save_half(SIG_IGN), OPTIM_ERROR_IO, {"too large"}));
+    EXPECT_TRUE(read() == earlier);
+    save(live);
+    live.train(1);
+    load(live);
+    EXPECT_EQ(live.param(0).steps, steps);
+    EXPECT_EQ(listing(), no_litter);
+  }
+}
+
 TEST_F(Files, TheFileIsSyncedBeforeItReplacesAndTheFolderAfter) {
   std::vector<std::string> syncs;
   hooks.fsync = [&](int descriptor) {

@@ -45,4 +45,9 @@ int openat(int fd, const char* file, int oflag, ...) {
   return static_cast<int>(syscall(SYS_openat, fd, file, oflag, mode));
 }
 
+int linkat(int fromfd, const char* from, int tofd, const char* to, int flags) noexcept {
+  if (optim_test::vetoes(optim_test::hooks.linkat, flags)) return -1;
+  return static_cast<int>(syscall(SYS_linkat, fromfd, from, tofd, to, flags));
+}
+
 #pragma GCC visibility pop

@@ -1,4 +1,5 @@
-// This program's own fsync, pread and openat, which the library calls in place of the C library's.
+// This program's own fsync, pread, openat and linkat, which the library calls in place of the C
+// library's.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@ struct Hooks {
   std::function<int(int descriptor)> fsync;
   std::function<int(int64_t offset)> pread;
   std::function<int(int flags)> openat;
+  std::function<int(int flags)> linkat;
 };
 
 extern Hooks hooks;

@@ -15,7 +15,6 @@ namespace {
 
 constexpr int64_t kWritebackBytes = int64_t{8} << 20;
 constexpr mode_t kNewFileMode = 0666;
-constexpr const char* kOwnDescriptors = "/proc/self/fd/";
 
 void require_regular(const struct stat& status) {
   if (S_ISDIR(status.st_mode)) fail(Fault::kIo, "it is a directory");
@@ -40,7 +39,38 @@ std::filesystem::path follow_links(std::filesystem::path path) {
   return path;
 }
 
+std::string next_temporary_name() {
+  static std::atomic<uint64_t> serial;
+  return concat(".liboptim-", getpid(), "-", serial++, ".tmp");
+}
+
+int open_unnamed(const Descriptor& folder, mode_t mode) {
+  return openat(folder.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+}
+
+int link_unnamed(const Descriptor& file, const Descriptor& folder, const char* name) {
+  const std::string self = concat("/proc/self/fd/", file.get());
+  return linkat(AT_FDCWD, self.c_str(), folder.get(), name, AT_SYMLINK_FOLLOW);
+}
+
+// That takes /proc, a file system with such files, and leave to make hard links, which an Android
+// app lacks. It is tried on an empty file, since what a full one holds would be lost.
+bool can_link_unnamed(const Descriptor& folder, mode_t mode) {
+  Descriptor trial;
+  trial.reset(open_unnamed(folder, mode));
+  const std::string name = next_temporary_name();
+  return trial.get() >= 0 && link_unnamed(trial, folder, name.c_str()) == 0 &&
+         unlinkat(folder.get(), name.c_str(), 0) == 0;
+}
+
 }  // namespace
+
+std::string absolute_path(std::string_view path) {
+  std::error_code error;
+  std::string absolute = std::filesystem::absolute(path, error);
+  if (error) fail(Fault::kIo, "cannot find the working folder for '", path, "': ", error.message());
+  return absolute;
+}
 
 void Descriptor::reset(int number) {
   if (number_ >= 0) close(number_);
@@ -78,11 +108,9 @@ ReplacementFile::ReplacementFile(const char* path) {
   name_ = target.filename();
   folder_.reset(checked([&] { return open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }));
 
-  // A file with no name dies with its process. Not every file system has them.
+  // A file with no name dies with its process.
   const mode_t mode = replaces ? earlier.st_mode & ACCESSPERMS : kNewFileMode;
-  if (access(kOwnDescriptors, X_OK) == 0) {
-    file_.reset(openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
-  }
+  if (can_link_unnamed(folder_, mode)) file_.reset(open_unnamed(folder_, mode));
   if (file_.get() < 0) {
     take_temporary_name([&](const char* name) {
       file_.reset(openat(folder_.get(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
@@ -98,9 +126,8 @@ ReplacementFile::~ReplacementFile() {
 
 template <typename Create>
 void ReplacementFile::take_temporary_name(const Create& create) {
-  static std::atomic<uint64_t> serial;
   while (temporary_name_.empty()) {
-    std::string name = concat(".liboptim-", getpid(), "-", serial++, ".tmp");
+    std::string name = next_temporary_name();
     if (create(name.c_str()) >= 0) {
       temporary_name_ = std::move(name);
     } else if (errno != EEXIST && errno != EINTR) {
@@ -124,12 +151,7 @@ void ReplacementFile::append(std::span<const std::byte> bytes) {
 
 void ReplacementFile::commit() {
   checked([&] { return fsync(file_.get()); });
-  if (temporary_name_.empty()) {
-    const std::string self = concat(kOwnDescriptors, file_.get());
-    take_temporary_name([&](const char* name) {
-      return linkat(AT_FDCWD, self.c_str(), folder_.get(), name, AT_SYMLINK_FOLLOW);
-    });
-  }
+  take_temporary_name([&](const char* name) { return link_unnamed(file_, folder_, name); });
   checked([&] {
     return renameat(folder_.get(), temporary_name_.c_str(), folder_.get(), name_.c_str());
   });
