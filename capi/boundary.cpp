@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace optim::capi {
 namespace {
@@ -14,6 +15,9 @@ static_assert(kAllGroups == OPTIM_ALL_GROUPS);
 // Fixed in size, so that keeping a message cannot fail.
 thread_local std::array<char, 2048> last_error{};
 
+// No call takes more than two.
+thread_local std::array<const optim_optimizer*, 2> entered{};
+
 optim_status keep(optim_status status, std::string_view message) {
   size_t length = std::min(message.size(), last_error.size() - 1);
   const auto is_continuation = [](char byte) { return (byte & 0xc0) == 0x80; };
@@ -23,6 +27,25 @@ optim_status keep(optim_status status, std::string_view message) {
 }
 
 }  // namespace
+
+Optimizer& enter(const optim_optimizer* optimizer) {
+  const int64_t caller = required(optimizer, "optimizer")->called_by;
+  if (caller != 0 && caller != generation()) {
+    throw Stranded(
+        "this process was forked while another thread was using this optimizer: make a new "
+        "optimizer here, and load a checkpoint");
+  }
+  optimizer->core.spaces().check_gpus();
+  entered[entered[0] == nullptr ? 0 : 1] = optimizer;
+  optimizer->called_by = generation();
+  return optimizer->core;
+}
+
+void leave() noexcept {
+  for (const optim_optimizer* optimizer : std::exchange(entered, {})) {
+    if (optimizer != nullptr) optimizer->called_by.store(0, std::memory_order_release);
+  }
+}
 
 optim_status report_exception() noexcept {
   try {

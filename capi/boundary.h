@@ -1,6 +1,7 @@
 // What every function of the C API shares: the exception barrier, and checks on what C passes in.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "capi/tensors.h"
 #include "liboptim.h"
 #include "runtime/error.h"
+#include "runtime/fork.h"
 #include "runtime/optimizer/optimizer.h"
 
 struct optim_optimizer {
@@ -18,6 +20,7 @@ struct optim_optimizer {
   std::vector<optim::Tensor> params, grads;
   std::string progress;  // What optim_get_progress() last gave out.
   std::string profile_keys, profile_text;
+  mutable std::atomic<int64_t> called_by = 0;  // The generation() of a call that is under way.
 };
 
 namespace optim::capi {
@@ -25,19 +28,25 @@ namespace optim::capi {
 // Keeps the message of the exception being handled, and returns its status.
 optim_status report_exception() noexcept;
 
+// Marks an optimizer as in use until leave(). A child that is forked meanwhile finds the mark.
+Optimizer& enter(const optim_optimizer* optimizer);
+void leave() noexcept;
+
 template <typename Body>
 optim_status guarded(const Body& body) noexcept {
   try {
     body();
+    leave();
     return OPTIM_OK;
   } catch (...) {
+    leave();
     return report_exception();
   }
 }
 
 // Once for each call, and before its tensors are read.
 inline Optimizer& core(const optim_optimizer* optimizer) {
-  Optimizer& settled = required(optimizer, "optimizer")->core;
+  Optimizer& settled = enter(optimizer);
   settled.settle();
   return settled;
 }

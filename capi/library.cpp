@@ -1,5 +1,6 @@
 // Functions that take no optimizer.
 #include "capi/boundary.h"
+#include "capi/private.h"
 #include "runtime/engine/thread_pool.h"
 #include "runtime/gradients.h"
 #include "runtime/platform/scratch_file.h"
@@ -33,6 +34,8 @@ optim_status optim_get_info(optim_info* info) {
 optim_status optim_set_num_threads(int32_t count) {
   return guarded([&] { set_thread_count(count); });
 }
+
+void optim_set_host_threads(int64_t count) noexcept { set_host_thread_count(count); }
 
 optim_status optim_rule_count(int64_t* count) {
   return guarded([&] { *required(count, "count") = std::ssize(kernels().rules); });

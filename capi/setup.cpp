@@ -37,9 +37,17 @@ optim_status optim_create(const char* rule, optim_optimizer** optimizer) {
 }
 
 void optim_destroy(optim_optimizer* optimizer) {
-  // A step that proves skipped has counts to take back, which may be in the caller's memory.
-  if (optimizer != nullptr) guarded([&] { optimizer->core.settle(); });
-  delete optimizer;
+  if (optimizer == nullptr) return;
+  bool stranded = false;
+  guarded([&] {
+    try {
+      // A step that proves skipped has counts to take back, which may be in the caller's memory.
+      core(optimizer);
+    } catch (const Stranded&) {
+      stranded = true;
+    }
+  });
+  if (!stranded) delete optimizer;
 }
 
 optim_status optim_add_group(optim_optimizer* optimizer, int64_t* group) {

@@ -100,12 +100,12 @@ optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* pa
 optim_status optim_advance(optim_optimizer* optimizer, double milliseconds, int32_t* done) {
   return guarded([&] {
     required(done, "done");
-    *done = required(optimizer, "optimizer")->core.advance(milliseconds);
+    *done = enter(optimizer).advance(milliseconds);
   });
 }
 
 optim_status optim_wait(optim_optimizer* optimizer, int64_t group) {
-  return guarded([&] { required(optimizer, "optimizer")->core.wait_for(group); });
+  return guarded([&] { enter(optimizer).wait_for(group); });
 }
 
 optim_status optim_accumulate(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count,

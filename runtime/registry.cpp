@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/error.h"
+#include "runtime/fork.h"
 #include "runtime/platform/cpu.h"
 
 namespace optim {
@@ -48,8 +49,10 @@ std::span<const abi::Rule> present_rules() {
 
 const abi::KernelSet& kernels() {
   if (const Extension* extension = latest.load(std::memory_order_acquire)) return extension->set;
-  static const abi::KernelSet& chosen = choose_set();
-  return chosen;
+  // Threads that come together choose the same, and leave no lock to a forked child.
+  static std::atomic<const abi::KernelSet*> chosen;
+  if (chosen == nullptr) chosen = &choose_set();
+  return *chosen;
 }
 
 void add_kernels(const abi::KernelSet& pack, bool complete) {
@@ -66,6 +69,7 @@ void add_kernels(const abi::KernelSet& pack, bool complete) {
 }
 
 const std::string& runnable_sets() {
+  const std::lock_guard lock(tables_mutex());
   static const std::string names = [] {
     std::string list;
     for (const abi::KernelSet* set : built_in_sets()) {

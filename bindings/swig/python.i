@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "bindings/python/native/host_threads.h"
 #include "bindings/python/native/state_binding.h"
 #include "bindings/python/native/tensors.h"
 
@@ -23,11 +24,14 @@ using optim::python::Ref;
 
 %define %long_call(function)
 %exception function {
+  %guarded(optim::python::update_host_threads())
   Py_BEGIN_ALLOW_THREADS
   $action
   Py_END_ALLOW_THREADS
 }
 %enddef
+
+%exception optim_get_info { %guarded(optim::python::update_host_threads(); $action) }
 
 %typemap(out) optim_status {
   %guarded(optim::python::check($1))
@@ -149,5 +153,6 @@ static const char* c_string(PyObject* object) {
 }
 
 typedef int32_t optim_dtype;
+%include "bindings/python/native/host_threads.h"
 %include "bindings/python/native/tensors.h"
 %include "bindings/python/native/state_binding.h"

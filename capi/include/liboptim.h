@@ -14,7 +14,8 @@
  * Conventions
  *   - A call that can fail returns a status, and optim_last_error() says why. A failed call changes
  *     neither the optimizer, nor tensors, nor its outputs. Nothing throws, aborts or prints.
- *   - One thread at a time may use an optimizer. Different optimizers are independent.
+ *   - One thread at a time may use an optimizer. Different optimizers are independent. A forked
+ *     child gets OPTIM_ERROR_STATE from one that was in use at the fork, and can use the others.
  *   - Strings are UTF-8. Those passed in are copied; those passed out are the library's, and live
  *     as long as it does unless the call says otherwise. A path is any bytes that the OS takes,
  *     and a message quotes it as it is.
@@ -90,8 +91,9 @@ typedef struct optim_info {
 
 OPTIM_API optim_status optim_get_info(optim_info* info);
 
-/* Threads for all later calls, from 1 to 1024. The default is $LIBOPTIM_NUM_THREADS, or else the
- * number of CPUs that the process may run on. Results do not depend on it. */
+/* Threads for all later calls, from 1 to 1024. The default is $LIBOPTIM_NUM_THREADS, or else
+ * $OMP_NUM_THREADS, or else the number of CPUs that the process may run on. Results do not depend
+ * on it. */
 OPTIM_API optim_status optim_set_num_threads(int32_t count);
 
 /* Loads a pack that optimc made: its folder, or the file kernels.pack from there. Its rules become
@@ -582,7 +584,8 @@ OPTIM_API optim_status optim_write_master(optim_optimizer* optimizer, int64_t pa
  * frame at a time. These options describe the machine, and so no checkpoint holds them:
  *
  *   offload            none      "cpu": a GPU's state lives on the host. "disk": all in a file.
- *   offload_dir        none      That file's folder; by default $TMPDIR, or else /var/tmp.
+ *   offload_dir        none      That file's folder, kept as an absolute path. By default it is
+ *                                $TMPDIR, or /var/tmp if that is unset or in memory.
  *   memory_budget      none      Bytes that slots and frames may take in their parameters' memory,
  *                                on each device. As much as fits stays there; with none, no more
  *                                than the small slots do.
@@ -621,9 +624,9 @@ typedef struct optim_offload_stats {
   uint32_t struct_size;
 
   /* Slots, but for scalars, and parked weights. */
-  int64_t resident_bytes; /* In their parameters' own memory. */
-  int64_t host_bytes;     /* On the host, for a GPU. */
-  int64_t disk_bytes;
+  int64_t resident_bytes;  /* In their parameters' own memory. */
+  int64_t host_bytes;      /* On the host, for a GPU. */
+  int64_t disk_bytes;      /* A file in memory, as on a tmpfs, counts above instead. */
   int64_t streaming_bytes; /* The frames through which the others pass. */
   int64_t saved_bytes;     /* host_bytes + disk_bytes - streaming_bytes, or 0 if nothing is away. */
   double saved_percent;    /* Of the first three together. */

@@ -5,6 +5,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/device/driver.h"
+#include "runtime/fork.h"
 
 namespace optim {
 namespace cuda {
@@ -226,6 +227,7 @@ class CudaDevice final : public Device {
 }  // namespace cuda
 
 Device& cuda_device(int64_t index) {
+  claim_gpus();
   static std::mutex mutex;
   static auto& devices = *new std::map<int64_t, cuda::CudaDevice>;
   const std::lock_guard lock(mutex);

@@ -4,27 +4,22 @@
 #include <vector>
 
 #include "runtime/error.h"
+#include "runtime/fork.h"
 
 namespace optim {
 namespace {
 
-struct GpuSets {
-  std::mutex mutex;
-  std::vector<const abi::GpuKernelSet*> sets{built_in_gpu_sets().begin(),
-                                             built_in_gpu_sets().end()};
-};
-
-// Never destroyed: an optimizer may outlive this file's statics.
-GpuSets& gpu_sets() {
-  static auto& sets = *new GpuSets;
+// Under tables_mutex(). Never destroyed: an optimizer may outlive this file's statics.
+std::vector<const abi::GpuKernelSet*>& gpu_sets() {
+  static auto& sets = *new std::vector(built_in_gpu_sets().begin(), built_in_gpu_sets().end());
   return sets;
 }
 
 }  // namespace
 
 void add_gpu_kernels(const abi::GpuKernelSet& set) {
-  const std::lock_guard lock(gpu_sets().mutex);
-  gpu_sets().sets.push_back(&set);
+  const std::lock_guard lock(tables_mutex());
+  gpu_sets().push_back(&set);
 }
 
 void require_gpu_kernels(abi::GpuApi api) {
@@ -36,8 +31,8 @@ void require_gpu_kernels(abi::GpuApi api) {
 
 const abi::GpuKernel* find_gpu_kernel(abi::GpuApi api, std::string_view operation,
                                       abi::Signature signature, bool general) {
-  const std::lock_guard lock(gpu_sets().mutex);
-  for (const abi::GpuKernelSet* set : gpu_sets().sets) {
+  const std::lock_guard lock(tables_mutex());
+  for (const abi::GpuKernelSet* set : gpu_sets()) {
     if (set->api != api) continue;
     for (const abi::GpuKernel& kernel : set->kernels) {
       if (kernel.signature == signature && kernel.general == general &&

@@ -3,18 +3,12 @@
 #include <utility>
 
 #include "runtime/error.h"
+#include "runtime/fork.h"
 
 namespace optim {
 
 Background::~Background() {
-  if (!started()) return;
-  if (process_ == platform::process_id()) {
-    pace_->allow_until(INT64_MAX);
-  } else {
-    // A forked child has no such thread to join, and the thread may have held the pace's lock.
-    std::ignore = thread_.release();
-    std::ignore = pace_.release();
-  }
+  if (started()) pace_->allow_until(INT64_MAX);
 }
 
 void Background::start(std::function<void()> work, bool sliced) {
@@ -33,12 +27,14 @@ void Background::start(std::function<void()> work, bool sliced) {
     fail(Fault::kUnsupported, "a sliced step needs a thread, and there is none");
   if (!thread_) body();
   pace_ = std::move(pace);
-  process_ = platform::process_id();
+  generation_ = generation();
 }
 
 void Background::check_own() const {
-  if (process_ != platform::process_id()) {
-    fail(Fault::kState, "this process was forked in the middle of this optimizer's step");
+  if (generation_ != generation()) {
+    throw Stranded(
+        "this process was forked in the middle of this optimizer's step: make a new optimizer "
+        "here, and load a checkpoint");
   }
 }
 

@@ -22,7 +22,8 @@ class Background {
   void start(std::function<void()> work, bool sliced);
   [[nodiscard]] bool started() const { return pace_ != nullptr; }
 
-  // These throw what the work threw, once it is over. advance() returns whether it is.
+  // These throw what the work threw, once it is over. advance() returns whether it is. In a forked
+  // child they throw Stranded.
   bool advance(Pace::Clock::duration slice);
   void wait_for(int64_t milestone);
   void wait();
@@ -33,7 +34,7 @@ class Background {
   std::unique_ptr<Pace> pace_;
   std::exception_ptr failure_;
   std::unique_ptr<platform::Thread> thread_;
-  int64_t process_ = 0;
+  int64_t generation_ = 0;
 };
 
 }  // namespace optim

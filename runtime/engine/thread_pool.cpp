@@ -5,6 +5,7 @@
 #include <charconv>
 #include <condition_variable>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <string_view>
 #include <vector>
@@ -101,10 +102,14 @@ class ThreadPool {
 // The pool is never destroyed at exit, when another thread may still be stepping.
 constinit ThreadPool* pool = nullptr;
 constinit std::atomic<bool> pool_taken{false};
+
+// The thread count is the first of these that is not 0.
 constinit std::atomic<int> chosen_count{0};
+constinit std::atomic<int> host_count{0};
+constinit std::atomic<int> default_count{0};
 
 // A forked child has none of the workers, and perhaps a lock that one of them held.
-[[maybe_unused]] const bool kForkHandler = platform::call_in_forked_child([] {
+[[maybe_unused]] const bool kForkHandler = platform::call_around_fork(nullptr, nullptr, [] {
   pool = nullptr;
   pool_taken = false;
 });
@@ -122,10 +127,10 @@ bool resize_pool(int threads) noexcept {
   return true;
 }
 
-int default_count() {
-  if (!platform::has_threads()) return 1;
+// 0 if it is not set.
+int count_from_liboptim_variable() {
   const char* setting = std::getenv("LIBOPTIM_NUM_THREADS");
-  if (setting == nullptr || *setting == '\0') return std::min(platform::usable_cpus(), kMaxThreads);
+  if (setting == nullptr || *setting == '\0' || !platform::has_threads()) return 0;
   const std::string_view text = setting;
   int count = 0;
   const char* end = text.data() + text.size();
@@ -135,13 +140,32 @@ int default_count() {
   return count;
 }
 
+// The first of OpenMP's list is for the outermost region. Like OpenMP, it ignores a bad value.
+int64_t count_from_openmp_or_cpus() {
+  if (const char* setting = std::getenv("OMP_NUM_THREADS")) {
+    char* end = nullptr;
+    const int64_t count = std::strtoll(setting, &end, 10);
+    end += std::strspn(end, " \t");
+    if (count > 0 && (*end == '\0' || *end == ',')) return count;
+  }
+  return platform::usable_cpus();
+}
+
+int possible_count(int64_t count) {
+  return static_cast<int>(std::clamp<int64_t>(count, 1, platform::has_threads() ? kMaxThreads : 1));
+}
+
 }  // namespace
 
 int thread_count() {
-  if (int unset = 0; chosen_count == 0)
-    chosen_count.compare_exchange_strong(unset, default_count());
-  return chosen_count;
+  if (int unset = 0; chosen_count == 0 && default_count == 0) {
+    chosen_count.compare_exchange_strong(unset, count_from_liboptim_variable());
+    default_count = possible_count(count_from_openmp_or_cpus());
+  }
+  return chosen_count != 0 ? chosen_count : host_count != 0 ? host_count : default_count;
 }
+
+void set_host_thread_count(int64_t count) { host_count = possible_count(count); }
 
 void set_thread_count(int count) {
   if (count < 1 || count > kMaxThreads) {

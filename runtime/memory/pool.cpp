@@ -1,7 +1,6 @@
 #include "runtime/memory/pool.h"
 
 #include <algorithm>
-#include <array>
 #include <new>
 
 #include "runtime/platform/memory.h"
@@ -27,14 +26,16 @@ class Heap final : public Pool {
   }
 };
 
+// Never destroyed: an optimizer may outlive this file's statics.
+constinit union LastingHeap {
+  Heap pool;
+  constexpr LastingHeap() : pool() {}
+  ~LastingHeap() {}  // NOLINT(modernize-use-equals-default): that one would be deleted.
+} lasting_heap;
+
 }  // namespace
 
-// Never destroyed: an optimizer may outlive this file's statics.
-Pool& heap() {
-  alignas(Heap) static std::array<std::byte, sizeof(Heap)> storage;
-  static Pool* const pool = new (storage.data()) Heap;
-  return *pool;
-}
+Pool& heap() { return lasting_heap.pool; }
 
 int64_t SlabPool::slab_size(int64_t bytes) const {
   for (const int64_t next : expected_) {

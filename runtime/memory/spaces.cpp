@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "runtime/fork.h"
+
 namespace optim {
 
 Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
+  claim_gpus();
   for (const auto& queue : queues_) {
     if (queue->was_named(api, index, stream)) return *queue;
   }
@@ -20,10 +23,20 @@ void Spaces::check_streams_are_shared() const {
   for (const auto& queue : queues_) queue->check_stream_is_shared();
 }
 
+void Spaces::check_gpus() const {
+  if (!queues_.empty()) claim_gpus();
+}
+
 Disk& Spaces::disk(std::string_view folder) {
   const auto found = std::ranges::find(disks_, folder, &Disk::folder);
   return found != disks_.end() ? **found
                                : *disks_.emplace_back(std::make_unique<Disk>(*this, folder));
+}
+
+bool Spaces::is_in_memory(std::string_view folder) const {
+  const auto found = std::ranges::find(disks_, folder, &Disk::folder);
+  return found != disks_.end() ? (*found)->is_in_memory()
+                               : platform::ScratchFile::is_in_memory(Disk::path_of(folder).c_str());
 }
 
 void Spaces::close_empty_disks() {

@@ -22,8 +22,12 @@ class Spaces {
   Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
   // That this call's streams are the same ones to another thread.
   void check_streams_are_shared() const;
+  // That this process was not forked from one that used these GPUs.
+  void check_gpus() const;
 
   Disk& disk(std::string_view folder);
+  // Whether disk(folder) is, or would be, in the host's memory.
+  [[nodiscard]] bool is_in_memory(std::string_view folder) const;
   void close_empty_disks();
   // That no state is on the disk of a process that forked this one.
   void check_disks();

@@ -65,6 +65,19 @@ void Budget::share_out(std::span<Claim> claims, std::optional<int64_t> limit) {
   if (!std::ranges::all_of(claims, &Claim::stays)) resident_bytes_ += frames_.bytes();
 }
 
+int64_t Budget::bytes_on_host() const {
+  int64_t bytes = 0;
+  for (const Claim& claim : claims_) bytes += claim.home == nullptr ? claim.bytes : 0;
+  return bytes;
+}
+
+int64_t Budget::bytes_leaving_host() const {
+  int64_t bytes = 0;
+  for (const Claim& claim : claims_)
+    bytes += claim.home == nullptr && !claim.stays ? claim.bytes : 0;
+  return bytes;
+}
+
 void Budget::settle(const Terms& terms) {
   std::ranges::sort(claims_, {}, [](const Claim& claim) {
     return std::tie(claim.home, claim.rank, claim.order, claim.param, claim.slot);

@@ -38,6 +38,9 @@ class Budget {
   [[nodiscard]] const Streamer::Settings& frames() const { return frames_; }
   // What stays, and the frames of each home that needs them.
   [[nodiscard]] int64_t resident_bytes() const { return resident_bytes_; }
+  // Of the claims whose home is the host: all, and those that do not stay.
+  [[nodiscard]] int64_t bytes_on_host() const;
+  [[nodiscard]] int64_t bytes_leaving_host() const;
 
  private:
   template <typename Visit>

@@ -19,17 +19,22 @@ template <typename Body>
 auto Disk::explained(const char* action, const Body& body) const try {
   return body();
 } catch (const Error& error) {
-  const std::string where = folder_.empty() ? "the temporary folder" : "'" + folder_ + "'";
-  fail(error.fault(), "cannot ", action, " offloaded state in ", where, ": ", error.what());
+  fail(error.fault(), "cannot ", action, " offloaded state in '", path_, "': ", error.what());
 }
 
 Disk::Disk(Spaces& owner, std::string_view folder)
     : Space(owner),
       folder_(folder),
-      file_(explained("keep", [&] { return platform::ScratchFile(folder_.c_str()); })) {}
+      path_(path_of(folder)),
+      file_(explained("keep", [&] { return platform::ScratchFile(path_.c_str()); })),
+      in_memory_(platform::ScratchFile::is_in_memory(path_.c_str())) {}
+
+std::string Disk::path_of(std::string_view folder) {
+  return std::string(folder.empty() ? platform::ScratchFile::default_folder() : folder);
+}
 
 void Disk::check_own() const {
-  if (process_ != platform::process_id()) {
+  if (generation_ != generation()) {
     fail(Fault::kState, "this optimizer's state is on disk, and belongs to the process that ",
          "forked this one: make a new optimizer here, and load a checkpoint");
   }
@@ -64,7 +69,7 @@ Address Disk::allocate(int64_t bytes) {
 void Disk::release(const Address& address, int64_t bytes) noexcept {
   const auto offset = static_cast<int64_t>(address.offset());
   free_.give_back(offset, on_disk(bytes));
-  if (process_ == platform::process_id()) gives_zeros_ &= file_.discard(offset, on_disk(bytes));
+  if (generation_ == generation()) gives_zeros_ &= file_.discard(offset, on_disk(bytes));
 }
 
 }  // namespace optim

@@ -3,9 +3,9 @@
 
 #include <string>
 
+#include "runtime/fork.h"
 #include "runtime/memory/pool.h"
 #include "runtime/platform/scratch_file.h"
-#include "runtime/platform/threads.h"
 
 namespace optim {
 
@@ -16,6 +16,7 @@ class Disk final : public Space, public Pool {
  public:
   // An empty `folder` is the system's temporary one.
   Disk(Spaces& owner, std::string_view folder);
+  static std::string path_of(std::string_view folder);
 
   void read(const Address& from, std::span<std::byte> to, Lane) override;
   void write(std::span<const std::byte> from, const Address& to, Lane) override;
@@ -25,6 +26,8 @@ class Disk final : public Space, public Pool {
   [[nodiscard]] bool gives_zeros() const override { return gives_zeros_; }
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
+  // As on a tmpfs: it is then no disk at all, and saves none of the host's memory.
+  [[nodiscard]] bool is_in_memory() const { return in_memory_; }
   [[nodiscard]] bool empty() const { return free_.is_unused(); }
   // A forked child shares the file with its parent, who goes on changing it.
   void check_own() const;
@@ -33,9 +36,10 @@ class Disk final : public Space, public Pool {
   template <typename Body>
   auto explained(const char* action, const Body& body) const;
 
-  std::string folder_;
+  std::string folder_, path_;
   platform::ScratchFile file_;
-  int64_t process_ = platform::process_id();
+  bool in_memory_;
+  int64_t generation_ = generation();
   FreeList free_{INT64_MAX};
   bool gives_zeros_ = true;  // Until the file system keeps something that was released.
 };

@@ -25,6 +25,10 @@ bool Placement::has_far_tier(const Param& param) const {
   return offloads() && (param.home != nullptr || options_.word(kOffload) == "disk");
 }
 
+bool Placement::disk_is_in_memory() const {
+  return options_.word(kOffload) == "disk" && spaces_.is_in_memory(options_.word(kOffloadDir));
+}
+
 Pool& Placement::far_pool(const Param& param) {
   if (options_.word(kOffload) == "disk") return spaces_.disk(options_.word(kOffloadDir));
   return options_.flag(kPinMemory) ? param.home->pinned() : heap();
@@ -80,13 +84,18 @@ void Placement::settle(Budget& budget, const BytesOf& bytes_of, bool planning) c
       {limited ? std::optional(options_.integer(kMemoryBudget)) : std::nullopt,
        {options_.flag(kOffloadOverlap) ? Residency::kMaxFrames : 1,
         options_.word(kOffload) == "cpu" ? kGpuFrame : kDiskFrame, options_.flag(kPinMemory)}});
+  if (limited && budget.bytes_on_host() > options_.integer(kMemoryBudget) && disk_is_in_memory()) {
+    refuse("a memory_budget of ", options_.integer(kMemoryBudget), " bytes cannot be kept: '",
+           Disk::path_of(options_.word(kOffloadDir)),
+           "' is itself in memory; set offload_dir to a folder on a disk");
+  }
 }
 
 int64_t Placement::plan_resident(
     const std::function<int64_t(const Param&, size_t)>& bytes_of) const {
   Budget budget;
   settle(budget, bytes_of, /*planning=*/true);
-  return budget.resident_bytes();
+  return budget.resident_bytes() + (disk_is_in_memory() ? budget.bytes_leaving_host() : 0);
 }
 
 void Placement::choose(std::span<const Group> groups) {
@@ -153,8 +162,9 @@ OffloadReport Placement::report() const {
                        .traffic = spaces_.streamer().traffic};
   for (const Param& param : store_.params()) {
     const auto count = [&](const Tensor& held) {
-      const bool on_disk = is_on_disk(held.place);
-      const bool on_host = held.place.space == nullptr && param.home != nullptr;
+      const bool on_disk =
+          is_on_disk(held.place) && !static_cast<const Disk*>(held.place.space)->is_in_memory();
+      const bool on_host = queue_of(held.place) == nullptr && param.home != nullptr;
       (on_disk ? report.disk : on_host ? report.host : report.resident) += held.bytes();
     };
     for (size_t slot = 0; slot < param.slots.size(); ++slot) {

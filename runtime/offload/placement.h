@@ -8,7 +8,7 @@
 namespace optim {
 
 struct OffloadReport {
-  // Bytes of state and of parked weights, by where they are.
+  // Bytes of state and of parked weights, by where they are. A file in memory is not on disk.
   int64_t resident = 0;
   int64_t host = 0;
   int64_t disk = 0;
@@ -51,6 +51,7 @@ class Placement {
   [[nodiscard]] OffloadReport report() const;
 
  private:
+  [[nodiscard]] bool disk_is_in_memory() const;
   [[nodiscard]] bool may_leave(size_t slot) const;
   [[nodiscard]] Budget::Rank rank_of(const Param& param, size_t slot, int64_t bytes) const;
   template <typename BytesOf>

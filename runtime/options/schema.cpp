@@ -7,6 +7,8 @@
 #include <set>
 
 #include "runtime/error.h"
+#include "runtime/fork.h"
+#include "runtime/platform/file.h"
 
 namespace optim {
 namespace {
@@ -91,9 +93,8 @@ std::vector<Option> common_options() {
 }
 
 const std::string& kept_forever(std::string_view text) {
-  static std::mutex mutex;
+  const std::lock_guard lock(tables_mutex());
   static auto& texts = *new std::set<std::string>;
-  const std::lock_guard lock(mutex);
   return *texts.emplace(text).first;
 }
 
@@ -103,7 +104,7 @@ Value Option::admit(const Value& value) const {
   if (given == Type::kWord) {
     const auto text = std::get<std::string_view>(value);
     if (takes_path() && !text.empty() && text.size() <= kMaxPathBytes) {
-      return std::string_view(kept_forever(text));
+      return std::string_view(kept_forever(platform::absolute_path(text)));
     }
     const auto word = std::ranges::find(words, text);
     if (word != words.end()) return *word;

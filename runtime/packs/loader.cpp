@@ -8,6 +8,7 @@
 #include "generators/pack_abi.h"
 #include "runtime/device/gpu_kernels.h"
 #include "runtime/error.h"
+#include "runtime/fork.h"
 #include "runtime/packs/envelope.h"
 #include "runtime/platform/cpu.h"
 #include "runtime/platform/file.h"
@@ -52,10 +53,8 @@ void check_runnable(const Manifest& manifest) {
 
 class Loader {
  public:
-  void load(const std::filesystem::path& path) {
-    const std::string file = read_pack(path);
+  void load(const std::string& file) {
     const auto [checksum, manifest, code] = unseal(file);
-    const std::scoped_lock lock(mutex_);
     if (loaded_.contains(checksum)) return;
     check_runnable(manifest);
     check_names(manifest);
@@ -82,7 +81,6 @@ class Loader {
     }
   }
 
-  std::mutex mutex_;
   std::set<std::string, std::less<>> loaded_;      // Checksums.
   std::map<std::string, std::string> user_rules_;  // As in a manifest.
 };
@@ -90,8 +88,10 @@ class Loader {
 }  // namespace
 
 void load(const char* path) try {
+  const std::string file = read_pack(path);
+  const std::scoped_lock lock(packs_mutex());
   static Loader& loader = *new Loader;
-  loader.load(path);
+  loader.load(file);
 } catch (const Error& error) {
   fail(error.fault(), "cannot load the pack '", path, "': ", error.what());
 }

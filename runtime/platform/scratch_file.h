@@ -7,10 +7,12 @@ namespace optim::platform {
 
 class ScratchFile {
  public:
-  // $TMPDIR, or else the system's folder for large temporary files.
+  // $TMPDIR, or else the system's folder for large temporary files. One that is in memory gives way
+  // to one on a disk, if there is any.
   static const char* default_folder();
+  // Whether this folder's files take RAM, as on a tmpfs.
+  static bool is_in_memory(const char* folder);
 
-  // An empty `folder` is the default one.
   explicit ScratchFile(const char* folder);
 
   // Takes the disk's blocks for a range. What was never written, or was discarded, reads as zeros.

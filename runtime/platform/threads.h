@@ -1,7 +1,6 @@
 // Threads, on systems that have them.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -9,7 +8,8 @@ namespace optim::platform {
 
 bool has_threads();
 
-// The CPUs that this process may run on.
+// The CPUs that this process may run on. If OpenMP has bound the caller to one of its places, they
+// are those of all its places, and new threads run on all of them too.
 int usable_cpus();
 
 // Destroying it waits for its function to return.
@@ -23,10 +23,7 @@ class Thread {
 
 void yield();  // Lets another thread have this CPU.
 
-// It tells a forked child from its parent.
-int64_t process_id();
-
-// A forked child has only the thread that forked. Returns whether `handler` was registered.
-bool call_in_forked_child(void (*handler)());
+// As pthread_atfork; any may be null. Returns whether they were registered.
+bool call_around_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 
 }  // namespace optim::platform

@@ -13,6 +13,7 @@ class Sketch {
   Sketch(const Optimizer& original, const FitTerms& terms)
       : terms_(terms), optimizer_(original.rule().name) {
     optimizer_.set(kAllGroups, "accumulation_steps", original.window().length());
+    optimizer_.set(kAllGroups, "offload_dir", original.get(kAllGroups, "offload_dir"));
     for (int64_t group = 0; group < std::ssize(original.groups()); ++group) {
       if (group > 0) optimizer_.add_group();
       for (const Option& option : original.schema().options()) {

@@ -88,13 +88,13 @@ class Startup : public testing::Test {
     std::_Exit(status);
   }
 
-  [[noreturn]] static void create_on_one_cpu() {
+  [[noreturn]] static void create_on_one_cpu(const char* openmp, const char* own = "") {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     CPU_SET(sched_getcpu(), &cpus);
     sched_setaffinity(0, sizeof cpus, &cpus);
-    unsetenv("LIBOPTIM_NUM_THREADS");
-    create_with("LIBOPTIM_KERNELS", runnable_kernel_sets().at(0).c_str());
+    openmp != nullptr ? setenv("OMP_NUM_THREADS", openmp, 1) : unsetenv("OMP_NUM_THREADS");
+    create_with("LIBOPTIM_NUM_THREADS", own);
   }
 
   static bool failed_cleanly(int status) {
@@ -124,7 +124,21 @@ TEST_F(Startup, ABadThreadCountIsAnError) {
 }
 
 TEST_F(Startup, TheDefaultThreadCountFollowsCpuAffinity) {
-  EXPECT_EXIT(create_on_one_cpu(), testing::ExitedWithCode(0), "threads=1;");
+  EXPECT_EXIT(create_on_one_cpu(nullptr), testing::ExitedWithCode(0), "threads=1;");
+}
+
+TEST_F(Startup, TheDefaultThreadCountIsOpenMps) {
+  for (const char* count : {"3", "3,2", " 3 "}) {
+    EXPECT_EXIT(create_on_one_cpu(count), testing::ExitedWithCode(0), "threads=3;") << count;
+  }
+  EXPECT_EXIT(create_on_one_cpu("5000"), testing::ExitedWithCode(0), "threads=1024;");
+  EXPECT_EXIT(create_on_one_cpu("3", "5"), testing::ExitedWithCode(0), "threads=5;");
+}
+
+TEST_F(Startup, AThreadCountThatOpenMpWouldIgnoreIsIgnored) {
+  for (const char* count : {"", "0", "-3", "3x", "auto"}) {
+    EXPECT_EXIT(create_on_one_cpu(count), testing::ExitedWithCode(0), "threads=1;") << count;
+  }
 }
 
 }  // namespace

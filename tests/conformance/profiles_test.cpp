@@ -1,6 +1,5 @@
 // Profiles: what they choose, and that training then takes no more than they say.
 #include <cstring>
-#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -159,7 +158,9 @@ TEST(Profile, SaysExactlyHowMuchIsNeededAndChangesNothing) {
 TEST(Profile, OnAPhoneTrainingStaysUnder80PercentOfTheMemory) {
   SKIP_ON_A_GPU("a phone trains on its CPU");
   constexpr int64_t kEach = 128000;
-  const std::string folder = std::filesystem::temp_directory_path();
+  OPTIM_INIT(optim_info, info);
+  check(optim_get_info(&info));
+  const std::string folder = info.offload_dir;  // The temporary one may be in memory.
   for (const bool with_disk : {false, true}) {
     Optimizer optimizer("adamw", {{"accumulation_steps", 2}});
     if (with_disk) optimizer.set({{"offload_dir", folder}});

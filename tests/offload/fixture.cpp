@@ -4,8 +4,14 @@
 
 namespace optim_test {
 
+std::filesystem::path default_folder() {
+  OPTIM_INIT(optim_info, info);
+  check(optim_get_info(&info));
+  return info.offload_dir;
+}
+
 Offload::Offload()
-    : folder(std::filesystem::temp_directory_path() / ("offload-" + std::to_string(getpid()))),
+    : folder(default_folder() / ("offload-" + std::to_string(getpid()))),
       checkpoint(folder.string() + ".safetensors") {
   std::filesystem::create_directories(folder);
   disk.reset();

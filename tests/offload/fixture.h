@@ -9,6 +9,9 @@ namespace optim_test {
 
 inline constexpr int64_t kMiB = 1 << 20;
 
+// On a disk, which the temporary folder need not be.
+std::filesystem::path default_folder();
+
 // Gives each test a folder of its own, and a disk without faults.
 class Offload : public testing::Test {
  protected:

@@ -56,6 +56,36 @@ def test_a_forked_child_can_step():
     """)
 
 
+def test_a_child_forked_while_another_thread_steps_is_refused_only_that_optimizer():
+    run_python("""if True:
+        import os, signal, threading, numpy as np, pytest, liboptim
+        inside, go_on = threading.Event(), threading.Event()
+
+        class Held:
+            def __float__(self):
+                inside.set()
+                go_on.wait()
+                return 1.0
+
+        params, grad = [np.zeros(1 << 20), np.zeros(1 << 20)], np.ones(1 << 20)
+        busy, idle = (liboptim.Optimizer("sgd", [param], lr=1) for param in params)
+        thread = threading.Thread(target=lambda: busy.step([grad], weight=Held()))
+        thread.start()
+        inside.wait()
+        child = os.fork()
+        if child == 0:
+            signal.alarm(30)
+            for use in (lambda: busy.step([grad]), busy.stats):
+                with pytest.raises(RuntimeError, match="forked while another thread"):
+                    use()
+            idle.step([grad])
+            os._exit(0 if (params[1] == -1).all() else 1)
+        go_on.set()
+        thread.join()
+        assert os.waitpid(child, 0)[1] == 0 and (params[0] == -1).all()
+    """)
+
+
 def test_the_guide_runs_without_pytorch():
     examples = code_blocks("python.md", "python")
     assert len(examples) == 3

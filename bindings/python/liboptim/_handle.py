@@ -1,6 +1,5 @@
 """One optimizer of the C API, which both front ends drive."""
 
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim._library import option_keys, options_of
+from liboptim._locks import Locked
 from liboptim._options import ALL_GROUPS, get_option, plain, set_option
 from liboptim._types import OptionValue, Reason, Status, StepResult
 
@@ -27,7 +27,7 @@ _REASONS: dict[int, Reason] = {
 }
 
 
-class Handle:
+class Handle(Locked):
     """Hold `lock` around every use: the C API serves one thread at a time, without the GIL.
 
     A step on a GPU returns before its outcome is known, and any later call on `c` waits for that.
@@ -38,9 +38,9 @@ class Handle:
     _groups_of_run = 0  # How many groups there are, while something is `running`.
 
     def __init__(self, rule: str, options: Mapping[str, Any] | None = None) -> None:
+        super().__init__()
         self.c = native.optim_create(rule)
         self.rule = rule
-        self.lock = threading.RLock()
         self.names: list[str] = []
         self.last_step: StepResult | None = None
         self.measured: native.Tensors | None = None  # Between measure() and apply().

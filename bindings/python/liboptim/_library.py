@@ -31,7 +31,7 @@ def info() -> Info:
 
 
 def set_num_threads(count: int) -> None:
-    """Sets the threads of all later calls. Results do not depend on it."""
+    """Sets the threads of all later calls, in place of PyTorch's count. No result depends on it."""
     native.optim_set_num_threads(operator.index(count))
 
 

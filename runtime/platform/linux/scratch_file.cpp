@@ -1,6 +1,8 @@
 #include "runtime/platform/scratch_file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include <cstdlib>
 
@@ -11,11 +13,21 @@ namespace optim::platform {
 // /tmp is often in memory.
 const char* ScratchFile::default_folder() {
   const char* chosen = std::getenv("TMPDIR");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+  if (chosen == nullptr || *chosen == '\0') chosen = "/var/tmp";
+  if (!is_in_memory(chosen)) return chosen;
+  for (const char* folder : {"/var/tmp", "/tmp"}) {
+    if (access(folder, W_OK | X_OK) == 0 && !is_in_memory(folder)) return folder;
+  }
+  return chosen;
+}
+
+bool ScratchFile::is_in_memory(const char* folder) {
+  struct statfs system{};
+  return statfs(folder, &system) == 0 &&
+         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
 }
 
 ScratchFile::ScratchFile(const char* folder) {
-  if (*folder == '\0') folder = default_folder();
   file_.reset(open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (file_.get() >= 0) return;
   // Where a file system has no nameless files, this one has a name for an instant, while it is

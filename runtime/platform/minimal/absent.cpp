@@ -23,8 +23,9 @@ int usable_cpus() { return 1; }
 // NOLINTNEXTLINE(performance-unnecessary-value-param): other platforms keep it.
 std::unique_ptr<Thread> start_thread(std::function<void()>) noexcept { return nullptr; }
 void yield() {}
-int64_t process_id() { return 0; }
-bool call_in_forked_child(void (*)()) { return false; }
+bool call_around_fork(void (*)(), void (*)(), void (*)()) { return false; }
+
+std::string absolute_path(std::string_view path) { return std::string(path); }
 
 void Descriptor::reset(int number) { number_ = number; }
 
@@ -38,6 +39,7 @@ void ReplacementFile::append(std::span<const std::byte>) { no_files(); }
 void ReplacementFile::commit() { no_files(); }
 
 const char* ScratchFile::default_folder() { return ""; }
+bool ScratchFile::is_in_memory(const char*) { return false; }
 ScratchFile::ScratchFile(const char*) { no_files(); }
 void ScratchFile::reserve(int64_t, int64_t) { no_files(); }
 bool ScratchFile::discard(int64_t, int64_t) noexcept { return false; }

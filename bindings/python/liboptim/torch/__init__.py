@@ -1,5 +1,6 @@
 """Drop-in `torch.optim` optimizers, which take liboptim's options as further keywords."""
 
+from liboptim.torch import _threads  # noqa: F401
 from liboptim.torch._adams import Adam, Adamax, AdamW, NAdam, RAdam
 from liboptim.torch._custody import Offloaded
 from liboptim.torch._custom import RuleOptimizer
