@@ -9,13 +9,13 @@ foreach(gpu IN LISTS LIBOPTIM_GPUS)
     add_custom_command(
       OUTPUT "${table}"
       COMMAND optimc --target ${gpu} --name ${gpu} --output "${kernel_dir}/${gpu}" --assembly --quiet
-      DEPENDS optimc
+      COMMAND ${CMAKE_COMMAND} -E copy "${digest_file}" "${kernel_dir}/${gpu}/${gpu}.sha256"
+      DEPENDS optimc "${digest_file}"
       COMMENT "Generating the ${gpu} kernels"
       VERBATIM)
     add_custom_target(optim_kernels_${gpu} DEPENDS "${table}")
-  elseif(LIBOPTIM_KERNEL_DIR AND NOT EXISTS "${table}")
-    message(FATAL_ERROR "LIBOPTIM_KERNEL_DIR lacks ${gpu}/${gpu}.cpp: build the target "
-                        "optim_kernels_${gpu} where that folder came from, or change LIBOPTIM_GPUS")
+  elseif(LIBOPTIM_KERNEL_DIR AND NOT LIBOPTIM_PACK)
+    check_ready_made(${gpu}/${gpu} optim_kernels_${gpu})
   endif()
   list(APPEND gpu_tables "${table}")
   string(APPEND gpu_declarations "extern const GpuKernelSet ${gpu}_kernels;\n")

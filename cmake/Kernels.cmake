@@ -24,15 +24,36 @@ else()
   set(kernel_dir "${PROJECT_BINARY_DIR}/kernels")
 endif()
 
+# Kernels from other source would link, and might then compute something else. So beside each set
+# lies a digest of what generated it.
+file(GLOB_RECURSE generating CONFIGURE_DEPENDS generators/*.cpp generators/*.h)
+file(GLOB compiling CONFIGURE_DEPENDS compiler/*.cpp compiler/*.h)
+foreach(source IN LISTS generating compiling)
+  file(SHA256 "${source}" digest)
+  string(SHA256 source_digest "${source_digest}${digest}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
+endforeach()
+set(digest_file "${PROJECT_BINARY_DIR}/kernel_source.sha256")
+file(CONFIGURE OUTPUT "${digest_file}" CONTENT "${source_digest}")
+
+function(check_ready_made name target)
+  if(EXISTS "${kernel_dir}/${name}.sha256")
+    file(STRINGS "${kernel_dir}/${name}.sha256" theirs)
+  endif()
+  if(NOT "${theirs}" STREQUAL "${source_digest}")
+    message(FATAL_ERROR "LIBOPTIM_KERNEL_DIR has no ${name} from this source: build the target "
+                        "${target} from it, where that folder came from")
+  endif()
+endfunction()
+
 foreach(set IN LISTS LIBOPTIM_KERNEL_SETS)
   set(stem "${kernel_dir}/${machine}/${set}")
   if(LIBOPTIM_PACK)
     set(stem "${pack_dir}/${set}")
   elseif(NOT set IN_LIST sets_${machine})
     message(FATAL_ERROR "LIBOPTIM_KERNEL_SETS names ${set}, but ${machine} has: ${sets_${machine}}")
-  elseif(LIBOPTIM_KERNEL_DIR AND NOT EXISTS "${stem}.o")
-    message(FATAL_ERROR "LIBOPTIM_KERNEL_DIR lacks ${machine}/${set}.o: build the target "
-                        "optim_kernels_${machine} where that folder came from")
+  elseif(LIBOPTIM_KERNEL_DIR)
+    check_ready_made(${machine}/${set} optim_kernels_${machine})
   endif()
   list(APPEND kernel_objects "${stem}.o")
   list(APPEND kernel_tables "${stem}.cpp")
@@ -48,7 +69,8 @@ function(add_kernel_targets for_machine)
       OUTPUT "${folder}/${set}.o" "${folder}/${set}.cpp"
       COMMAND optimc --target ${target_${for_machine}_${set}} --name ${set} --output "${folder}"
               --no-link --quiet
-      DEPENDS optimc
+      COMMAND ${CMAKE_COMMAND} -E copy "${digest_file}" "${folder}/${set}.sha256"
+      DEPENDS optimc "${digest_file}"
       COMMENT "Generating the ${set} kernels for ${for_machine}"
       VERBATIM)
     add_custom_target(optim_kernels_${for_machine}_${set} DEPENDS "${folder}/${set}.o")

@@ -55,7 +55,9 @@ using optim::python::Ref;
 
 %define %returns_string(name)
 %typemap(in, numinputs=0) const char** name (char* output = nullptr) "$1 = &output;"
-%typemap(argout) const char** name { %returns(PyUnicode_FromString(*$1)) }
+%typemap(argout) const char** name {
+  %returns(PyUnicode_DecodeUTF8(*$1, strlen(*$1), "surrogateescape"))  /* A path is any bytes. */
+}
 %enddef
 
 /* Not for `self`, which the struct's own getters take. */

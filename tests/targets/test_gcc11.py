@@ -9,7 +9,7 @@ from built import BUILD
 
 from commands import run
 
-SHIPPED = r"/(optim_(objects|linux|minimal|python)|optimc|optimc_driver)\.dir/.*\.o$"
+SHIPPED = r"/(optim_(objects|tables|linux|minimal|python)|optimc|optimc_driver)\.dir/.*\.o$"
 UNITS = {
     unit["output"].partition("CMakeFiles/")[2]: unit
     for unit in json.loads((BUILD / "compile_commands.json").read_text())
