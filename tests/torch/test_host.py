@@ -70,6 +70,11 @@ print([len(os.sched_getaffinity(0)), sorted(os.sched_getaffinity(worker))])"""
     assert printed_by(code, first, **bound) == [1, given]
 
 
+def test_the_default_count_is_that_of_the_process_when_openmp_binds_the_main_thread():
+    code = "import torch, liboptim; print(liboptim.info()['num_threads'])"
+    assert int(run(sys.executable, "-c", code, **UNSET | {"OMP_PROC_BIND": "true"})) == len(CPUS)
+
+
 def test_a_relative_offload_dir_outlasts_chdir(tmp_path, monkeypatch):
     (tmp_path / "state").mkdir()
     monkeypatch.chdir(tmp_path)
