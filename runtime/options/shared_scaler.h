@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "runtime/fork.h"
 #include "runtime/options/values.h"
 #include "runtime/state_machines/scaler.h"
 
@@ -43,7 +44,7 @@ class SharedScaler {
   struct Shared {
     explicit Shared(const Schema& schema) : values(schema) { configure(); }
 
-    std::mutex mutex;
+    std::mutex& mutex = tables_mutex();
     Values values;
     Scaler scaler;
     std::optional<double> handed_out;
