@@ -1,5 +1,7 @@
 #include "capi/tensors.h"
 
+#include <algorithm>
+
 #include "capi/boundary.h"
 
 namespace optim::capi {
@@ -32,22 +34,31 @@ void check_on_gpu(const Tensor& view, int64_t byte_offset, const Extent& extent)
   }
 }
 
+// OPTIM_NONE is 0, so it is also the dtype that a caller forgot to set.
+Tensor absent(const void* data, Shape shape) {
+  if (data != nullptr || (!shape.empty() && std::ranges::count(shape, 0) == 0)) {
+    refuse("it has ", data != nullptr ? "data" : "a shape",
+           " but no dtype: set its dtype, or pass OPTIM_NO_TENSOR for none");
+  }
+  return {};
+}
+
 Tensor view_of(const optim_tensor& tensor, Spaces& spaces, Data data) {
-  if (tensor.dtype == OPTIM_NONE) return {};
   if (tensor.device < OPTIM_DEVICE_CPU || tensor.device > OPTIM_DEVICE_OPENCL) {
     fail(Fault::kUnsupported, "device ", tensor.device, " is not supported");
   }
   if (tensor.ndim < 0 || tensor.ndim > kMaxRank) {
     refuse("ndim must be from 0 to ", kMaxRank, ", not ", tensor.ndim);
   }
+  const Shape shape = array(tensor.shape, tensor.ndim, "shape");
+  if (tensor.dtype == OPTIM_NONE) return absent(tensor.data, shape);
   // A tensor that only describes a parameter needs no driver.
   const bool described = tensor.data == nullptr && data == Data::kOptional;
   const bool on_gpu = tensor.device != OPTIM_DEVICE_CPU && !described;
   const Extent extent =
       on_gpu ? extent_on_gpu(tensor, spaces) : Extent{{static_cast<std::byte*>(tensor.data)}, {}};
   Tensor view = make_tensor(described ? Address() : extent.start + tensor.byte_offset,
-                            format_of(tensor.dtype), array(tensor.shape, tensor.ndim, "shape"),
-                            tensor.strides);
+                            format_of(tensor.dtype), shape, tensor.strides);
   view.untyped = tensor.dtype == OPTIM_U8;
   if (tensor.data == nullptr && view.elements > 0 && !described) refuse("data is NULL");
   if (on_gpu) check_on_gpu(view, tensor.byte_offset, extent);

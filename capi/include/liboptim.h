@@ -107,7 +107,7 @@ OPTIM_API optim_status optim_load_pack(const char* path);
 
 typedef int32_t optim_dtype;
 enum {
-  OPTIM_NONE = 0, /* No tensor: a parameter that has no gradient. */
+  OPTIM_NONE = 0, /* Of OPTIM_NO_TENSOR. With `data`, or a shape that has elements, an error. */
   OPTIM_F32 = 1,
   OPTIM_F64 = 2,
   OPTIM_BF16 = 3,

@@ -25,6 +25,9 @@ constexpr int64_t kOverflowingShape[] = {int64_t{1} << 32, int64_t{1} << 32, 3};
 constexpr int64_t kOverflowingStrides[] = {int64_t{1} << 62};
 const std::vector<Malformed> kMalformed{
     {"struct_size 0", [](optim_tensor& t) { t.struct_size = 0; }},
+    {"no dtype", [](optim_tensor& t) { t.dtype = OPTIM_NONE; }},
+    {"only data", [](optim_tensor& t) { t.dtype = OPTIM_NONE, t.ndim = 0, t.shape = nullptr; }},
+    {"only a shape", [](optim_tensor& t) { t.dtype = OPTIM_NONE, t.data = nullptr; }},
     {"an unknown dtype", [](optim_tensor& t) { t.dtype = 12; }},
     {"a negative dtype", [](optim_tensor& t) { t.dtype = -1; }},
     {"an unknown device", [](optim_tensor& t) { t.device = -7; }, false, OPTIM_ERROR_UNSUPPORTED},
@@ -167,6 +170,8 @@ TEST_F(Arguments, OfSteps) {
   SWEEP(optim_apply, {opt_, weight_, grad_, 1, &real_, 1, nullptr});
   SWEEP(optim_accumulate, {opt_, grad_, 1, 1, &result}, {.nullable = 4});
   SWEEP(optim_flush, {opt_, weight_, 1, &result}, {.nullable = 3});
+  SWEEP(optim_begin_step, {opt_, weight_, grad_, 1, 1, nullptr, 0, OPTIM_BACKGROUND});
+  check(optim_wait(opt_, OPTIM_ALL_GROUPS));
   SWEEP(optim_discard, {opt_});
   int32_t needed = 0;
   SWEEP(optim_needs_norms, {opt_, &needed});
@@ -208,6 +213,24 @@ TEST_F(Arguments, OfState) {
   SWEEP(optim_write_state, {opt_, 0, "exp_avg", grad_});
   SWEEP(optim_move_state, {opt_, 0, "exp_avg", out_}, {.nullable = 3});
   SWEEP(optim_bind_state, {opt_, 0, "exp_avg", grad_}, {.nullable = 3});
+}
+
+TEST_F(Arguments, OfParking) {
+  adam_.set({{"offload", "disk"}});
+  SWEEP(optim_park, {opt_, 0, weight_});
+  SWEEP(optim_fetch, {opt_, 0, weight_});
+}
+
+TEST_F(Arguments, AGradientIsAbsentOnlyIfItDescribesNothing) {
+  const Snapshot before = adam_.snapshot();
+  optim_tensor grad = *grad_;
+  grad.dtype = OPTIM_NONE;
+  EXPECT_TRUE(refused(optim_step(opt_, weight_, &grad, 1, nullptr),
+                      {"grads[0]", "dtype", "OPTIM_NO_TENSOR"}));
+  constexpr int64_t kEmpty[] = {0};
+  grad.data = nullptr, grad.shape = kEmpty;
+  EXPECT_EQ(optim_step(opt_, weight_, &grad, 1, nullptr), OPTIM_OK);
+  EXPECT_EQ(adam_.snapshot(), before);
 }
 
 TEST_F(Arguments, OfGradientsWithoutAnOptimizer) {
