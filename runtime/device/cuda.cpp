@@ -76,17 +76,13 @@ struct Driver {
 
   template <typename Signature, typename... Arguments>
   void checked(const DriverFunction<Signature>& function, Arguments... arguments) const {
+    check_driver_is_own<Driver>();
     if (const Result result = function.call(arguments...); result != 0) {
       fail(result == kOutOfMemory ? Fault::kMemory : Fault::kDevice, function.name,
            " failed: ", describe(result));
     }
   }
 };
-
-const Driver& driver() {
-  static const Driver loaded;
-  return loaded;
-}
 
 class CudaDevice final : public Device {
  public:
@@ -193,11 +189,11 @@ class CudaDevice final : public Device {
     cu_.checked(function, arguments...);
   }
 
-  // For cleaning up, which may come after the driver has shut down.
+  // For cleaning up, which may come after the driver has shut down, or in a forked child.
   template <typename Signature, typename Argument>
   void attempt(const DriverFunction<Signature>& function, Argument argument) const noexcept {
     Handle context = context_;
-    if (cu_.push_context.call(context) != 0) return;
+    if (is_inherited<Driver> || cu_.push_context.call(context) != 0) return;
     function.call(argument);
     cu_.pop_context.call(&context);
   }
@@ -213,7 +209,7 @@ class CudaDevice final : public Device {
     return function;
   }
 
-  const Driver& cu_ = driver();
+  const Driver& cu_ = loaded_driver<Driver>();
   int index_;
   int capability_ = 0;
   size_t memory_bytes_ = 0;
@@ -226,12 +222,13 @@ class CudaDevice final : public Device {
 }  // namespace cuda
 
 Device& cuda_device(int64_t index) {
+  const auto& driver = loaded_driver<cuda::Driver>();
   static std::mutex mutex;
   static auto& devices = *new std::map<int64_t, cuda::CudaDevice>;
   const std::lock_guard lock(mutex);
   if (!devices.contains(index)) {
     int count = 0;
-    cuda::driver().checked(cuda::driver().device_count, &count);
+    driver.checked(driver.device_count, &count);
     if (index < 0 || index >= count)
       refuse("there is no CUDA device ", index, "; there are ", count);
   }

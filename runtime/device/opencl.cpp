@@ -9,11 +9,6 @@ namespace optim {
 namespace opencl {
 namespace {
 
-const Driver& driver() {
-  static const Driver loaded;
-  return loaded;
-}
-
 class OpenClDevice final : public Device {
  public:
   OpenClDevice(Handle context, Handle device)
@@ -75,6 +70,7 @@ class OpenClDevice final : public Device {
     return static_cast<std::byte*>(memory);
   }
   void release_pinned(std::byte* memory) noexcept override {
+    if (is_inherited<Driver>) return;  // It would wait for ever.
     const std::lock_guard lock(mutex_);
     Handle buffer = pinned_.extract(memory).mapped();
     cl_.unmap.call(housekeeping_, buffer, memory, 0, nullptr, nullptr);
@@ -165,7 +161,7 @@ class OpenClDevice final : public Device {
     return log;
   }
 
-  const Driver& cl_ = driver();
+  const Driver& cl_ = loaded_driver<Driver>();
   Handle context_, device_;
   bool has_f64_;
   Stream housekeeping_;
@@ -179,7 +175,7 @@ class OpenClDevice final : public Device {
 
 Device& opencl_device(Stream queue) {
   using namespace opencl;
-  const Driver::Info& info = driver().queue_info;
+  const Driver::Info& info = loaded_driver<Driver>().queue_info;
   if (queue == nullptr) refuse("an OpenCL tensor needs a command queue as its stream");
   if ((ask<Flags>(info, queue, kQueueProperties) & kOutOfOrder) != 0) {
     fail(Fault::kUnsupported, "its OpenCL queue is out of order; liboptim needs one in order");

@@ -98,11 +98,13 @@ inline void check(Status status, const char* function) {
 
 template <typename Signature, typename... Arguments>
 void call(const DriverFunction<Signature>& function, Arguments... arguments) {
+  check_driver_is_own<Driver>();
   check(function.call(arguments...), function.name);
 }
 
 template <typename Signature, typename... Arguments>
 Handle create(const DriverFunction<Signature>& function, Arguments... arguments) {
+  check_driver_is_own<Driver>();
   Status status = 0;
   Handle handle = function.call(arguments..., &status);
   check(status, function.name);
