@@ -718,11 +718,13 @@ OPTIM_API optim_status optim_use_edge_profile(optim_optimizer* optimizer, int64_
  *
  *   power_budget    none  In watts. It turns the governor on; the calls below need it.
  *   init_bits       16    Where it starts. A new value starts it afresh.
- *   watts_per_byte  1e-8  With no reading, power is estimated as this times an update's bytes.
+ *   watts_per_byte  none  With no reading, power is estimated as this times an update's bytes.
+ *
+ * With neither readings nor watts_per_byte, the width stays as it is.
  */
 
 /* A reading, to be averaged with any others before the next update. From the first one on, an
- * update that has none is not judged. NaN says that no more will come, and brings the estimate
+ * update that has none is not judged. NaN says that no more will come, and brings any estimate
  * back. */
 OPTIM_API optim_status optim_report_power(optim_optimizer* optimizer, double watts);
 

@@ -5,6 +5,9 @@
 namespace optim::checkpoint {
 namespace {
 
+constexpr Value kGuess = 1e-8;
+constexpr Value kGuessAsWord = std::string_view("1e-8");
+
 Json encode_mean(const Governor::Mean& mean) {
   return {{"count", mean.count}, {"watts", mean.value}};
 }
@@ -59,6 +62,13 @@ Governor::State decode_governor(const Field& governor) {
           .trial = decode_note(governor["trial"]),
           .bar = decode_note(governor["bar"]),
           .failures = static_cast<int>(governor["failures"].integer(0, Governor::kMaxFailures))};
+}
+
+Value encode_coefficient(const Value& option) { return option == kGuess ? kGuessAsWord : option; }
+
+Value decode_coefficient(const Value& stored) {
+  if (stored == kGuess) return {};
+  return stored == kGuessAsWord ? kGuess : stored;
 }
 
 }  // namespace optim::checkpoint

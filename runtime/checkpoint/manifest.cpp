@@ -78,7 +78,8 @@ Json encode_options(const Options& values, const Schema& schema, Holder holder) 
   Json json;
   for (size_t key = 0; key < values.size(); ++key) {
     const Option& option = schema.options()[key];
-    if (holds(holder, key, option)) json[option.key] = encode_value(values[key]);
+    const Value stored = key == kWattsPerByte ? encode_coefficient(values[key]) : values[key];
+    if (holds(holder, key, option)) json[option.key] = encode_value(stored);
   }
   return json;
 }
@@ -92,7 +93,8 @@ Options decode_options(const Field& fields, Options values, const Schema& schema
       fields[name].must_be(holder == Holder::kGroup ? "an option of a group"
                                                     : "an option of a run");
     }
-    values[key] = option.admit(decode_value(fields[name]));
+    const Value stored = decode_value(fields[name]);
+    values[key] = option.admit(key == kWattsPerByte ? decode_coefficient(stored) : stored);
   }
   return values;
 }

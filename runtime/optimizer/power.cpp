@@ -13,8 +13,10 @@ void Optimizer::govern() {
   if (!on && !governor_.is_on()) return;
   int64_t widest = 0;
   for (const Group& group : groups_) widest = std::max(widest, group.integer(kStateBits));
-  governor_.configure({on ? std::optional(defaults_.limit(kPowerBudget)) : std::nullopt,
-                       number_of(defaults_[kWattsPerByte]),
+  const auto number = [&](Key key) {
+    return defaults_.has(key) ? std::optional(defaults_.limit(key)) : std::nullopt;
+  };
+  governor_.configure({number(kPowerBudget), number(kWattsPerByte),
                        static_cast<int>(defaults_.integer(kInitBits)),
                        std::min(static_cast<int>(widest), Governor::kWidest)});
   for (Group& group : groups_) {

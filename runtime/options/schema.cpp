@@ -75,7 +75,7 @@ std::vector<Option> common_options() {
       {"adaptive_interval", "Fit growth_interval to the recent overflow rate.", kScaler, kBool, false, kFlag},
       {"power_budget", "Watts within which a governor keeps training, by narrowing the state.", kOptimizer, kFloat, none, {.max = 1e12, .includes_min = false, .includes_max = true}},
       {"init_bits", "The width at which the governor starts.", kOptimizer, kInt, int64_t{16}, {4, 16, true, true}, {16, 8, 4}},
-      {"watts_per_byte", "With no reading, the estimate for each byte that an update moves.", kOptimizer, kFloat, 1e-8, kPositive},
+      {"watts_per_byte", "With no reading, the estimate for each byte that an update moves.", kOptimizer, kFloat, none, kPositive},
       {"offload", "Where state lives between steps.", kOptimizer, kWord, none, {0, 0}, {}, {"cpu", "disk"}},
       {"offload_dir", "The folder for state on disk.", kOptimizer, kWord, none, {0, 0}},
       {"memory_budget", "Bytes that the optimizer may hold in its parameters' own memory.", kOptimizer, kInt, none},

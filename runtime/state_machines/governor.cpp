@@ -45,11 +45,16 @@ void Governor::close_update(bool applied) {
   const int64_t bytes = std::exchange(state_.bytes, 0);
   const Mean readings = std::exchange(state_.readings, {});
   if (!is_on() || !applied) return;
-  state_.last_bytes = bytes;
-  if (!state_.metered) {
-    take_sample(std::min(settings_.watts_per_byte * static_cast<double>(bytes), kMaxWatts));
-  } else if (readings.count > 0) {
-    take_sample(readings.value);
+  const int64_t bytes_before = std::exchange(state_.last_bytes, bytes);
+  if (state_.metered) {
+    if (readings.count > 0) take_sample(readings.value);
+  } else if (settings_.watts_per_byte) {
+    const auto estimate = [coefficient = *settings_.watts_per_byte](int64_t moved) {
+      return std::min(coefficient * static_cast<double>(moved), kMaxWatts);
+    };
+    // No mean holds the estimates of two coefficients.
+    if (state_.last_watts != estimate(bytes_before)) state_.samples = {};
+    take_sample(estimate(bytes));
   }
 }
 

@@ -24,8 +24,8 @@ class Governor {
   static constexpr double kMaxWatts = 1e12;
 
   struct Settings {
-    std::optional<double> budget;  // In watts. With none, it is off.
-    double watts_per_byte = 0;
+    std::optional<double> budget = {};          // In watts. With none, it is off.
+    std::optional<double> watts_per_byte = {};  // With none, only readings are samples.
     int init_bits = kWidest;
     int max_bits = kWidest;
   };
@@ -68,7 +68,7 @@ class Governor {
   // One that is off stays off, and the state of one that was off starts it afresh.
   void restore(const State& state);
 
-  // With no `watts` the readings have ended, and estimates take their place again.
+  // With no `watts` the readings have ended, and any estimates take their place again.
   void report(std::optional<double> watts);
   void count_bytes(int64_t bytes) { state_.bytes = std::min(state_.bytes + bytes, kMaxCount); }
   // A skipped update did not do the work that a sample stands for, and gives none.

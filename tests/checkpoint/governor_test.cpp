@@ -49,6 +49,21 @@ TEST_F(Checkpoint, AGovernorThatWasSetOrTurnedOffHereStaysSo) {
   EXPECT_EQ(workstation.stats().state_bytes, 8 + 2 * 256);
 }
 
+TEST_F(Checkpoint, AnEstimatedRunResumesWithTheCallersCoefficient) {
+  // The first is also what every checkpoint of 0.1.0 holds.
+  for (const double coefficient : {1e-8, 3e-8}) {
+    const Optimizer unbroken("adamw", {{"power_budget", 1e-6}, {"watts_per_byte", coefficient}},
+                             {weights({70})});
+    unbroken.train(5);
+    save(unbroken);
+    const Optimizer resumed = twin(unbroken, "adamw");
+    load(resumed);
+    EXPECT_EQ(resumed.get("watts_per_byte"), Option(coefficient));
+    resumed.train(3);
+    EXPECT_EQ(governed_bits(resumed), 8);
+  }
+}
+
 TEST_F(Checkpoint, AGovernorThatCannotBeIsRefused) {
   const Optimizer optimizer("sgd", {{"power_budget", 1.0}}, {weights({1})});
   const std::string good = progress(optimizer);

@@ -67,7 +67,7 @@ const Options kOptimizerDefaults{{"max_grad_norm", kNone},
                                  {"offload_compute", "device"},
                                  {"power_budget", kNone},
                                  {"init_bits", 16},
-                                 {"watts_per_byte", 1e-8}};
+                                 {"watts_per_byte", kNone}};
 const Options kTwoMomentDefaults{
     {"lr", 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 0.0}};
 const Options kAdamDefaults =

@@ -88,6 +88,24 @@ TEST(Power, IsEstimatedFromTheBytesThatAWindowMoved) {
   EXPECT_TRUE(power_of(optimizer).estimated);
 }
 
+TEST(Power, MovesNoWidthWithoutAReadingOrACoefficient) {
+  for (const double budget : {1e-9, 1e9}) {
+    const Optimizer optimizer = governed();
+    OPTIM_INIT(optim_profile, profile);
+    check(optim_use_edge_profile(optimizer.c(), 1 << 20, budget, 8, &profile));
+    optimizer.train(24);
+    train_at(optimizer, kNan, 24);
+    EXPECT_EQ(power_of(optimizer).bits, 8);
+    EXPECT_EQ(power_of(optimizer).watts, 0);
+    // Calibration needs these.
+    EXPECT_EQ(power_of(optimizer).bytes_moved, 128 * (4 + 2 * 4) + 2 * 2 * 136);
+
+    optimizer.set({{"watts_per_byte", 1e-4}});
+    optimizer.train(8);
+    EXPECT_EQ(power_of(optimizer).bits, budget < 1 ? 4 : 16);
+  }
+}
+
 TEST(Power, IsNotJudgedBySkippedSteps) {
   const Optimizer optimizer = governed({{"skip_nonfinite", true}});
   train_at(optimizer, 10, 7);

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -45,9 +47,24 @@ def test_a_mobile_profile_can_be_followed_to_the_letter(normal):
     assert_array_equal(opt.params["0"], weights)
 
 
+@pytest.mark.parametrize(("coefficient", "bits"), [(None, 8), (1e-8, 16)])
+def test_the_guessed_coefficient_of_a_released_checkpoint_is_not_taken_up(coefficient, bits):
+    # Under a budget of 5 watts, at 8 bits.
+    path = Path(__file__).parents[1] / "abi/checkpoints/0.1.0/adam.safetensors"
+    own = {} if coefficient is None else {"watts_per_byte": coefficient}
+    weights = {name: np.ones(70, np.float32) for name in ("p0", "p1")}
+    opt = Optimizer("adam", weights, state_bits=16, **own)
+    opt.load(path)
+    assert opt.options()["watts_per_byte"] == coefficient
+    opt.set_options(loss_scale=None)
+    for _ in range(48):
+        opt.step([np.ones(70, np.float32)] * 2)
+    assert opt.power().bits == bits
+
+
 def test_the_governor_narrows_on_readings_and_widens_on_its_estimate():
     weights = np.ones(4096, np.float32)
-    opt = Optimizer("adam", [weights], lr=0.02)
+    opt = Optimizer("adam", [weights], lr=0.02, watts_per_byte=1e-8)
     assert opt.use_edge_profile(1 << 20, power_budget=2).grad_dtype == "q8"
 
     def train(watts):

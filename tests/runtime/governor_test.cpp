@@ -140,6 +140,16 @@ TEST(Governor, EstimatesFromBytesOnlyWhileThereAreNoReadings) {
   EXPECT_TRUE(governor.state().last_estimated);
 }
 
+TEST(Governor, DropsTheEstimatesOfAnEarlierCoefficient) {
+  Governor governor = governor_at(16);
+  const auto moving = [&](int updates) {
+    return moves_over(governor, updates, [&](int) { governor.count_bytes(700); });
+  };
+  EXPECT_EQ(moving(7), Moves{});
+  governor.configure({.budget = 1, .watts_per_byte = 0.001});
+  EXPECT_EQ(moving(96), Moves{});
+}
+
 TEST(Governor, TakesOneSampleForEachAppliedUpdate) {
   Governor governor = governor_at(16);
   for (int i = 0; i < 50; ++i) {

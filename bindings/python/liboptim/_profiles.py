@@ -88,7 +88,10 @@ class Profiles(Controls):
         return self._use_profile(native.optim_use_edge_profile, *hardware)
 
     def report_power(self, watts: float | None) -> None:
-        """Gives the governor a reading. None says that no more will come, so that it estimates."""
+        """Gives the governor a reading. None says that no more will come.
+
+        Without readings, the width moves only if `watts_per_byte` is set.
+        """
         with self._configured() as handle:
             native.optim_report_power(handle.c, math.nan if watts is None else float(watts))
 

@@ -62,6 +62,7 @@ class ProfilesTest {
       assertReports("bits=8, gradDtype=Q8, watts=1.9, estimated=false", governor.power());
       assertEquals(20 * COUNT, governor.power().bytesMoved());
       governor.endReadings();
+      optimizer.options().set("watts_per_byte", 1e-8);
       optimizer.step(gaussian(COUNT, 0));
       assertTrue(governor.power().estimated());
     }

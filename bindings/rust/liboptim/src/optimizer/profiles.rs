@@ -109,7 +109,8 @@ impl Optimizer {
         call(|| unsafe { sys::optim_declare_frozen(self.raw(), first, count, int(other_bytes)) })
     }
 
-    /// Gives the governor a reading. `None` says that no more will come, so that it estimates.
+    /// Gives the governor a reading. `None` says that no more will come. Without readings, the
+    /// width moves only if `watts_per_byte` is set.
     pub fn report_power(&mut self, watts: impl Into<Option<f64>>) -> Result<()> {
         let watts = watts.into().unwrap_or(f64::NAN);
         call(|| unsafe { sys::optim_report_power(self.raw(), watts) })

@@ -51,6 +51,7 @@ fn the_governor_narrows_over_its_budget() -> Result<()> {
     assert_eq!((power.bits, power.grad_dtype, power.watts), (4, DType::Q4, 1.9));
     assert_eq!((power.estimated, power.bytes_moved), (false, 100 * (5 * 68 + 512)));
     optimizer.report_power(None)?;
+    optimizer.set("watts_per_byte", 1e-8)?;
     optimizer.step([&mut w], [&grad])?;
     assert!(optimizer.power()?.estimated);
     Ok(())

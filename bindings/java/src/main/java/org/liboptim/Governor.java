@@ -16,7 +16,10 @@ public final class Governor {
     handle.run(optimizer -> Native.optim_report_power(optimizer, watts));
   }
 
-  /** Says that no more readings will come, so that power is estimated again. */
+  /**
+   * Says that no more readings will come. The width then moves only if the option {@code
+   * watts_per_byte} is set.
+   */
   public void endReadings() {
     report(Double.NaN);
   }
