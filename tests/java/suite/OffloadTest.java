@@ -5,9 +5,11 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static suite.Support.assertFails;
 import static suite.Support.assertIllegal;
+import static suite.Support.assertRefused;
 import static suite.Support.contents;
 import static suite.Support.direct;
 import static suite.Support.gaussian;
+import static suite.Support.vector;
 
 import java.nio.FloatBuffer;
 import java.nio.file.Path;
@@ -73,6 +75,44 @@ class OffloadTest {
     optimizer.step(grad, grad);
     assertArrayEquals(afterPlainSteps(0, 2), contents(first));
     assertArrayEquals(afterPlainSteps(1, 1), fetched);
+  }
+
+  @Test
+  void parkedWeightsOutlastAClose() {
+    offloadTo(folder);
+    optimizer.step(grad, grad);
+    optimizer.offload().park(0);
+    optimizer.offload().park(1);
+    optimizer.close();
+    optimizer.close();
+    assertFails(IllegalStateException.class, "closed", optimizer::stats);
+    assertRefused("shape", () -> optimizer.offload().fetch(0, vector(0)));
+    for (int parameter = 0; parameter < 2; parameter++) {
+      float[] fetched = new float[SIZE];
+      int number = parameter;
+      Runnable fetch = () -> optimizer.offload().fetch(number, Tensor.of(fetched));
+      fetch.run();
+      assertArrayEquals(afterPlainSteps(parameter, 1), fetched);
+      assertFails(IllegalStateException.class, "closed", fetch::run);
+    }
+  }
+
+  // A shared scale stands still, and moves by itself again once it has one user left.
+  @Test
+  void parkedWeightsKeepNoShareInAScaler() {
+    offloadTo(folder);
+    optimizer.offload().park(1);
+    try (Optimizer survivor = adam(vector(0))) {
+      survivor.options().set("loss_scale", "dynamic");
+      optimizer.scaler().share(survivor.scaler());
+      optimizer.close();
+      double scale = survivor.scaler().scale();
+      survivor.step(new float[] {Float.NaN});
+      assertEquals(scale / 2, survivor.scaler().scale());
+    }
+    float[] fetched = new float[SIZE];
+    optimizer.offload().fetch(1, Tensor.of(fetched));
+    assertArrayEquals(gaussian(SIZE, 1), fetched);
   }
 
   @Test

@@ -3,8 +3,10 @@ package org.liboptim;
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
@@ -22,6 +24,8 @@ final class Handle {
   // The library keeps the addresses of these, so they must outlive it.
   private final Map<Slot, Tensor> boundState = new HashMap<>();
   private final AtomicReference<Object> lentToStep = new AtomicReference<>();
+  // While there are any, the native optimizer outlives a close, since it has the only copy.
+  private final Set<Integer> parked = new HashSet<>();
   private PendingStep pending;
   private boolean closed;
 
@@ -98,14 +102,59 @@ final class Handle {
     boundState.keySet().removeIf(slot -> slot.parameter() >= firstParameter);
   }
 
+  synchronized void park(int parameter, Consumer<optim_optimizer> body) {
+    if (parked.contains(parameter)) {
+      throw new IllegalStateException("parameter " + parameter + " is already parked");
+    }
+    run(body);
+    parked.add(parameter);
+  }
+
+  /** Works after a close too. Returns whether the optimizer is still open. */
+  synchronized boolean fetch(int parameter, Consumer<optim_optimizer> body) {
+    if (closed && parked.contains(parameter)) {
+      body.accept(optimizer);
+    } else {
+      run(body);
+    }
+    parked.remove(parameter);
+    freeIfDone();
+    return !closed;
+  }
+
   synchronized void close() {
     try {
       awaitStep();
     } finally {
+      boolean wasOpen = !closed;
       closed = true;
+      freeIfDone();
+      if (wasOpen && !parked.isEmpty()) {
+        keepOnlyWeights();
+      }
+    }
+  }
+
+  private void freeIfDone() {
+    if (closed && parked.isEmpty()) {
       cleanable.clean();
       boundState.clear();
     }
+  }
+
+  /** Lets go of the state, which may be bound memory, and of a scaler that others share. */
+  private void keepOnlyWeights() {
+    int parameters = Outputs.ofCount(out -> Native.optim_param_count(optimizer, out));
+    for (int parameter = 0; parameter < parameters; parameter++) {
+      for (SlotInfo slot : State.slotsOf(optimizer, parameter)) {
+        Native.optim_bind_state(
+            optimizer, parameter, slot.name(), Tensors.kept("state", Tensor.NONE));
+      }
+    }
+    boundState.clear();
+    Handle alone = new Handle("sgd");
+    alone.run(source -> Native.optim_share_scaler(optimizer, source));
+    alone.close();
   }
 
   private void awaitStep() {

@@ -27,23 +27,29 @@ public final class Offload {
 
   /** Copies a parameter's weights away, and lets go of their memory. It cannot be updated then. */
   public void park(int parameter) {
-    handle.run(
+    handle.park(
+        parameter,
         optimizer -> {
-          if (weights.get(parameter) == Tensor.NONE) {
-            throw new IllegalStateException("parameter " + parameter + " is already parked");
-          }
           Native.optim_park(optimizer, parameter, Tensors.read("weights", weights.get(parameter)));
           weights.set(parameter, Tensor.NONE);
         });
   }
 
-  /** Copies parked weights into {@code memory}, where the parameter lies from now on. */
+  /**
+   * Copies parked weights into {@code memory}, where the parameter lies from now on. It works even
+   * after the optimizer is closed.
+   */
   public void fetch(int parameter, Tensor memory) {
-    handle.run(
-        optimizer -> {
-          Native.optim_fetch(optimizer, parameter, Tensors.written("weights", memory));
-          weights.set(parameter, memory);
-        });
+    synchronized (handle) {
+      boolean open =
+          handle.fetch(
+              parameter,
+              optimizer ->
+                  Native.optim_fetch(optimizer, parameter, Tensors.written("weights", memory)));
+      if (open) {
+        weights.set(parameter, memory);
+      }
+    }
   }
 
   /** Returns the bytes in each tier, and what moving them has cost. */

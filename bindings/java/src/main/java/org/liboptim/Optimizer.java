@@ -300,7 +300,10 @@ public final class Optimizer implements AutoCloseable {
                 out -> Native.optim_plan_headroom(optimizer, budgetBytes, itemBytes, out)));
   }
 
-  /** Frees the optimizer and its state, after any call in progress. Closing again does nothing. */
+  /**
+   * Frees the optimizer and its state, after any call in progress. Closing again does nothing.
+   * Parked weights stay until {@link Offload#fetch} takes them, or nothing can reach them.
+   */
   @Override
   public void close() {
     synchronized (handle) {

@@ -18,11 +18,7 @@ public final class State {
 
   /** Describes a parameter's slots. */
   public List<SlotInfo> slots(int parameter) {
-    return handle.call(
-        optimizer ->
-            Outputs.list(
-                out -> Native.optim_slot_count(optimizer, out),
-                slot -> Descriptions.SlotInfo.of(optimizer, parameter, slot)));
+    return handle.call(optimizer -> slotsOf(optimizer, parameter));
   }
 
   /** Copies a slot's values out, converted to the form of {@code out}: f32 decodes any width. */
@@ -105,5 +101,11 @@ public final class State {
   /** Restores what {@link #progress} returned. */
   public void setProgress(String json) {
     handle.run(optimizer -> Native.optim_set_progress(optimizer, json));
+  }
+
+  static List<SlotInfo> slotsOf(optim_optimizer optimizer, int parameter) {
+    return Outputs.list(
+        out -> Native.optim_slot_count(optimizer, out),
+        slot -> Descriptions.SlotInfo.of(optimizer, parameter, slot));
   }
 }
