@@ -42,6 +42,7 @@ pub use optimizer::Optimizer;
 pub use optimizer::memory::MemoryPlan;
 pub use optimizer::offload::OffloadStats;
 pub use optimizer::params::{Param, ParamInfo};
+pub use optimizer::parking::Parked;
 pub use optimizer::pending::{Pace, PendingStep};
 pub use optimizer::profiles::{GpuHardware, Power, Profile};
 pub use optimizer::split::Measurement;

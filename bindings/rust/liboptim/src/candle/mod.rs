@@ -13,6 +13,7 @@
 //! ```
 
 mod borrow;
+mod names;
 
 use std::collections::HashSet;
 
@@ -48,8 +49,8 @@ pub struct Optimizer {
 impl Optimizer {
     /// Trains all the variables of a map under their names, which checkpoints are matched by.
     ///
-    /// Prefer it to `new(map.all_vars(), …)`: that names variables by their place in the list, which
-    /// differs from run to run.
+    /// Unlike `new(map.all_vars(), …)`, it can resume: the order of that list differs from run to
+    /// run, and a load refuses another order.
     pub fn from_var_map(map: &VarMap, config: &Builder) -> Result<Self> {
         let Ok(vars) = map.data().lock() else { bail!("the VarMap's lock is poisoned") };
         let mut vars = Vec::from_iter(vars.clone());
@@ -156,9 +157,13 @@ impl Optimizer {
 impl candle_nn::Optimizer for Optimizer {
     type Config = Builder;
 
+    /// A checkpoint loads only if the variables are listed and created in the order of the run that
+    /// saved it. [`from_var_map`](Self::from_var_map) needs no order.
     fn new(vars: Vec<Var>, config: Builder) -> Result<Self> {
-        let numbered = vars.into_iter().enumerate().map(|(index, var)| (index.to_string(), var));
-        Self::from_named(numbered, &config)
+        let mut optimizer =
+            Self::from_named(names::by_order(&vars).into_iter().zip(vars), &config)?;
+        optimizer.inner.mismatch_advice = Some(names::ADVICE);
+        Ok(optimizer)
     }
 
     fn step(&mut self, grads: &GradStore) -> Result<()> {

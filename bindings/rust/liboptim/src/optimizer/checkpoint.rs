@@ -4,8 +4,8 @@ use std::ptr;
 use liboptim_sys as sys;
 
 use super::Optimizer;
-use crate::Result;
 use crate::ffi::{c_path, c_string, call, get, text};
+use crate::{Error, ErrorKind, Result};
 
 /// # Checkpoints
 impl Optimizer {
@@ -23,12 +23,14 @@ impl Optimizer {
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = c_path(path.as_ref())?;
         call(|| unsafe { sys::optim_load(self.raw(), path.as_ptr()) })
+            .map_err(|error| self.advise(error))
     }
 
     /// Only the options of that, so that [`slots`](Self::slots) gives the forms that it calls for.
     pub fn load_options(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = c_path(path.as_ref())?;
         call(|| unsafe { sys::optim_load_options(self.raw(), path.as_ptr()) })
+            .map_err(|error| self.advise(error))
     }
 
     /// For a caller that stores options and slots itself, the rest of a checkpoint as JSON: the
@@ -42,5 +44,14 @@ impl Optimizer {
     pub fn set_progress(&mut self, json: &str) -> Result<()> {
         let json = c_string(json, "progress")?;
         call(|| unsafe { sys::optim_set_progress(self.raw(), json.as_ptr()) })
+    }
+
+    fn advise(&self, error: Error) -> Error {
+        let mismatch =
+            error.kind() == ErrorKind::Checkpoint && error.to_string().contains("parameter '");
+        match self.mismatch_advice {
+            Some(advice) if mismatch => Error::new(error.kind(), format!("{error}; {advice}")),
+            _ => error,
+        }
     }
 }

@@ -5,6 +5,7 @@ pub mod memory;
 pub mod offload;
 mod options;
 pub mod params;
+pub mod parking;
 pub mod pending;
 pub mod profiles;
 mod scaling;
@@ -19,7 +20,7 @@ use liboptim_sys as sys;
 
 use crate::ffi::{c_string, get};
 use crate::views::Views;
-use crate::{Builder, Result};
+use crate::{Builder, Error, Result};
 
 /// A rule, its options and its state. The weights stay yours, and are borrowed for each step.
 ///
@@ -28,6 +29,11 @@ pub struct Optimizer {
     handle: Handle,
     weights: Views,
     grads: Views,
+    /// The failure of a pending step that was dropped, for the next step to report.
+    unreported: Option<Error>,
+    remains: Option<parking::Remains>,
+    /// What to add when a checkpoint's parameters are not these.
+    pub(crate) mismatch_advice: Option<&'static str>,
 }
 
 struct Handle(*mut sys::optim_optimizer);
@@ -52,7 +58,12 @@ impl Optimizer {
     pub fn new(rule: &str) -> Result<Self> {
         let rule = c_string(rule, "rule")?;
         let raw = get(ptr::null_mut(), |out| unsafe { sys::optim_create(rule.as_ptr(), out) })?;
-        Ok(Self { handle: Handle(raw), weights: Views::default(), grads: Views::default() })
+        Ok(Self::over(Handle(raw)))
+    }
+
+    fn over(handle: Handle) -> Self {
+        let (weights, grads) = (Views::default(), Views::default());
+        Self { handle, weights, grads, unreported: None, remains: None, mismatch_advice: None }
     }
 
     fn raw(&self) -> *mut sys::optim_optimizer {

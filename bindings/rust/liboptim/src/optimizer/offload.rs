@@ -3,8 +3,8 @@ use std::time::Duration;
 use liboptim_sys as sys;
 
 use super::Optimizer;
+use crate::Result;
 use crate::ffi::{call, duration, get, int, sized};
-use crate::{Result, Tensor, TensorMut};
 
 /// Where state and parked weights lie, and what moving them has cost since the last reset.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,19 +54,6 @@ impl Optimizer {
     pub fn evict(&mut self, params: &[usize]) -> Result<()> {
         let params = numbers(params);
         call(|| unsafe { sys::optim_evict(self.raw(), params.as_ptr(), int(params.len())) })
-    }
-
-    /// Copies a weight away, so that you can free it. Until it is fetched, a step takes
-    /// [`TensorMut::NONE`] for it, and no gradient.
-    pub fn park<'a>(&mut self, param: usize, weight: impl Into<Tensor<'a>>) -> Result<()> {
-        let views = self.views_for(param, [weight.into()])?;
-        call(|| unsafe { sys::optim_park(self.raw(), int(param), views.at(0)) })
-    }
-
-    /// Copies it back, and forgets the copy.
-    pub fn fetch<'a>(&mut self, param: usize, weight: impl Into<TensorMut<'a>>) -> Result<()> {
-        let views = self.views_for(param, [weight.into().0])?;
-        call(|| unsafe { sys::optim_fetch(self.raw(), int(param), views.at(0)) })
     }
 
     /// The bytes in each tier, and what moving them has cost.

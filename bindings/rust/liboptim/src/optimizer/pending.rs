@@ -39,9 +39,10 @@ impl Pace {
     }
 }
 
-/// A step under way, which borrows the optimizer and the tensors. Dropping it waits for the end.
+/// A step under way, which borrows the optimizer and the tensors. Dropping it waits for the end,
+/// and leaves any failure for the next step to report.
 #[derive(Debug)]
-#[must_use = "dropping it waits at once, and hides any error"]
+#[must_use = "dropping it waits at once"]
 pub struct PendingStep<'a> {
     optimizer: &'a mut Optimizer,
     group_count: usize,
@@ -155,6 +156,8 @@ impl PendingStep<'_> {
 
 impl Drop for PendingStep<'_> {
     fn drop(&mut self) {
-        unsafe { sys::optim_wait(self.optimizer.raw(), sys::OPTIM_ALL_GROUPS.into()) };
+        let raw = self.optimizer.raw();
+        let waited = call(|| unsafe { sys::optim_wait(raw, sys::OPTIM_ALL_GROUPS.into()) });
+        self.optimizer.unreported = waited.err();
     }
 }

@@ -190,7 +190,7 @@ impl Optimizer {
         &mut self,
         weights: impl IntoIterator<Item: Into<TensorMut<'a>>>,
     ) -> Result<*const sys::optim_tensor> {
-        self.handle.settle()?;
+        self.report_earlier_failure()?;
         let weights = weights.into_iter().map(|weight| weight.into().0);
         self.weights.fill(weights, |index| self.handle.shape_of(index));
         Ok(self.weights.as_ptr())
@@ -200,9 +200,13 @@ impl Optimizer {
         &mut self,
         grads: impl IntoIterator<Item: Into<Tensor<'a>>>,
     ) -> Result<*const sys::optim_tensor> {
-        self.handle.settle()?;
+        self.report_earlier_failure()?;
         self.grads.fill(grads.into_iter().map(Into::into), |index| self.handle.shape_of(index));
         Ok(self.grads.as_ptr())
+    }
+
+    fn report_earlier_failure(&mut self) -> Result<()> {
+        self.unreported.take().map_or_else(|| self.handle.settle(), Err)
     }
 
     /// C takes one count for both lists, so it cannot check this.

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::thread;
 
 use candle_core::backprop::GradStore;
@@ -87,7 +88,7 @@ fn gradients_may_be_views_shared_or_missing() -> Result<()> {
 #[test]
 fn what_would_deadlock_is_refused() -> Result<()> {
     let (a, b) = (scalar(1.0)?, scalar(2.0)?);
-    assert_fails(sgd(&[&a, &b, &a]), "'2' was already added");
+    assert_fails(sgd(&[&a, &b, &a]), "'2 (created as 1)' was already added");
     let mut optimizer = sgd(&[&a, &b])?;
     assert_fails(optimizer.add_vars(0, [("again".into(), b.clone())]), "'again' was already added");
     assert_fails(optimizer.step(&grads([(&a, b.detach())])?), "'0' shares its storage");
@@ -119,6 +120,86 @@ fn a_var_map_gives_its_names_in_a_fixed_order() -> Result<()> {
     let names: String =
         (0..6).map(|index| optimizer.inner().param(index).unwrap().param.name).collect();
     assert_eq!(names, "abcdef");
+    Ok(())
+}
+
+/// Created in the order `created`. Each has values of its own.
+fn equal_layers(created: [u16; 4]) -> Result<Vec<Var>> {
+    let vars = created.map(|layer| Ok((layer, Var::from_tensor(&matrix(3, 3, layer)?)?)));
+    Ok(vars.into_iter().collect::<Result<BTreeMap<_, _>>>()?.into_values().collect())
+}
+
+fn train_layers(optimizer: &mut Optimizer, layers: &[Var]) -> Result<Vec<f32>> {
+    let output = layers.iter().try_fold(matrix(2, 3, 9)?, |x, layer| x.matmul(layer)?.tanh())?;
+    optimizer.backward_step(&output.sqr()?.sum_all()?)?;
+    values(&Tensor::cat(&layers.iter().map(Var::as_tensor).collect::<Vec<_>>(), 0)?)
+}
+
+/// One run saves and goes on. The other takes its weights, loads, and must do the same.
+fn resume(
+    (layers, mut optimizer): (Vec<Var>, Optimizer),
+    (copies, mut resumed): (Vec<Var>, Optimizer),
+) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("optimizer.safetensors");
+    train_layers(&mut optimizer, &layers)?;
+    optimizer.inner().save(&path)?;
+    copies.iter().zip(&layers).try_for_each(|(copy, layer)| copy.set(layer))?;
+    resumed.inner_mut().load(&path)?;
+    assert_eq!(train_layers(&mut resumed, &copies)?, train_layers(&mut optimizer, &layers)?);
+    Ok(())
+}
+
+#[test]
+fn unnamed_variables_resume_exactly_or_not_at_all() -> Result<()> {
+    let run = |created, listed: [u16; 4]| -> Result<_> {
+        let layers = equal_layers(created)?;
+        let vars = listed.map(|layer| layers[usize::from(layer)].clone());
+        Ok((layers, Optimizer::new(vars.into(), Builder::new("adam"))?))
+    };
+    let orders = [[0, 1, 2, 3], [3, 2, 1, 0], [1, 0, 2, 3], [1, 2, 3, 0]];
+    for first in orders {
+        for second in orders {
+            let listed = resume(run(orders[0], first)?, run(orders[0], second)?);
+            let created = resume(run(first, orders[0])?, run(second, orders[0])?);
+            for result in [listed, created] {
+                if first == second { result? } else { assert_fails(result, "from_var_map") }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn all_vars_never_puts_state_on_another_layer_and_from_var_map_always_resumes() -> Result<()> {
+    let run = |named| -> Result<_> {
+        let (map, adam) = (VarMap::new(), Builder::new("adam"));
+        let init = Init::Uniform { lo: -1.0, up: 1.0 };
+        let layer =
+            |name| Var::from_tensor(&map.get((3, 3), name, init, DType::F32, &Device::Cpu)?);
+        let layers = ["a", "b", "c", "d"].map(layer).into_iter().collect::<Result<_>>()?;
+        if named {
+            return Ok((layers, Optimizer::from_var_map(&map, &adam)?));
+        }
+        Ok((layers, Optimizer::new(map.all_vars(), adam)?))
+    };
+    for _ in 0..20 {
+        if let refused @ Err(_) = resume(run(false)?, run(false)?) {
+            assert_fails(refused, "from_var_map");
+        }
+        resume(run(true)?, run(true)?)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn unnamed_variables_are_numbered_if_those_of_each_shape_are_listed_as_created() -> Result<()> {
+    let layer = || Ok((Var::from_tensor(&matrix(3, 3, 0)?)?, scalar(0.0)?));
+    let (weights, biases): (Vec<_>, Vec<_>) = (0..2).map(|_| layer()).collect::<Result<_>>()?;
+    let optimizer = Optimizer::new([biases, weights].concat(), Builder::new("adam"))?;
+    let names: String =
+        (0..4).map(|index| optimizer.inner().param(index).unwrap().param.name).collect();
+    assert_eq!(names, "0123");
     Ok(())
 }
 

@@ -1,3 +1,4 @@
+use std::thread;
 use std::time::Duration;
 
 use liboptim::{ErrorKind, Group, Optimizer, Outcome, Pace, Result, Tensor, TensorMut};
@@ -64,13 +65,46 @@ fn a_plan_counts_only_the_state_that_stays() -> Result<()> {
 #[test]
 fn a_parked_weight_comes_back_and_the_others_train_meanwhile() -> Result<()> {
     let (mut optimizer, [mut a, b], [grad, _]) = (on_disk()?, pair(0), pair(2));
-    optimizer.park(1, &b)?;
+    let parked = optimizer.park(1, &b)?;
     optimizer.step([(&mut a).into(), TensorMut::NONE], [(&grad).into(), Tensor::NONE])?;
     let refused = optimizer.step([(&mut a).into(), TensorMut::NONE], [&grad, &grad]);
     assert_refused(refused, ErrorKind::State, "is parked");
     let mut fetched = vec![0.0_f32; LEN];
+    assert_refused(parked.recover(&mut fetched), ErrorKind::State, "fetch the weight from it");
     optimizer.fetch(1, &mut fetched)?;
     assert!(fetched == b && a == after_plain_steps(1)?[0]);
+    Ok(())
+}
+
+#[test]
+fn parked_weights_outlive_an_optimizer_whose_thread_panics() -> Result<()> {
+    let (mut optimizer, mut weights) = (on_disk()?, pair(0));
+    optimizer.step(&mut weights, &pair(2))?;
+    let parked = [optimizer.park(0, &weights[0])?, optimizer.park(1, &weights[1])?];
+    let owner = thread::spawn(move || panic!("while it owns {optimizer:?}"));
+    assert!(owner.join().is_err());
+
+    assert_refused(parked[0].recover(&mut [0.0_f32; 3]), ErrorKind::Argument, "shape");
+    for (parked, weight) in parked.into_iter().zip(after_plain_steps(1)?) {
+        let mut recovered = vec![0.0_f32; LEN];
+        parked.recover(&mut recovered)?;
+        assert!(recovered == weight);
+        assert_refused(parked.recover(&mut recovered), ErrorKind::State, "not parked");
+    }
+    Ok(())
+}
+
+// A shared scale stands still, and moves by itself again once it has one user left.
+#[test]
+fn a_parked_weight_keeps_no_share_in_a_scaler() -> Result<()> {
+    let (mut dropped, mut survivor) = (on_disk()?, adam()?);
+    survivor.set("loss_scale", "dynamic")?;
+    dropped.share_scaler(&survivor)?;
+    let _parked = dropped.park(0, &pair(0)[0])?;
+    drop(dropped);
+    let (scale, overflow) = (survivor.loss_scale()?, vec![f32::INFINITY; LEN]);
+    survivor.step(&mut pair(0), [&overflow, &overflow])?;
+    assert_eq!(survivor.loss_scale()?, scale / 2.0);
     Ok(())
 }
 
@@ -89,6 +123,18 @@ fn a_sliced_step_gives_the_same_bits() -> Result<()> {
 fn a_dropped_step_is_finished_first() -> Result<()> {
     let (mut optimizer, mut weights, grads) = (adam()?, pair(0), pair(2));
     drop(unsafe { optimizer.begin_step(&mut weights, &grads, &Pace::sliced())? });
+    assert!(weights == after_plain_steps(1)?);
+    Ok(())
+}
+
+#[test]
+fn the_failure_of_a_dropped_step_is_the_next_ones() -> Result<()> {
+    let (mut optimizer, mut weights, grads) = (on_disk()?, pair(0), pair(2));
+    optimizer.set("offload_dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/missing"))?;
+    drop(unsafe { optimizer.begin_step(&mut weights, &grads, &Pace::sliced())? });
+    optimizer.set("offload_dir", env!("CARGO_TARGET_TMPDIR"))?;
+    assert_refused(optimizer.step(&mut weights, &grads), ErrorKind::Io, "missing");
+    optimizer.step(&mut weights, &grads)?;
     assert!(weights == after_plain_steps(1)?);
     Ok(())
 }
