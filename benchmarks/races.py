@@ -58,6 +58,8 @@ class Race:
         optimizer = self.rule(workload.params, lr=LR, **self.options)
 
         def step() -> None:
+            if "loss_scale" in self.options and optimizer.loss_scale != LOSS_SCALE:
+                raise RuntimeError("the loss scale is no longer that of the gradients")
             optimizer.step()
             # A skipped step would look fast.
             if optimizer.last_step is None or optimizer.last_step.status != "applied":
@@ -84,9 +86,9 @@ class Race:
 
     def require_same_result(self, peer: Peer) -> None:
         """A peer that did less would look fast."""
-        ours = _change_by(
-            self.workload(True), lambda w: self.rule(w.params, lr=LR, **self.options).step
-        )
+        fixed = {"loss_scale": LOSS_SCALE} if "loss_scale" in self.options else {}
+        options = {**self.options, **fixed}
+        ours = _change_by(self.workload(True), lambda w: self.rule(w.params, lr=LR, **options).step)
         theirs = _change_by(self.workload(True), peer)
         if not (gap := (theirs - ours).norm() / ours.norm()) < 0.02:
             raise RuntimeError(f"{self.title}: the peer's update is {gap:.1%} away from ours")

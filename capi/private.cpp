@@ -14,6 +14,10 @@ optim_status optim_unset(optim_optimizer* optimizer, int64_t group, const char* 
   return guarded([&] { core(optimizer).unset(group, key); });
 }
 
+optim_status optim_get_settings(optim_optimizer* optimizer, const char** json) {
+  return guarded([&] { *json = (optimizer->progress = core(optimizer).settings()).c_str(); });
+}
+
 optim_status optim_load_settings(optim_optimizer* optimizer, const char* text) {
   return guarded([&] { core(optimizer).load_settings(text); });
 }

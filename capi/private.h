@@ -13,6 +13,9 @@ optim_status optim_is_given(const optim_optimizer* optimizer, int64_t group, con
 // Returns a group's option to its default, as if it had never been set.
 optim_status optim_unset(optim_optimizer* optimizer, int64_t group, const char* key);
 
-// optim_load() of a state dict, but for its tensors. `text` is a JSON object with "groups" and,
+// All that a state dict holds but its tensors. It is valid until the next call.
+optim_status optim_get_settings(optim_optimizer* optimizer, const char** json);
+
+// optim_load() of that. `text` is a JSON object with "groups" and,
 // unless another library wrote the dict, "options" and the string "progress".
 optim_status optim_load_settings(optim_optimizer* optimizer, const char* text);

@@ -109,7 +109,7 @@ OPTIM_API optim_status optim_load_pack(const char* path);
 
 typedef int32_t optim_dtype;
 enum {
-  OPTIM_NONE = 0, /* No tensor: a parameter that has no gradient. */
+  OPTIM_NONE = 0, /* Of OPTIM_NO_TENSOR. With `data`, or a shape that has elements, an error. */
   OPTIM_F32 = 1,
   OPTIM_F64 = 2,
   OPTIM_BF16 = 3,
@@ -170,7 +170,7 @@ typedef struct optim_optimizer optim_optimizer;
  * any other name from optim_rule_name(). */
 OPTIM_API optim_status optim_create(const char* rule, optim_optimizer** optimizer);
 
-/* Frees the optimizer and the state that it owns. NULL is allowed. */
+/* Frees the optimizer and the state and parked weights that it holds. NULL is allowed. */
 OPTIM_API void optim_destroy(optim_optimizer* optimizer);
 
 /* Appends a group, with the options last set for OPTIM_ALL_GROUPS, and gives its number. */
@@ -725,11 +725,13 @@ OPTIM_API optim_status optim_use_edge_profile(optim_optimizer* optimizer, int64_
  *
  *   power_budget    none  In watts. It turns the governor on; the calls below need it.
  *   init_bits       16    Where it starts. A new value starts it afresh.
- *   watts_per_byte  1e-8  With no reading, power is estimated as this times an update's bytes.
+ *   watts_per_byte  none  With no reading, power is estimated as this times an update's bytes.
+ *
+ * With neither readings nor watts_per_byte, the width stays as it is.
  */
 
 /* A reading, to be averaged with any others before the next update. From the first one on, an
- * update that has none is not judged. NaN says that no more will come, and brings the estimate
+ * update that has none is not judged. NaN says that no more will come, and brings any estimate
  * back. */
 OPTIM_API optim_status optim_report_power(optim_optimizer* optimizer, double watts);
 

@@ -79,8 +79,15 @@ Json encode_options(const Options& values, const Schema& schema, Holder holder) 
   Json json;
   for (size_t key = 0; key < values.size(); ++key) {
     const Option& option = schema.options()[key];
-    if (holds(holder, key, option)) json[option.key] = encode_value(values[key]);
+    const Value stored = key == kWattsPerByte ? encode_coefficient(values[key]) : values[key];
+    if (holds(holder, key, option)) json[option.key] = encode_value(stored);
   }
+  return json;
+}
+
+Json encode_groups(const std::vector<Options>& groups, const Schema& schema) {
+  Json json = Json::array();
+  for (const Options& group : groups) json.push_back(encode_options(group, schema, Holder::kGroup));
   return json;
 }
 
@@ -93,7 +100,8 @@ Options decode_options(const Field& fields, Options values, const Schema& schema
       fields[name].must_be(holder == Holder::kGroup ? "an option of a group"
                                                     : "an option of a run");
     }
-    values[key] = option.admit(decode_value(fields[name]));
+    const Value stored = decode_value(fields[name]);
+    values[key] = option.admit(key == kWattsPerByte ? decode_coefficient(stored) : stored);
   }
   return values;
 }
@@ -148,17 +156,13 @@ Progress decode_progress(std::string_view text) {
 Metadata encode(const Manifest& manifest, const abi::Rule& rule) {
   const ExactNumbers exact;
   const Schema& schema = Schema::of(rule);
-  Json groups = Json::array();
-  for (const Options& group : manifest.groups) {
-    groups.push_back(encode_options(group, schema, Holder::kGroup));
-  }
   Json params = Json::array();
   for (const auto& [name, shape, dtype, group] : manifest.params) {
     params.push_back({{"name", name}, {"shape", shape}, {"dtype", dtype}, {"group", group}});
   }
   return {{"rule", rule.name},
           {"options", encode_options(manifest.options, schema, Holder::kOptimizer).dump()},
-          {"groups", groups.dump()},
+          {"groups", encode_groups(manifest.groups, schema).dump()},
           {"params", params.dump()},
           {"progress", encode(manifest.progress)}};
 }
@@ -188,6 +192,14 @@ Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule) {
   }
   manifest.progress = decode_progress(text_at(metadata, "progress"));
   return manifest;
+}
+
+std::string encode(const Settings& settings, const Schema& schema) {
+  const ExactNumbers exact;
+  return Json{{"options", encode_options(settings.options, schema, Holder::kOptimizer)},
+              {"groups", encode_groups(settings.groups, schema)},
+              {"progress", encode(settings.progress)}}
+      .dump();
 }
 
 Settings decode_settings(std::string_view text, const Schema& schema, Settings present) {

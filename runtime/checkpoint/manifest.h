@@ -46,6 +46,7 @@ Metadata encode(const Manifest& manifest, const abi::Rule& rule);
 Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule);
 
 // Those of a state dict. Another library's has only some options of groups: the rest is `present`.
+std::string encode(const Settings& settings, const Schema& schema);
 Settings decode_settings(std::string_view text, const Schema& schema, Settings present);
 
 }  // namespace optim::checkpoint

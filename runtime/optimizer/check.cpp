@@ -53,6 +53,15 @@ void Optimizer::check_group_count(size_t count) const {
   }
 }
 
+void Optimizer::check_were_measured(Tensors grads) const {
+  if (measurement_.stage == Measurement::Stage::kNone) return;
+  for (size_t i = 0; i < grads.size(); ++i) {
+    if (grads[i].present() == std::ranges::binary_search(measurement_.params, i)) continue;
+    refuse("apply needs the gradients that were measured, but that of parameter '",
+           store_.params()[i].name, "' is ", grads[i].present() ? "new" : "missing");
+  }
+}
+
 // Zeros carry any scale, and tools step on them to create the state.
 void Optimizer::check_scaled(Tensors grads) const {
   if (scaler_.is_known() || norm_of(grads) == 0) return;

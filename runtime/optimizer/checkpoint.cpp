@@ -105,6 +105,11 @@ void Optimizer::load_options(const char* path) {
   });
 }
 
+std::string Optimizer::settings() const {
+  check_savable(*this);
+  return encode(settings_of(*this), schema());
+}
+
 void Optimizer::load_settings(std::string_view json) {
   explain_failure(Fault::kCheckpoint, "cannot load the state dict", [&] {
     const auto saved = checkpoint::decode_settings(json, schema(), settings_of(*this));

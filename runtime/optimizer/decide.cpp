@@ -34,6 +34,7 @@ void Optimizer::apply(Tensors params, std::optional<Tensors> grads,
   const Phase phase = window_.phase();
   if (phase == Phase::kIdle) fail(Fault::kState, "apply must follow a measure");
   if (phase == Phase::kDirect && !grads) refuse("apply needs the gradients that were measured");
+  if (phase == Phase::kDirect) check_were_measured(*grads);
   if (measurement_.given_out) {
     check_group_count(group_norms.size());
   } else if (!group_norms.empty()) {

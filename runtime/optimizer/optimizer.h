@@ -133,6 +133,7 @@ class Optimizer {
   void save(const char* path) const;
   void load(const char* path);
   void load_options(const char* path);
+  [[nodiscard]] std::string settings() const;
   void load_settings(std::string_view json);
   [[nodiscard]] std::string progress() const;
   void set_progress(std::string_view json);
@@ -187,6 +188,7 @@ class Optimizer {
   enum class Effect : uint8_t { kNone, kAdds, kSkips };
   void check_call(std::optional<Tensors> params, std::optional<Tensors> grads, Phase phase,
                   Effect effect);
+  void check_were_measured(Tensors grads) const;
   void check_scaled(Tensors grads) const;
   void check_norms_are_whole(Phase phase) const;
   void check_group_count(size_t count) const;

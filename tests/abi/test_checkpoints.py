@@ -31,6 +31,8 @@ def test_a_released_checkpoint_resumes(path, kind):
     then, now = sample["report"], report(optimizer)
 
     for saved, loaded in zip(then["options"], now["options"], strict=True):
+        if saved.get("watts_per_byte") == 1e-8:  # 0.1.0's guess, which was nobody's choice.
+            saved["watts_per_byte"] = None
         assert saved.items() <= loaded.items()
     assert (now["counts"], now["window"]) == (then["counts"], then["window"])
     for part in ("state", "masters"):

@@ -91,6 +91,15 @@ TEST(MeasureApply, ReplicasGiveTheirShareOfTheSquaresButAStepTakesAll) {
   EXPECT_TRUE(refused(optim_declare_shard(sgd.c(), 2, 1, 1), {"parameter 2"}));
 }
 
+TEST(MeasureApply, AGradientThatWasNotMeasuredIsRefused) {
+  const Optimizer sgd("sgd", {{"max_grad_norm", 1}}, {f32({0}), f32({0})});
+  const Values norms = sgd.measure({f32({1}), Tensor()});
+  const Tensors grads{f32({1}), f32({kNan})};
+  EXPECT_TRUE(refused(optim_apply(sgd.c(), c_array(sgd.params).data(), c_array(grads).data(), 2,
+                                  norms.data(), 1, nullptr),
+                      {"'1' is new"}));
+}
+
 TEST(MeasureApply, AShardIsNeverClippedByItsOwnNorm) {
   const Optimizer sgd("sgd", {{"lr", 1}, {"max_grad_norm", 1}}, {f32({0})});
   check(optim_declare_shard(sgd.c(), 0, 2, 1));

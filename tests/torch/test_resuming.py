@@ -72,6 +72,19 @@ def test_what_a_checkpoint_brought_gives_way_to_the_next(load, copied, tmp_path)
 
 
 @both_ways
+@pytest.mark.parametrize("extra", [{}, {"power_budget": 5.0, "watts_per_byte": 1e-8}])
+def test_a_loader_built_like_the_saver_goes_on_alike(load, extra, tmp_path):
+    options = {"lr": 0.5, "betas": (0.5, 0.75), "amsgrad": True}
+    saver = trained(**options, **extra)
+    saver.param_groups[0]["lr"] = 0.25
+    loader = ours("AdamW", copies(params_of(saver)), **options)
+    load(saver, loader, tmp_path)
+    assert loader.options() == saver.options()
+    run(saver, loader)
+    assert_same(saver, loader)
+
+
+@both_ways
 def test_an_option_given_as_none_stays_off(load, tmp_path):
     loader = ours("AdamW", make_params(), max_grad_norm=None, max_group_norm=None)
     load(trained(max_grad_norm=1.0, max_group_norm=1.0), loader, tmp_path)

@@ -178,9 +178,7 @@ def _admit_common(given: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(
                 f"{key} must be a constant: put it in the static_args of inject_hyperparams"
             )
-    values = plain(given)
-    values |= {key: None for key in _LIMITS if values.get(key) == np.inf}
-    handle = Handle(next(iter(native_rules())), values)
+    handle = Handle(next(iter(native_rules())), given)
     common = {key: get_option(handle.c, ALL_GROUPS, key) for key in _COMMON}
     if common["state_bits"] not in shipped.MOMENTS:
         raise ValueError(f"state_bits must be 32, 16 or 8 in JAX, not {common['state_bits']}")

@@ -7,14 +7,14 @@ state dict, and would refuse an older checkpoint over a key that a nested dict h
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
 
 from liboptim import _native as native
 from liboptim._handle import Handle
-from liboptim._options import ALL_GROUPS, plain
+from liboptim._options import plain
 from liboptim._types import CheckpointError
 from liboptim.torch._custody import Entry
 from liboptim.torch._dtensors import is_dtensor
@@ -25,14 +25,9 @@ Extras: TypeAlias = dict[str, Any]
 
 
 def get(handle: Handle) -> Extras:
-    """All but the hyperparameters and the state. The groups have their options too, but a
-    distributed checkpoint restores only the keys that the loader's have."""
-    numbers = range(handle.group_count())
-    return {
-        "options": handle.options(ALL_GROUPS, per_group=False, saved=True),
-        "groups": [handle.options(n, per_group=True, kept_on_load=True) for n in numbers],
-        "progress": native.optim_get_progress(handle.c),
-    }
+    """It has the groups' options too, since a distributed checkpoint restores only the keys that
+    the loader's groups have."""
+    return cast(Extras, json.loads(native.optim_get_settings(handle.c)))
 
 
 def restore(mirror: Mirror, groups: Sequence[Group], extras: Extras | None) -> None:

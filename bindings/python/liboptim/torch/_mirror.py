@@ -150,6 +150,7 @@ class Mirror:
         for number, (group, held) in enumerate(zip(groups, self._options, strict=False)):
             actual = self.handle.options(number, per_group=True, **traits)
             given = self.handle.given_options(number, per_group=True)
+            held.update(self._unexpected(number, held))
             for key, value in actual.items():
                 if key in betas:
                     held[key] = value

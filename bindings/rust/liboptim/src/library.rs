@@ -39,7 +39,8 @@ pub fn info() -> Result<Info> {
 
 /// Sets the threads of all later calls, from 1 to 1024. Results do not depend on it.
 ///
-/// The default is `$LIBOPTIM_NUM_THREADS`, or else the number of CPUs that the process may run on.
+/// The default is `$LIBOPTIM_NUM_THREADS`, or else `$OMP_NUM_THREADS`, or else the number of CPUs
+/// that the process may run on.
 pub fn set_num_threads(count: usize) -> Result<()> {
     call(|| unsafe { sys::optim_set_num_threads(count.try_into().unwrap_or(i32::MAX)) })
 }
