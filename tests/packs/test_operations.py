@@ -106,7 +106,19 @@ FORMULAS = [
     lambda m, a, b: m.sign(a) + 10 * m.maximum(a, b) + 100 * m.minimum(a, 0.1),
     lambda m, a, b: m.sqrt(abs(a)) + m.exp(a) + m.log(abs(b)) + m.tanh(b) + m.floor(a) * m.ceil(b),
     lambda m, a, b: m.sin(a) + 2 * m.cos(b) + m.atan2(a, b),
+    # NumPy's own functions, and its scalars on the left.
+    lambda m, a, b: np.clip(np.square(a), 0.5, 2) + np.where(np.float64(1) < b, np.negative(a), 3),
+    lambda m, a, b: np.float64(3) / a - (np.int64(2) - b) + np.float32(2) ** a + np.abs(b),
 ]
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_numpys_names_trace_as_the_tracers_own_do(formula):
+    def operations(module):
+        text = lc.rule(lambda a, b: formula(module, a, b)).mlir
+        return re.findall(r"= (?!arith.constant)(\w+\.\w+)", text)
+
+    assert operations(np) == operations(lc)
 
 
 @lc.rule

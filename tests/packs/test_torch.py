@@ -6,6 +6,7 @@ import pytest
 import torch
 from packing import data, train
 
+from liboptim.compiler import TraceError, rule
 from liboptim.torch import RuleOptimizer
 
 pytestmark = pytest.mark.usefixtures("rules")
@@ -42,6 +43,11 @@ def test_a_rule_gives_numpys_bits_through_every_way_to_save_it(rule, options, tm
     from_dict.load_state_dict(copy.deepcopy(opt.state_dict()))
     for each in (from_file, from_dict, pickle.loads(pickle.dumps(opt)), opt):
         np.testing.assert_array_equal(step(each, grads[3:]), expected)
+
+
+def test_pytorchs_functions_cannot_be_traced():
+    with pytest.raises(TraceError, match="PyTorch's mean"):
+        rule(lambda p, g: p - torch.mean(g))
 
 
 def test_a_scheduler_drives_its_defaults():

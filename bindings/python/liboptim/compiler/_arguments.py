@@ -30,13 +30,15 @@ class Role:
 # These return Any, so that the argument may be annotated as the Value that it will be.
 
 
-def state(*, non_negative: bool = False, initial: float | str = 0) -> Any:
+def state(*, non_negative: bool = False, exact: bool = False, initial: float | str = 0) -> Any:
     """A tensor of state, which starts at a number or at the hyperparameter of that name.
 
-    Say `non_negative` of a second moment: its 8- and 4-bit formats then spend no bit on the sign.
+    Say `non_negative` of a second moment, which can then divide at 8 and 4 bits. An `exact` slot
+    keeps full width, whatever `state_bits` is.
     """
     start = {"initial": initial if isinstance(initial, str) else float(initial)} if initial else {}
-    return Role("state", {**start, **({"non_negative": None} if non_negative else {})})
+    said = {"non_negative": non_negative, "exact": exact}
+    return Role("state", {**start, **{key: None for key, holds in said.items() if holds}})
 
 
 def carry(initial: float = 0) -> Any:

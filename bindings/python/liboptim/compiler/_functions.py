@@ -1,7 +1,11 @@
-"""What a rule can call. Python's operators and abs() work too."""
+"""What a rule can call. Python's operators, abs() and NumPy's names for all these work too."""
+
+import operator
+
+import numpy as np
 
 from liboptim.compiler._syntax import BOOL
-from liboptim.compiler._values import Operand, Value, apply, condition, current, real, traced
+from liboptim.compiler._values import NUMPY, Operand, Value, apply, condition, current, real, traced
 
 
 def where(when: Operand, if_true: Operand, if_false: Operand) -> Value:
@@ -67,3 +71,41 @@ def floor(x: Operand) -> Value:
 
 def ceil(x: Operand) -> Value:
     return apply("math.ceil", real(x))
+
+
+NUMPY.update(
+    {
+        np.add: operator.add,
+        np.subtract: operator.sub,
+        np.multiply: operator.mul,
+        np.divide: operator.truediv,
+        np.power: operator.pow,
+        np.negative: operator.neg,
+        np.absolute: operator.abs,
+        np.less: operator.lt,
+        np.less_equal: operator.le,
+        np.equal: operator.eq,
+        np.not_equal: operator.ne,
+        np.greater_equal: operator.ge,
+        np.greater: operator.gt,
+        np.bitwise_and: operator.and_,
+        np.bitwise_or: operator.or_,
+        np.bitwise_xor: operator.xor,
+        np.invert: operator.invert,
+        np.square: lambda x: x * x,
+        np.clip: lambda x, low, high: minimum(maximum(x, low), high),
+        np.where: where,
+        np.maximum: maximum,
+        np.minimum: minimum,
+        np.sign: sign,
+        np.sqrt: sqrt,
+        np.exp: exp,
+        np.log: log,
+        np.tanh: tanh,
+        np.sin: sin,
+        np.cos: cos,
+        np.arctan2: atan2,
+        np.floor: floor,
+        np.ceil: ceil,
+    }
+)

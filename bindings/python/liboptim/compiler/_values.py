@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
 
 from liboptim.compiler._syntax import BOOL, REAL, literal, location
 
@@ -64,6 +66,8 @@ def traced(operand: Operand) -> Value:
         if operand._trace is not current():
             raise TraceError(f"{operand!r} belongs to another rule")
         return operand
+    if isinstance(operand, np.generic | np.ndarray) and operand.ndim == 0:
+        operand = operand.item()
     if isinstance(operand, bool):
         return _record(f"arith.constant {literal(operand)}", BOOL)
     if isinstance(operand, numbers.Real):
@@ -102,6 +106,26 @@ def _comparison(predicate: str) -> _Operator:
     return lambda self, other: apply(operation, real(self), real(other), result_type=BOOL)
 
 
+def _refuse(what: str) -> NoReturn:
+    raise TraceError(
+        f"a rule cannot use {what}: a traced value stands for each element of a tensor in turn, "
+        "and never for the whole. Use operators and the functions of liboptim.compiler"
+    )
+
+
+# NumPy's functions that a rule may call, all of them element-wise. _functions fills it.
+NUMPY: dict[Callable[..., Any], Callable[..., Value]] = {}
+
+
+def _call_numpy(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Value:
+    name = f"numpy.{function.__name__}"
+    if function not in NUMPY:
+        _refuse(name)
+    if options or len(arguments) != len(inspect.signature(NUMPY[function]).parameters):
+        _refuse(f"{name} with these arguments")
+    return NUMPY[function](*map(traced, arguments))
+
+
 class Value:
     """One element of a tensor, a scalar or a condition, whose number is not known yet."""
 
@@ -122,7 +146,6 @@ class Value:
     __lt__, __le__ = _comparison("olt"), _comparison("ole")
     __gt__, __ge__ = _comparison("ogt"), _comparison("oge")
     __eq__, __ne__ = _comparison("oeq"), _comparison("une")  # type: ignore[assignment]
-    __array_ufunc__ = None  # So that a NumPy scalar leaves its operators to these.
 
     def __pos__(self) -> Value:
         return real(self)
@@ -150,3 +173,37 @@ class Value:
         )
 
     __int__ = __index__ = __float__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Value:
+        if method != "__call__":
+            _refuse(f"numpy.{ufunc.__name__}.{method}")
+        return _call_numpy(ufunc, inputs, options)
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Value:
+        return _call_numpy(function, arguments, options)
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        _refuse("arrays")
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *arguments: Any, **options: Any) -> NoReturn:
+        _refuse(f"PyTorch's {function.__name__}")
+
+    def __getitem__(self, *index: Any) -> NoReturn:
+        _refuse("an index, a length or a loop over elements")
+
+    __len__ = __iter__ = __getitem__
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        _refuse("@")
+
+    __rmatmul__ = __matmul__
+
+    if not TYPE_CHECKING:  # Or a type checker would let any attribute pass.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):  # Libraries probe for their protocols.
+                raise AttributeError(name)
+            _refuse(f".{name}")
