@@ -1,5 +1,7 @@
 #include "generators/rule.h"
 
+#include <cmath>
+
 namespace optim::gen {
 
 Rule::Rule(const std::string& name, const Definition& define, Halide::Type element_type)
@@ -50,6 +52,30 @@ Expr Rule::per_step(const Expr& value) {
   scalar_values.push_back(value);
   const int index = abi::kGradScalars + static_cast<int>(scalar_values.size()) - 1;
   return scalars[index];
+}
+
+Expr Rule::per_step_at_least(const Expr& value, const std::function<Expr(double)>& floor) {
+  const Expr narrow = per_step(max(value, floor(std::numeric_limits<float>::min())));
+  const Expr wide = per_step(max(value, floor(std::numeric_limits<double>::min())));
+  // Maths that was generated for f64 may still meet f32, in JAX or in its operands. This is then 0.
+  const Expr is_wide = per_step(select(state_resolution() > 0, 0, Expr(1e-100)));
+  return narrow.type().bits() == 32 ? narrow : select(is_wide == 0, narrow, wide);
+}
+
+Expr Rule::epsilon(const Expr& eps) {
+  return per_step_at_least(eps, [](double smallest) { return Expr(smallest); });
+}
+
+Expr Rule::root_epsilon(const Expr& eps, const Expr& decay, Dividend dividend) {
+  // A step can lose its square and what was left of the sum, and losses fade as the sum does.
+  Expr margin = sqrt(2 * step() / max(1, step() * (1 - decay)));
+  if (dividend == Dividend::kMoment) {
+    // Beside a larger neighbour, a packed moment can round up 2^16-fold while its square stays 0.
+    // This keeps such a step to about ten learning rates, as those from other packed state are.
+    margin *= select(state_resolution() > Expr(abi::state_resolution(16)), Expr(0x1p12), 1);
+  }
+  return per_step_at_least(eps,
+                           [&](double smallest) { return Expr(std::sqrt(smallest)) * margin; });
 }
 
 Expr Rule::either_decay(const Expr& lr, const Expr& decay) {

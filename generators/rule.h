@@ -16,10 +16,15 @@ namespace optim::gen {
 using Halide::Expr;
 
 inline constexpr abi::Range kNonNegative{};
+// Non-negative, but for rounding: a schedule that should end at 0 can end just under it.
+inline constexpr abi::Range kScheduled{.min = -1e-12};
 inline constexpr abi::Range kBelowOne{.max = 1};
 inline constexpr abi::Range kUpToOne{.max = 1, .includes_max = true};
 
 enum class Sign : uint8_t { kAny, kNonNegative };
+
+// What is divided by the root of a second moment.
+enum class Dividend : uint8_t { kGradient, kMoment };
 
 // A handle to one of a rule's state tensors.
 struct Moment {
@@ -70,6 +75,12 @@ class Rule {
   [[nodiscard]] Expr state_resolution() const { return context(abi::kStateResolution); }
   Expr per_step(const Expr& value);
 
+  // As per_step, for an epsilon that has to keep a divisor above zero.
+  Expr epsilon(const Expr& eps);
+  // The same for one that is added to the root of a sum of squares, which `decay` multiplies at
+  // each step. It makes up for the squares that underflow while the dividend does not.
+  Expr root_epsilon(const Expr& eps, const Expr& decay, Dividend dividend);
+
   // Adds `decay` times the weight to the gradient before the update sees it.
   void l2_decay(const Expr& decay) { l2 = per_step(decay); }
   // That, or with the flag `decoupled_weight_decay`, which this declares, AdamW's kind. Returns
@@ -105,6 +116,8 @@ class Rule {
 
  private:
   Expr declare(const abi::Hyperparameter& hyperparameter, double default_value);
+  // `floor` is given the smallest normal number that the maths and the moments both hold.
+  Expr per_step_at_least(const Expr& value, const std::function<Expr(double)>& floor);
 };
 
 std::map<std::string, Rule::Definition>& rule_definitions() noexcept;

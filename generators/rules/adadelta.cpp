@@ -6,16 +6,16 @@ namespace optim::gen {
 namespace {
 
 void adadelta(Rule& rule) {
-  const Expr lr = rule.number("lr", 1, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 1, kScheduled, "Learning rate.");
   const Expr rho = rule.number("rho", 0.9, kUpToOne, "Decay of the averages.");
   const Expr eps = rule.number("eps", 1e-6, kNonNegative, "Added under both roots.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "L2 penalty.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "L2 penalty.");
 
   const Moment square = rule.moment("square_avg", Sign::kNonNegative);
   const Moment travel = rule.moment("acc_delta", Sign::kNonNegative);
   rule.l2_decay(decay);
 
-  const Expr step_size = rule.per_step(lr), epsilon = rule.per_step(eps);
+  const Expr step_size = rule.per_step(lr), epsilon = rule.epsilon(eps);
   const Expr keep = rule.per_step(rho), gain = rule.per_step(1 - rho);
   // Each step's length feeds the next, so rounding noise compounds. This outweighs its variance.
   const Expr leak = rule.state_resolution() * rule.state_resolution() * sqrt(1 - rho) / 5;

@@ -10,11 +10,11 @@ namespace {
 constexpr int kLongestNarrowStep = 4;
 
 void adamax(Rule& rule) {
-  const Expr lr = rule.number("lr", 2e-3, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 2e-3, kScheduled, "Learning rate.");
   const Expr beta1 = rule.number("beta1", 0.9, kBelowOne, "Decay of the first moment.");
   const Expr beta2 = rule.number("beta2", 0.999, kBelowOne, "Decay of the largest gradient.");
   const Expr eps = rule.number("eps", 1e-8, kNonNegative, "Added to the gradient's magnitude.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "L2 penalty.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "L2 penalty.");
 
   const Moment m = rule.moment("exp_avg", Sign::kAny);
   const Moment u = rule.moment("exp_inf", Sign::kNonNegative);
@@ -24,7 +24,7 @@ void adamax(Rule& rule) {
   const Expr cap = rule.per_step(
       select(rule.state_resolution() > 0, kLongestNarrowStep * lr, Halide::Float(64).max()));
   const Expr keep1 = rule.per_step(beta1), gain1 = rule.per_step(1 - beta1);
-  const Expr keep2 = rule.per_step(beta2), epsilon = rule.per_step(eps);
+  const Expr keep2 = rule.per_step(beta2), epsilon = rule.epsilon(eps);
 
   rule.update([=](Element& e) {
     e[m] = keep1 * e[m] + gain1 * e.grad;

@@ -6,10 +6,10 @@ namespace optim::gen {
 namespace {
 
 void lion(Rule& rule) {
-  const Expr lr = rule.number("lr", 1e-4, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 1e-4, kScheduled, "Learning rate.");
   const Expr beta1 = rule.number("beta1", 0.9, kBelowOne, "The momentum's share of the direction.");
   const Expr beta2 = rule.number("beta2", 0.99, kBelowOne, "Decay of the momentum.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "Decoupled weight decay.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "Decoupled weight decay.");
 
   const Moment m = rule.moment("exp_avg", Sign::kAny);
 

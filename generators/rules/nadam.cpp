@@ -6,11 +6,11 @@ namespace optim::gen {
 namespace {
 
 void nadam(Rule& rule) {
-  const Expr lr = rule.number("lr", 2e-3, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 2e-3, kScheduled, "Learning rate.");
   const Expr beta1 = rule.number("beta1", 0.9, kBelowOne, "Decay of the first moment.");
   const Expr beta2 = rule.number("beta2", 0.999, kBelowOne, "Decay of the second moment.");
   const Expr eps = rule.number("eps", 1e-8, kNonNegative, "Added to the denominator.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "Weight decay.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "Weight decay.");
   const Expr pace = rule.number("momentum_decay", 4e-3, kNonNegative, "Pace of the warm-up.");
 
   const Moment m = rule.moment("exp_avg", Sign::kAny);
@@ -27,7 +27,7 @@ void nadam(Rule& rule) {
   const Expr root_correction = sqrt(1 - pow(beta2, rule.step()));
   const Expr of_grad = rule.per_step(lr * root_correction * (1 - mu) / (1 - product));
   const Expr of_moment = rule.per_step(lr * root_correction * next_mu / (1 - product * next_mu));
-  const Expr epsilon = rule.per_step(eps * root_correction);
+  const Expr epsilon = rule.root_epsilon(eps * root_correction, beta2, Dividend::kMoment);
   const Expr keep1 = rule.per_step(beta1), gain1 = rule.per_step(1 - beta1);
   const Expr keep2 = rule.per_step(beta2), gain2 = rule.per_step(1 - beta2);
 

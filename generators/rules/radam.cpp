@@ -20,11 +20,11 @@ Expr samples_at(const Expr& step, const Expr& beta2, const Expr& limit) {
 }
 
 void radam(Rule& rule) {
-  const Expr lr = rule.number("lr", 1e-3, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 1e-3, kScheduled, "Learning rate.");
   const Expr beta1 = rule.number("beta1", 0.9, kBelowOne, "Decay of the first moment.");
   const Expr beta2 = rule.number("beta2", 0.999, kBelowOne, "Decay of the second moment.");
   const Expr eps = rule.number("eps", 1e-8, kNonNegative, "Added to the denominator.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "Weight decay.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "Weight decay.");
 
   const Moment m = rule.moment("exp_avg", Sign::kAny);
   const Moment v = rule.moment("exp_avg_sq", Sign::kNonNegative);
@@ -34,7 +34,8 @@ void radam(Rule& rule) {
   const Expr rectifier = (rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho);
   const Expr factor = select(rho > 5, sqrt(rectifier * (1 - pow(beta2, rule.step()))), 1);
   const Expr step_size = rule.per_step(lr * factor / (1 - pow(beta1, rule.step())));
-  const Expr adapts = rule.per_step(select(rho > 5, 1, 0)), epsilon = rule.per_step(eps);
+  const Expr adapts = rule.per_step(select(rho > 5, 1, 0));
+  const Expr epsilon = rule.root_epsilon(eps, beta2, Dividend::kMoment);
   const Expr keep1 = rule.per_step(beta1), gain1 = rule.per_step(1 - beta1);
   const Expr keep2 = rule.per_step(beta2), gain2 = rule.per_step(1 - beta2);
 

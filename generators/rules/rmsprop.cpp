@@ -6,10 +6,10 @@ namespace optim::gen {
 namespace {
 
 void rmsprop(Rule& rule) {
-  const Expr lr = rule.number("lr", 1e-2, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 1e-2, kScheduled, "Learning rate.");
   const Expr alpha = rule.number("alpha", 0.99, kUpToOne, "Decay of the averages.");
   const Expr eps = rule.number("eps", 1e-8, kNonNegative, "Added to the denominator.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "L2 penalty.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "L2 penalty.");
   const Expr momentum = rule.number("momentum", 0, kNonNegative, "Decay of the velocity.");
   const Expr centered = rule.flag("centered", "Divide by the gradient's standard deviation.");
 
@@ -18,10 +18,11 @@ void rmsprop(Rule& rule) {
   const Moment mean = rule.moment("grad_avg", Sign::kAny, centered);
   rule.l2_decay(decay);
 
-  const Expr step_size = rule.per_step(lr), epsilon = rule.per_step(eps);
-  const Expr inertia = rule.per_step(momentum);
+  const Expr step_size = rule.per_step(lr), inertia = rule.per_step(momentum);
+  const Expr epsilon = rule.root_epsilon(eps, alpha, Dividend::kGradient);
   const Expr keep = rule.per_step(alpha), gain = rule.per_step(1 - alpha);
-  const Expr resolution = rule.per_step(rule.state_resolution());
+  // Above 0, so that a square that has overflowed gives an infinite variance, and not NaN.
+  const Expr resolution = rule.per_step(max(rule.state_resolution(), Expr(0x1p-126)));
 
   rule.update([=](Element& e) {
     const Expr g = e.grad;
@@ -32,7 +33,7 @@ void rmsprop(Rule& rule) {
       // A difference under the moments' rounding noise means nothing, and may be negative.
       const Expr noise = resolution * e[square];
       variance = e[square] - e[mean] * e[mean];
-      variance = select(variance < noise, noise, variance);
+      variance = select(noise < variance, variance, noise);
     }
     Expr direction = g / (sqrt(variance) + epsilon);
     if (e.has(velocity)) direction = e[velocity] = inertia * e[velocity] + direction;

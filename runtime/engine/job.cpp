@@ -44,6 +44,12 @@ Job& Job::reading(double factor, double limit) {
 Job& Job::with_scalars(std::span<const double> rule_scalars) {
   std::ranges::copy(rule_scalars, scalars_.begin() + abi::kGradScalars);
   scalar_count_ = abi::kGradScalars + rule_scalars.size();
+  if (wide_ && operands_[1].format != Format::kF64) {
+    // The results will have only f32's range. A rule tells so by which of its scalars are 0.
+    for (double& scalar : std::span(scalars_).subspan(abi::kGradScalars, rule_scalars.size())) {
+      if (std::abs(scalar) < std::numeric_limits<float>::min()) scalar = 0;
+    }
+  }
   return *this;
 }
 

@@ -194,7 +194,7 @@ TEST_P(LowBit, ALiveOptimizerNarrowsAndWidensAtItsNextUpdate) {
 
 TEST_P(LowBit, TakesTheSameStepsWhateverTheMagnitudeOfTheGradients) {
   const auto trained = [](double magnitude) {
-    const Optimizer adam("adam", low_bit({{"lr", 0.01}, {"eps", 1e-8 * magnitude}}),
+    const Optimizer adam("adam", low_bit({{"lr", 0.01}, {"eps", 1e-4 * magnitude}}),
                          {weights(4099)});
     Random random(1);
     for (int step = 0; step < 5; ++step) adam.step(random_like(adam.params, random, magnitude));

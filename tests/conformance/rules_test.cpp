@@ -1,5 +1,6 @@
 // Every rule, flag and dtype against the f64 reference, and inputs that have broken other
 // libraries.
+#include <algorithm>
 #include <cmath>
 #include <string>
 
@@ -198,6 +199,86 @@ TEST(Rules, SquareF16GradientsWithoutUnderflowOrOverflow) {
   adam.step({Tensor(OPTIM_F16, {0, 1e-4, 6e4})});
   const double stepped = round_to(OPTIM_F16, 0.99);
   EXPECT_EQ(adam.params[0].values(), (Values{1, stepped, stepped}));
+}
+
+// Every rule that divides, with the weight's and the gradient's dtype and the state's width.
+void for_each_quotient(const auto& check) {
+  for (const Variant& variant : all_variants()) {
+    if (variant.rule == "sgd" || variant.rule == "lion") continue;
+    for (const optim_dtype dtype : {OPTIM_F32, OPTIM_F64, OPTIM_BF16}) {
+      for (const optim_dtype grads : {OPTIM_F32, OPTIM_F64}) {
+        for (const int bits : {32, 16, 8, 4}) {
+          SCOPED_TRACE(variant.name + " " + name_of(dtype) + " " + name_of(grads) + " " +
+                       std::to_string(bits));
+          const Options options{
+              {"weight_decay", 0}, {"state_bits", bits}, {"min_quantized_size", 1}};
+          check(variant.rule, variant.options | options, dtype, grads);
+        }
+      }
+    }
+  }
+}
+
+TEST(Rules, LeaveAWeightAloneUnderAZeroGradientWhateverTheEpsilon) {
+  for_each_quotient([](auto& rule, const Options& options, optim_dtype dtype, optim_dtype grads) {
+    for (const double eps : {0.0, 5e-324, 0x1p-1022, 1e-46, 0x1p-126}) {
+      const Optimizer optimizer(rule, options | Options{{"eps", eps}}, {Tensor(dtype, {1, 1})});
+      for (int step = 0; step < 7; ++step) optimizer.step({Tensor::zeros(grads, {2})});
+      EXPECT_EQ(optimizer.master(0), filled(2, 1)) << eps;
+    }
+  });
+}
+
+TEST(Rules, TakeNoLongerStepsWhereSquaresUnderflow) {
+  for_each_quotient([](auto& rule, const Options& options, optim_dtype dtype, optim_dtype grads) {
+    const auto travel = [&](double eps, double gradient) {
+      const Optimizer optimizer(rule, options | Options{{"eps", eps}}, {Tensor(dtype, {0})});
+      for (int step = 0; step < 8; ++step) optimizer.step({Tensor(grads, {gradient})});
+      optimizer.step({Tensor(grads, {0})});
+      return std::abs(optimizer.master(0)[0]);
+    };
+    for (const double eps : {0.0, 1e-30}) {
+      // Exact steps are no longer for a smaller gradient. The margin is for bf16's rounding.
+      const double usual = std::max(travel(eps, 0x1p-10), 1e-15) * 1.05;
+      for (const double gradient : {3e-18, 1e-18, 1e-19, 1e-25, 1e-37, 1e-153, 1e-170}) {
+        EXPECT_LE(travel(eps, gradient), usual) << eps << " " << gradient;
+      }
+    }
+  });
+}
+
+TEST(Rules, KeepStepsShortWhereOnlySomeSquaresOfABlockUnderflow) {
+  const int64_t size = 1 << 16;
+  for (const char* rule : {"adam", "nadam", "radam"}) {
+    for (const int bits : {8, 4}) {
+      Values grad = filled(size, 3e-18);
+      for (int64_t i = 0; i < size; i += 64) grad[i] = bits == 8 ? 1e-8 : 1e-13;
+      const Optimizer optimizer(rule, {{"lr", 1}, {"eps", 0}, {"state_bits", bits}},
+                                {Tensor::zeros(OPTIM_F32, {size})});
+      for (int step = 0; step < 20; ++step) {
+        const Values before = optimizer.master(0);
+        optimizer.step({f32(grad)});
+        ASSERT_TRUE(near(optimizer.master(0), before, 10)) << rule << " " << bits << " " << step;
+      }
+    }
+  }
+}
+
+TEST(Rules, FollowTheirFormulasWithoutAnEpsilonAsFarAsF64Reaches) {
+  for (const char* rule : {"adam", "rmsprop", "adagrad", "adamax", "nadam", "radam"}) {
+    Lockstep run(rule, {{"eps", 0}}, {weights(37, OPTIM_F64)});
+    Random random(1);
+    for (int step = 0; step < 8; ++step) run.step({Tensor(OPTIM_F64, random.values(37, 1e-100))});
+    EXPECT_TRUE(run.agrees()) << rule;
+  }
+}
+
+TEST(Rules, StayFiniteWhereSquaresOverflow) {
+  for_each_quotient([](auto& rule, const Options& options, optim_dtype dtype, optim_dtype grads) {
+    const Optimizer optimizer(rule, options, {Tensor(dtype, {0, 0, 0})});
+    for (int step = 0; step < 7; ++step) optimizer.step({Tensor(grads, {1e21, 1e30, 1})});
+    EXPECT_TRUE(std::isfinite(l2_norm(optimizer.master(0))));
+  });
 }
 
 TEST(Rules, NeverWriteToAGradientOrKeepItAsState) {

@@ -84,7 +84,7 @@ def test_state_takes_the_bytes_that_it_does_natively():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"lr": -1}, r"lr must be a number in \[0, inf\), not -1"),
+        ({"lr": -1}, r"lr must be a number in \[-1e-12, inf\), not -1"),
         ({"lr": np.nan}, "lr must be a number"),
         ({"lr": True}, "lr must be a number"),
         ({"nesterov": 0.5}, "nesterov must be true or false"),

@@ -74,6 +74,44 @@ def test_constructors_take_torchs_arguments_in_torchs_order(rule):
 
 
 @pytest.mark.parametrize("rule", RULES)
+def test_constructors_refuse_the_numbers_that_torchs_do(rule):
+    def accepts(make, **options):
+        try:
+            make(rule, make_params(shapes=[()]), **options)
+        except ValueError:
+            return False
+        return True
+
+    defaults = theirs(rule, make_params()).defaults
+    keys = [key for key, default in defaults.items() if type(default) in (int, float)]
+    for number in (-1.0, -1e-9, 0.0, 0.5, 1.0, 1.5, 1e30, torch.nan):
+        cases = [{key: number} for key in keys]
+        if "betas" in defaults:
+            cases += [{"betas": (number, 0.5)}, {"betas": (0.5, number)}]
+        for options in cases:
+            assert accepts(ours, **options) == accepts(theirs, **options), options
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_schedule_may_end_just_under_zero(rule):
+    opt, oracle = pair(rule, make_params(torch.float64), **RULES[rule])
+    for each in (opt, oracle):
+        each.param_groups[0].update(lr=-3e-17, weight_decay=-3e-17)
+    run(opt, oracle)
+    assert_close(opt, oracle)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_gradient_whose_square_overflows_steps_as_in_torch(rule):
+    opt, oracle = pair(rule, [nn.Parameter(torch.ones(2))])
+    for gradient in (1e30, 1.0):
+        for each in (opt, oracle):
+            each.param_groups[0]["params"][0].grad = torch.tensor([gradient, 1.0])
+            each.step()
+    assert_close(opt, oracle)
+
+
+@pytest.mark.parametrize("rule", RULES)
 def test_parameters_that_come_and_go_keep_their_own_counts(rule):
     opt, oracle = pair(rule, **RULES[rule])
     for step in range(6):
