@@ -125,7 +125,8 @@ Signatures update_signatures(const gen::Rule& rule, unsigned variant, const Name
         if (state_bits != 32 && !wanted(concat("state", state_bits))) continue;
         std::vector formats{stored, abi::master_format(stored, master_bits)};
         for (const abi::Moment& moment : moments) {
-          formats.push_back(abi::moment_format(state_bits, moment.non_negative));
+          formats.push_back(
+              abi::moment_format(std::max(state_bits, moment.min_bits), moment.non_negative));
         }
         if (std::ranges::count(signatures, formats) == 0) signatures.push_back(formats);
       }

@@ -42,7 +42,8 @@ std::string literal(const abi::Hyperparameter& option) {
 }
 
 std::string literal(const abi::Moment& moment) {
-  return braced({literal(moment.name), literal(moment.non_negative)});
+  return braced(
+      {literal(moment.name), literal(moment.non_negative), std::to_string(moment.min_bits)});
 }
 
 std::string literal(const abi::Carried& carried) {

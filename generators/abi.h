@@ -177,6 +177,7 @@ struct Hyperparameter {
 struct Moment {
   const char* name;
   bool non_negative;
+  int min_bits = 4;  // It keeps this width under a smaller state_bits.
 };
 
 // An f64 that each parameter keeps from one update to the next, as it does its step count.

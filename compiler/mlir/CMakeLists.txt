@@ -14,8 +14,8 @@ list(APPEND archives LLVMSupport LLVMDemangle)
 list(TRANSFORM archives REPLACE ".+" "${LIBOPTIM_MLIR_ROOT}/lib/lib\\0.a")
 
 add_executable(
-  optim-opt common_names.cpp dialect.cpp export.cpp main.cpp scalars.cpp state.cpp verify.cpp
-  ../../runtime/options/schema.cpp)
+  optim-opt common_names.cpp dialect.cpp export.cpp main.cpp protect.cpp scalars.cpp state.cpp
+  verify.cpp ../../runtime/options/schema.cpp)
 target_include_directories(optim-opt PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(optim-opt SYSTEM PRIVATE "${LIBOPTIM_MLIR_ROOT}/include")
 target_link_libraries(optim-opt PRIVATE "$<LINK_GROUP:RESCAN,${archives}>")

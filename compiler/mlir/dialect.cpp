@@ -86,6 +86,8 @@ constexpr std::array kDetails{
     Detail{"below", kNumber, {"hyper", "hyper"}},
     Detail{"initial", kInitial, {"state", "carry"}},
     Detail{"non_negative", kNothing, {"state", "state"}},
+    Detail{"unpacked", kNothing, {"state", "state"}},
+    Detail{"exact", kNothing, {"state", "state"}},
 };
 
 StringRef key_of(mlir::NamedAttribute attribute) {

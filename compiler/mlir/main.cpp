@@ -1,9 +1,13 @@
 // optim-opt: optimc's front end for rules in MLIR. It is a program of its own, so that optimc needs
 // no MLIR, and Halide's LLVM never meets MLIR's.
+#include <llvm/Support/InitLLVM.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/ToolOutputFile.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Pass/PassManager.h>
 #include <mlir/Pass/PassRegistry.h>
+#include <mlir/Support/FileUtilities.h>
 #include <mlir/Tools/mlir-opt/MlirOptMain.h>
 #include <mlir/Transforms/Passes.h>
 
@@ -45,14 +49,15 @@ void register_pass(StringRef flag, StringRef purpose) {
 }
 
 constexpr const char* kPipeline =
-    "optim-verify,canonicalize,cse,optim-drop-unused-state,optim-fold-flags,canonicalize,cse,"
-    "optim-simplify,canonicalize,cse,optim-hoist-scalars";
+    "optim-verify,canonicalize,cse,optim-drop-unused-state,optim-protect-state,optim-fold-flags,"
+    "canonicalize,cse,optim-simplify,canonicalize,cse,optim-hoist-scalars";
 
 void register_passes() {
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
   register_pass<verify_rule>("optim-verify", "Check that each function is a rule");
   register_pass<drop_unused_state>("optim-drop-unused-state", "Remove slots that have no effect");
+  register_pass<protect_state>("optim-protect-state", "Find the slots that must stay wide");
   register_pass<fold_flags>("optim-fold-flags", "Find the options under which a slot is used");
   register_pass<simplify>("optim-simplify", "Move work from elements to scalars");
   register_pass<hoist_scalars>("optim-hoist-scalars", "Mark what is computed once a step");
@@ -71,5 +76,21 @@ int main(int argc, char** argv) {
   mlir::DialectRegistry dialects;
   dialects.insert<mlir::arith::ArithDialect, mlir::func::FuncDialect, mlir::math::MathDialect,
                   optim::frontend::OptimDialect>();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "liboptim's rules\n", dialects));
+  const llvm::InitLLVM started(argc, argv);
+  const auto [from, to] =
+      mlir::registerAndParseCLIOptions(argc, argv, "liboptim's rules\n", dialects);
+  std::string error;
+  const auto input = mlir::openInputFile(from, &error);
+  const auto output = input ? mlir::openOutputFile(to, &error) : nullptr;
+  if (!output) {
+    llvm::errs() << error << '\n';
+    return EXIT_FAILURE;
+  }
+  llvm::StringRef text = input->getBuffer();
+  text.consume_front("\xEF\xBB\xBF");  // MLIR's parser knows no byte-order mark.
+  const mlir::LogicalResult result = mlir::MlirOptMain(
+      output->os(), llvm::MemoryBuffer::getMemBuffer(text, input->getBufferIdentifier()), dialects,
+      mlir::MlirOptMainConfig::createFromCLOptions());
+  if (succeeded(result)) output->keep();
+  return mlir::asMainReturnCode(result);
 }

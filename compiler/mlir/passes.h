@@ -12,6 +12,9 @@ LogicalResult verify_rule(Rule rule);
 // Removes each slot that cannot affect the parameter.
 LogicalResult drop_unused_state(Rule rule);
 
+// Marks the slots that narrow formats would spoil, as `optim.unpacked` or `optim.exact`.
+LogicalResult protect_state(Rule rule);
+
 // Gives a slot that only some options use an `optim.when`, so that the others neither store nor
 // compute it. The conditions that this decides become `optim.has`, a constant in each kernel.
 LogicalResult fold_flags(Rule rule);

@@ -77,10 +77,15 @@ class RuleBuilder {
     }
     if (role != "hyper") return {};
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    const abi::Range range{.min = argument.value("min", argument.value("above", -kInfinity)),
-                           .max = argument.value("max", argument.value("below", kInfinity)),
-                           .includes_min = argument.contains("min"),
-                           .includes_max = argument.contains("max")};
+    abi::Range range{.min = argument.value("min", argument.value("above", -kInfinity)),
+                     .max = argument.value("max", argument.value("below", kInfinity)),
+                     .includes_min = argument.contains("min"),
+                     .includes_max = argument.contains("max")};
+    const bool is_scheduled = argument["name"] == "lr" || argument["name"] == "weight_decay";
+    if (is_scheduled && range.min == 0 && range.includes_min) {
+      range.min = gen::kScheduled.min;  // The rule itself never sees a number outside its bounds.
+      return max(rule.number(name, argument["default"], range, doc), 0);
+    }
     return rule.number(name, argument["default"], range, doc);
   }
 
@@ -94,6 +99,8 @@ class RuleBuilder {
     const auto sign = state.contains("non_negative") ? gen::Sign::kNonNegative : gen::Sign::kAny;
     moments_[state["name"]] =
         rule.moment(text_at(state, "name"), sign, scalar_result("when", state["name"]), initial);
+    if (state.contains("unpacked")) rule.moments.back().min_bits = 16;
+    if (state.contains("exact")) rule.moments.back().min_bits = 32;
   }
 
   [[nodiscard]] Expr scalar_result(const char* role, const Json& name) const {

@@ -24,9 +24,9 @@ void check_counter(const Param& param, std::string_view slot, double count) {
 }
 
 Store::Store(const abi::Rule& rule) : carried_(rule.carried), specs_{kCommonSlots.front()} {
-  for (const auto& [name, non_negative] : rule.moments) {
+  for (const auto& [name, non_negative, min_bits] : rule.moments) {
     moments_.set(specs_.size());
-    specs_.push_back({name, SlotKind::kMoment, non_negative});
+    specs_.push_back({name, SlotKind::kMoment, non_negative, min_bits});
   }
   if (carried_.name != nullptr) specs_.push_back({carried_.name, SlotKind::kCarried});
   specs_.insert(specs_.end(), kCommonSlots.begin() + 1, kCommonSlots.end());

@@ -19,6 +19,7 @@ struct SlotSpec {
   std::string_view name;  // Of a C string.
   SlotKind kind;
   bool non_negative = false;
+  int min_bits = 32;
 
   [[nodiscard]] bool is_count() const {
     return kind == SlotKind::kStep || kind == SlotKind::kGradCount;
@@ -169,7 +170,7 @@ inline Format Store::wanted_format(const Param& param, size_t slot, const Group&
   if (spec.kind == SlotKind::kResidual) {
     return options.integer(kMasterBits) == 24 ? Format::kFraction8 : Format::kFraction16;
   }
-  const int bits = spec.kind == SlotKind::kMoment ? param.state_bits(options) : 32;
+  const int bits = spec.min_bits < 32 ? std::max(param.state_bits(options), spec.min_bits) : 32;
   if (bits == 32 && param.format == Format::kF64) return Format::kF64;
   return abi::moment_format(bits, spec.non_negative);
 }

@@ -131,6 +131,12 @@ def test_options_are_listed_and_checked_with_their_own_words():
         liboptim.Optimizer("traced_sgd", [], nesterov=True)
 
 
+def test_a_rate_that_rounding_took_under_its_bound_of_zero_is_zero():
+    assert (train("adabelief", dtype=np.float64, lr=-1e-13)[0] == data(5, np.float64)[0]).all()
+    with pytest.raises(ValueError, match="lr must be"):
+        train("adabelief", lr=-1e-9)
+
+
 def test_a_flag_can_turn_a_slot_off_and_on_between_steps():
     weights = np.zeros(COUNT, np.float32)
     opt = liboptim.Optimizer("oddities", {"w": weights}, trailing=False)

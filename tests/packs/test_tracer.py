@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from packing import QUICK
 
+from commands import run
+from guides import code_blocks
 from liboptim import compiler as lc
 from liboptim.compiler import CompileError, TraceError, rule
 
@@ -48,6 +50,38 @@ def loops(param, grad, step):
 def test_what_cannot_be_traced_is_explained(function, advice):
     with pytest.raises(TraceError, match=advice):
         rule(function)
+
+
+WHOLE = {
+    "mean": lambda g: np.mean(g * g),
+    "dot": lambda g: np.dot(g, g),
+    "median": np.median,
+    "norm": np.linalg.norm,
+    "size": np.size,
+    "sum": np.sum,
+    "cumsum": np.cumsum,
+    "einsum": lambda g: np.einsum("...,...", g, g),
+    "a reduction": np.add.reduce,
+    "an outer product": lambda g: np.multiply.outer(g, g),
+    "matmul": lambda g: np.matmul(g, g),
+    "where's indices": lambda g: np.where(g > 0),
+    "out": lambda g: np.sqrt(g, out=np.empty(())),
+    "an array": lambda g: np.asarray(g).max(),
+    "a list": lambda g: np.mean([g]),
+    "a masked array": np.ma.mean,
+    "a method": lambda g: g.mean(),
+    "an attribute": lambda g: g.shape,
+    "@": lambda g: g @ g,
+    "an index": lambda g: g[0],
+    "len": len,
+    "a loop": sum,
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_value_cannot_be_taken_for_a_whole_tensor(name):
+    with pytest.raises(TraceError, match="never for the whole"):
+        rule(lambda p, g: p - WHOLE[name](g))
 
 
 def test_a_value_does_not_outlive_its_rule():
@@ -120,6 +154,17 @@ def test_a_file_that_is_no_rule_is_refused(tmp_path, text, cause):
     command = ["optimc", "rule.mlir", "-o", "pack"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1 and cause in done.stderr
+
+
+@pytest.mark.parametrize(("mark", "line_end"), [("\ufeff", "\n"), ("", "\r\n"), ("\ufeff", "\r\n")])
+def test_a_file_from_windows_is_the_same_rule(tmp_path, mark, line_end):
+    def compiled(text):
+        (tmp_path / "rule.mlir").write_bytes(text.encode())
+        run("optimc", "rule.mlir", "--target", "jax", "-o", ".", cwd=tmp_path)
+        return (tmp_path / "jax_source.py").read_text()
+
+    (text,) = code_blocks("custom-rules.md", "mlir")
+    assert compiled(mark + f"// Signum.\n{text}".replace("\n", line_end)) == compiled(text)
 
 
 def test_brackets_in_a_rules_text_need_not_pair(tmp_path):
