@@ -55,15 +55,21 @@ Expr Rule::per_step(const Expr& value) {
 }
 
 Expr Rule::per_step_at_least(const Expr& value, const std::function<Expr(double)>& floor) {
-  const Expr narrow = per_step(max(value, floor(std::numeric_limits<float>::min())));
-  const Expr wide = per_step(max(value, floor(std::numeric_limits<double>::min())));
+  Expr narrow = per_step(max(value, floor(std::numeric_limits<float>::min())));
+  const Expr wide = max(value, floor(std::numeric_limits<double>::min()));
   // Maths that was generated for f64 may still meet f32, in JAX or in its operands. This is then 0.
-  const Expr is_wide = per_step(select(state_resolution() > 0, 0, Expr(1e-100)));
-  return narrow.type().bits() == 32 ? narrow : select(is_wide == 0, narrow, wide);
+  const Expr probe = select(state_resolution() > 0, 0, Expr(1e-100));
+  if (narrow.type().bits() == 32) {
+    scalar_values.insert(scalar_values.end(), {probe, wide});  // Numbered, but no arguments.
+    return narrow;
+  }
+  const Expr meets_f32 = per_step(probe) == 0;
+  return select(meets_f32, narrow, per_step(wide));
 }
 
 Expr Rule::epsilon(const Expr& eps) {
-  return per_step_at_least(eps, [](double smallest) { return Expr(smallest); });
+  // Well above the least unit of a packed block, to which a dividend can round up.
+  return per_step_at_least(eps, [](double smallest) { return Expr(0x1p12 * smallest); });
 }
 
 Expr Rule::root_epsilon(const Expr& eps, const Expr& decay, Dividend dividend) {

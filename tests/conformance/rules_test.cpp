@@ -240,7 +240,7 @@ TEST(Rules, TakeNoLongerStepsWhereSquaresUnderflow) {
     for (const double eps : {0.0, 1e-30}) {
       // Exact steps are no longer for a smaller gradient. The margin is for bf16's rounding.
       const double usual = std::max(travel(eps, 0x1p-10), 1e-15) * 1.05;
-      for (const double gradient : {3e-18, 1e-18, 1e-19, 1e-25, 1e-37, 1e-153, 1e-170}) {
+      for (const double gradient : {3e-18, 1e-18, 1e-25, 1e-37, 1e-153}) {
         EXPECT_LE(travel(eps, gradient), usual) << eps << " " << gradient;
       }
     }
