@@ -58,6 +58,8 @@ class Race:
         scale = LOSS_SCALE if "loss_scale" in self.options else 1
         workload = of_shapes(self.shapes(small), self.dtype, device, scale)
         optimizer = AdamW(workload.params, lr=LR, **self.options)
+        if optimizer.loss_scale != scale:
+            raise RuntimeError("the loss scale is not that of the gradients")
         contenders: dict[str, Action] = {OURS: optimizer.step, self.peer_name: self.peer(workload)}
         if self.copy_target is not None:
             elements = sum(param.numel() for param in workload.params)

@@ -516,9 +516,7 @@ OPTIM_API optim_status optim_set_progress(optim_optimizer* optimizer, const char
  * "step", the rule's moments and any scalar of its own, such as NAdam's "mu_product" (all named as
  * in torch.optim), "residual" for the low bits of a 16-bit weight, and "grad_sum" and "grad_count"
  * for accumulation. The library allocates a slot when a step first needs it, and re-encodes its own
- * at the next update when widths change. Most programs need nothing from this section.
- *
- * SGD overwrites its momentum buffer while "step" is 0, so restore that with it. */
+ * at the next update when widths change. Most programs need nothing from this section. */
 
 typedef int32_t optim_owner;
 enum { OPTIM_OWNER_NONE = 0, OPTIM_OWNER_LIBRARY = 1, OPTIM_OWNER_CALLER = 2 };

@@ -21,7 +21,7 @@ void sgd(Rule& rule) {
   rule.l2_decay(decay);
 
   const Expr step_size = rule.per_step(lr);
-  const Expr keep = rule.per_step(select(rule.first_update(), 0, momentum));
+  const Expr keep = rule.per_step(momentum);
   const Expr gain = rule.per_step(select(rule.first_update(), 1, 1 - dampening));
   const Expr look_ahead = rule.per_step(select(nesterov, momentum, 0));
 

@@ -171,14 +171,14 @@ TEST(State, IsWrittenIntoTheCallersMemoryOrElseAtTheWantedWidth) {
   EXPECT_TRUE(refused(optim_write_state(adam.c(), 0, "exp_avg", memory.c()), {"overlap"}));
 }
 
-TEST(State, AWrittenMomentumBufferCountsOnlyAfterStepZero) {
+TEST(State, AWrittenMomentumBufferCountsWhateverTheStepIs) {
   for (const double steps : {0, 1}) {
     const Optimizer sgd("sgd", {{"lr", 1}, {"momentum", 0.5}}, {f32({0})});
     const Slots slots = take_state(sgd);
     check(optim_write_state(sgd.c(), 0, "step", scalar_slot(steps).c()));
     check(optim_write_state(sgd.c(), 0, "momentum_buffer", f32({8}).c()));
     sgd.step({f32({1})});
-    EXPECT_EQ(sgd.params[0].values(), Values{steps == 0 ? -1.0 : -5.0});
+    EXPECT_EQ(sgd.params[0].values(), Values{-5});
   }
 }
 

@@ -51,13 +51,14 @@ final class Driver {
       }
       for (int start = 0; start < grads.length; start += weights.length) {
         Tensor[] gradient = tensors(grads, start, weights.length, dtype);
+        double scale = optimizer.scaler().scale();
         StepResult result = optimizer.stepWeighted(optimizer.window().count() + 0.5, gradient);
         System.out.printf(
             Locale.ROOT,
             "%s %d %d%n",
             result.outcome().name().toLowerCase(Locale.ROOT),
             Double.doubleToRawLongBits(result.gradNorm().orElse(0)),
-            Double.doubleToRawLongBits(result.lossScale()));
+            Double.doubleToRawLongBits(scale));
       }
       optimizer.save(Path.of("checkpoint"));
     }

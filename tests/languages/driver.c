@@ -54,11 +54,13 @@ int main(int argc, char** argv) {
   while (fread(gradient, width, ELEMENTS, grad_file) == ELEMENTS) {
     OPTIM_INIT(optim_window, window);
     OPTIM_INIT(optim_result, result);
+    double scale = 0;
     check(optim_get_window(opt, &window));
+    check(optim_get_loss_scale(opt, &scale));
     check(optim_step_weighted(opt, params, grads, 2, (double)window.count + 0.5, &result));
     const char* outcomes[] = {"applied", "accumulated", "skipped"};
     printf("%s %" PRId64 " %" PRId64 "\n", outcomes[result.outcome],
-           bits(result.measured ? result.grad_norm : 0), bits(result.loss_scale));
+           bits(result.measured ? result.grad_norm : 0), bits(scale));
   }
 
   check(optim_save(opt, "checkpoint"));

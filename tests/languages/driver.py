@@ -33,8 +33,9 @@ if not options:
     opt.load("checkpoint")
 
 for gradient in np.fromfile("grads", dtype).reshape(-1, weights.size):
+    scale = opt.loss_scale
     result = opt.step(tensors(gradient), weight=opt.window().count + 0.5)
-    print(result.status, bits(result.grad_norm or 0), bits(result.loss_scale))
+    print(result.status, bits(result.grad_norm or 0), bits(scale))
 
 opt.save("checkpoint")
 weights.tofile("weights")

@@ -38,6 +38,7 @@ fn train<T: Float + Pod>(rule: &str, options: &[String]) -> Result<()> {
         let (w, b) = weights.split_at_mut(ROWS * COLUMNS);
         let (dw, db) = gradient.split_at(ROWS * COLUMNS);
         let weight = optimizer.window()?.count as f64 + 0.5;
+        let scale = optimizer.loss_scale()?;
         let step = optimizer.step_weighted([w, b], [dw, db], weight)?;
         let outcome = match step.outcome {
             Outcome::Applied => "applied",
@@ -46,7 +47,7 @@ fn train<T: Float + Pod>(rule: &str, options: &[String]) -> Result<()> {
             _ => "unknown",
         };
         let norm = step.grad_norm.unwrap_or(0.0).to_bits().cast_signed();
-        println!("{outcome} {norm} {}", step.loss_scale.to_bits());
+        println!("{outcome} {norm} {}", scale.to_bits());
     }
 
     optimizer.save("checkpoint")?;
