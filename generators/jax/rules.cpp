@@ -47,7 +47,8 @@ class RuleWriter {
   }
 
   static std::string describe_moment(const abi::Moment& moment) {
-    return concat(literal(moment.name), ": ", boolean(moment.non_negative));
+    return concat(literal(moment.name), ": (", boolean(moment.non_negative), ", ", moment.min_bits,
+                  ")");
   }
 
   static std::string describe_carried(const abi::Carried& carried) {

@@ -5,13 +5,18 @@
 namespace optim::gen {
 namespace {
 
+constexpr abi::Range kAnyNumber{.min = -std::numeric_limits<double>::infinity(),
+                                .includes_min = false};
+
 void sgd(Rule& rule) {
   const Expr lr = rule.number("lr", 1e-3, kScheduled, "Learning rate.");
   const Expr momentum = rule.number("momentum", 0, kNonNegative, "Decay of the velocity.");
   const Expr dampening =
-      rule.number("dampening", 0, kUpToOne, "Share of the gradient kept out of the velocity.");
+      rule.number("dampening", 0, kAnyNumber, "Share of the gradient kept out of the velocity.");
   const Expr decay = rule.number("weight_decay", 0, kScheduled, "L2 penalty.");
   const Expr nesterov = rule.flag("nesterov", "Look ahead along the velocity.");
+  // Not its range, or a checkpoint that has another value would not open.
+  rule.require(dampening >= 0 && dampening <= 1, "dampening must be in [0, 1]");
   rule.require(!nesterov || (momentum > 0 && dampening == 0),
                "nesterov needs a momentum and zero dampening");
 

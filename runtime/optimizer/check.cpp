@@ -62,9 +62,10 @@ void Optimizer::check_were_measured(Tensors grads) const {
   }
 }
 
-// Zeros carry any scale, and tools step on them to create the state.
 void Optimizer::check_scaled(Tensors grads) const {
-  if (scaler_.is_known() || norm_of(grads) == 0) return;
+  if (scaler_.is_known()) return;
+  // Zeros, on which tools step to create the state, are the same at any scale. So is an overflow.
+  if (const double norm = norm_of(grads); norm == 0 || !std::isfinite(norm)) return;
   fail(Fault::kState, "the loss scale is ", scaler_.snapshot().scale(),
        ", but nothing has asked for it, so these gradients do not carry it: multiply each loss by "
        "the present scale, as scale(loss) does in PyTorch, or set loss_scale to none");

@@ -51,6 +51,18 @@ def test_it_matches_its_native_kernels(factory, options):
     assert_matches(*ours, train_natively("medley", arrays(0, jnp.bfloat16), grads, **options))
 
 
+def test_slots_that_narrow_formats_would_spoil_stay_wide(tmp_path):
+    @c.rule
+    def anchored(param, grad, anchor=c.state(), m=c.state(), peak=c.state(non_negative=True)):
+        m, peak = 0.9 * m + grad, c.maximum(peak, abs(grad))
+        return (param + anchor) / 2 - m / peak, {"anchor": param, "m": m, "peak": peak}
+
+    source = anchored.compile(tmp_path, "--target", "jax", optimc=os.environ["OPTIMC"])
+    state = liboptim.jax.load_rules(source)["anchored"](state_bits=8).init(jnp.ones(4096))
+    dtypes = {name: moment.dtype for name, moment in state.moments.items()}
+    assert dtypes == {"anchor": jnp.float32, "m": jnp.bfloat16, "peak": jnp.bfloat16}
+
+
 def test_its_text_stays_text(factory):
     with pytest.raises(ValueError) as refusal:
         factory(floor=0)

@@ -205,3 +205,18 @@ def test_a_limit_of_infinity_resumes_as_none():
     resumed = ours("AdamW", [nn.Parameter(p.detach().clone()) for p in params_of(opt)])
     by_state_dict(opt, resumed, None)
     assert resumed.options(0)["max_group_norm"] is resumed.options()["max_grad_norm"] is None
+
+
+@both_ways
+def test_a_dampening_that_no_step_takes_still_loads(load, tmp_path):
+    with pytest.raises(ValueError, match="dampening"):
+        ours("SGD", make_params(), dampening=1.5)
+    saver, loader = (ours("SGD", make_params(), momentum=0.5) for _ in range(2))
+    run(saver)
+    saver.param_groups[0]["dampening"] = 1.5
+    load(saver, loader, tmp_path)
+    with pytest.raises(ValueError, match="dampening"):
+        run(loader)
+    loader.set_options(dampening=0.5)
+    run(loader, steps=1)
+    assert loader.stats()["steps"] == 5

@@ -207,7 +207,7 @@ class StepTest {
           .set("init_scale", 8)
           .set("growth_interval", 3);
       for (float grad : floats(1, 1, 1, Float.NaN, Float.NaN, 1, 1)) {
-        optimizer.step(floats(grad));
+        optimizer.step(floats(grad * (float) optimizer.scaler().scale()));
       }
       optimizer.accumulate(0, vector(1));
       Stats stats = optimizer.stats();

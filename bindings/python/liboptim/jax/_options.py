@@ -45,7 +45,7 @@ class Hyperparameter(NamedTuple):
                 return np.float64(value)
             raise ValueError(f"{key} must be true or false, not {value!r}")
         if type(value) in (int, float) and isinstance(value, int | float):
-            if key == "lr" and self.low == 0 and -_OVERSHOOT < value < 0:
+            if key == "lr" and -_OVERSHOOT < value < 0:
                 value = 0
             above = self.low < value or (self.includes_low and value == self.low)
             if above and (value < self.high or (self.includes_high and value == self.high)):
@@ -61,7 +61,7 @@ class Rule:
 
     name: str
     options: Mapping[str, tuple[Any, ...]]  # The fields of a Hyperparameter.
-    moments: Mapping[str, bool]  # Whether each is non-negative.
+    moments: Mapping[str, tuple[bool, int]]  # Whether each is non-negative, and its least width.
     carried: Mapping[str, float]  # Its initial value.
     requirements: list[str]
     # Functions of the hyperparameters, with an answer for each moment or requirement.

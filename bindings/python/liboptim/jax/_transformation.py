@@ -131,11 +131,11 @@ class Transformation:
         self, like: Array, master: Array, moments: list[Array], rounding: _formats.Rounding
     ) -> _Parameter:
         options = self._options
-        bits, non_negative = options.state_bits(like), options.rule.moments
-        stored = {
-            name: _formats.encode_moment(value, bits, non_negative[name], rounding)
-            for name, value in zip(options.moments, moments, strict=True)
-        }
+        stored = {}
+        for name, value in zip(options.moments, moments, strict=True):
+            non_negative, min_bits = options.rule.moments[name]
+            bits = max(options.state_bits(like), min_bits)
+            stored[name] = _formats.encode_moment(value, bits, non_negative, rounding)
         master_bits = options.common["master_bits"]
         return _Parameter(*_formats.encode_weight(master, like, master_bits, rounding), stored)
 

@@ -71,7 +71,6 @@ def read_state_dict(
         in_force = [dict(group) for group in merged]
         _extras.restore(trial, in_force, extras)
         trial.push_options(in_force, lr=False)
-        trial.handle.check_options()
         ordered = trial.push_params(groups)
         unsharded = cache(lambda: _unsharded(trial.handle, groups))
         _resharding.gather(state, ordered, trial.handle, unsharded)

@@ -48,6 +48,7 @@ fn an_overflow_is_an_outcome_that_names_its_parameter() -> Result<()> {
         assert_eq!(step.outcome, Outcome::Skipped(reason));
         assert_eq!((step.nonfinite_param, step.loss_scale), (Some(1), scale));
     }
+    assert_eq!(optimizer.loss_scale()?, 2.0);
     let step = optimizer.step(&mut weights, &[[6.0_f32], [8.0]])?;
     assert_eq!((step.outcome, step.nonfinite_param), (Outcome::Applied, None));
     assert_eq!((step.grad_norm, weights), (Some(5.0), [[-2.0], [-3.0]]));
