@@ -19,7 +19,8 @@ add_executable(
 target_include_directories(optim-opt PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(optim-opt SYSTEM PRIVATE "${LIBOPTIM_MLIR_ROOT}/include")
 target_link_libraries(optim-opt PRIVATE "$<LINK_GROUP:RESCAN,${archives}>")
-target_compile_options(optim-opt PRIVATE -O0 -g0)
+# Of schema.cpp it needs only the table, and the linker drops what would need the runtime.
+target_compile_options(optim-opt PRIVATE -O0 -g0 -ffunction-sections)
 target_link_options(optim-opt PRIVATE LINKER:--gc-sections)
 # optimc looks for it beside itself.
 set_target_properties(optim-opt PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/..")
