@@ -52,7 +52,7 @@ target_include_directories(optim_tables SYSTEM PRIVATE "${kernel_dir}")
 
 # All of the runtime but what depends on the operating system.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.cpp capi/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/runtime/(platform/[a-z]+|packs)/")
+list(FILTER sources EXCLUDE REGEX "/runtime/(platform/[a-z]+/|packs/|minimal.cpp)")
 add_library(optim_objects OBJECT ${sources} runtime/platform/cpu/${architecture}.cpp)
 target_include_directories(optim_objects PUBLIC . capi/include)
 target_include_directories(optim_objects SYSTEM PRIVATE ${header_only_dirs})

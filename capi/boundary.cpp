@@ -35,7 +35,7 @@ Optimizer& enter(const optim_optimizer* optimizer) {
         "this process was forked while another thread was using this optimizer: make a new "
         "optimizer here, and load a checkpoint");
   }
-  optimizer->core.spaces().check_gpus();
+  optimizer->core.spaces.check_gpus();
   entered[entered[0] == nullptr ? 0 : 1] = optimizer;
   optimizer->called_by = generation();
   return optimizer->core;

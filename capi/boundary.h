@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -15,7 +16,8 @@
 struct optim_optimizer {
   explicit optim_optimizer(const char* rule) : core(rule) {}
 
-  mutable optim::Optimizer core;  // Even a call that only reads first lets it settle.
+  std::unique_ptr<optim::Allocator> allocator;
+  mutable optim::Optimizer core;  // Even a call that only reads first waits for it.
   // Reused, so that a steady step allocates nothing.
   std::vector<optim::Tensor> params, grads;
   std::string progress;  // What optim_get_progress() last gave out.
@@ -47,7 +49,7 @@ optim_status guarded(const Body& body) noexcept {
 // Once for each call, and before its tensors are read.
 inline Optimizer& core(const optim_optimizer* optimizer) {
   Optimizer& settled = enter(optimizer);
-  settled.settle();
+  settled.finish();
   return settled;
 }
 

@@ -1,8 +1,8 @@
 // Functions that take no optimizer.
 #include "capi/boundary.h"
 #include "capi/private.h"
+#include "runtime/engine/gradients.h"
 #include "runtime/engine/thread_pool.h"
-#include "runtime/gradients.h"
 #include "runtime/platform/scratch_file.h"
 #include "runtime/registry.h"
 

@@ -1,34 +1,35 @@
 // Offload.
+#include "runtime/optimizer/offload.h"
 #include "capi/boundary.h"
 
 using namespace optim;
 using namespace optim::capi;
 
 optim_status optim_prefetch(optim_optimizer* optimizer, const int64_t* params, int64_t count) {
-  return guarded([&] { core(optimizer).prefetch(array(params, count, "params")); });
+  return guarded([&] { prefetch(core(optimizer), array(params, count, "params")); });
 }
 
 optim_status optim_evict(optim_optimizer* optimizer, const int64_t* params, int64_t count) {
-  return guarded([&] { core(optimizer).evict(array(params, count, "params")); });
+  return guarded([&] { evict(core(optimizer), array(params, count, "params")); });
 }
 
 optim_status optim_park(optim_optimizer* optimizer, int64_t param, const optim_tensor* weight) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.park(param, tensor(weight, "weight", target.spaces()));
+    optim::park(target, param, tensor(weight, "weight", target.spaces));
   });
 }
 
 optim_status optim_fetch(optim_optimizer* optimizer, int64_t param, const optim_tensor* weight) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.fetch(param, tensor(weight, "weight", target.spaces()));
+    optim::fetch(target, param, tensor(weight, "weight", target.spaces));
   });
 }
 
 optim_status optim_get_offload_stats(const optim_optimizer* optimizer, optim_offload_stats* stats) {
   return guarded([&] {
-    const OffloadReport report = core(optimizer).placement().report();
+    const OffloadReport report = core(optimizer).placement.report();
     const Traffic& traffic = report.traffic;
     Output(stats, "stats")
         .set({.struct_size = 0,

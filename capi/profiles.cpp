@@ -1,5 +1,6 @@
 // Profiles, and the power governor.
 #include "capi/boundary.h"
+#include "runtime/optimizer/memory_plan.h"
 #include "runtime/profiles/profile.h"
 
 using namespace optim;
@@ -44,7 +45,7 @@ optim_status use_profile(optim_optimizer* optimizer, optim_profile* out, const C
 optim_status optim_declare_frozen(optim_optimizer* optimizer, const int64_t* params, int64_t count,
                                   int64_t other_bytes) {
   return guarded(
-      [&] { core(optimizer).declare_frozen(array(params, count, "params"), other_bytes); });
+      [&] { declare_frozen(core(optimizer).store, array(params, count, "params"), other_bytes); });
 }
 
 optim_status optim_use_gpu_profile(optim_optimizer* optimizer, int64_t memory_bytes,
@@ -71,14 +72,14 @@ optim_status optim_use_edge_profile(optim_optimizer* optimizer, int64_t memory_b
 }
 
 optim_status optim_report_power(optim_optimizer* optimizer, double watts) {
-  return guarded([&] { core(optimizer).report_power(watts); });
+  return guarded([&] { core(optimizer).progress.report_power(watts); });
 }
 
 optim_status optim_get_power(const optim_optimizer* optimizer, optim_power* power) {
   return guarded([&] {
     const Optimizer& source = core(optimizer);
-    source.check_governed();
-    const Governor& governor = source.governor();
+    source.progress.check_governed();
+    const Governor& governor = source.progress.governor;
     Output(power, "power")
         .set({.struct_size = 0,
               .bits = governor.bits(),

@@ -61,9 +61,10 @@ optim_status optim_add_params(optim_optimizer* optimizer, int64_t group, const c
                               const optim_tensor* params, int64_t count) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    const Tensors views = tensors(params, count, "params", target.spaces(), optimizer->params,
+    const Tensors views = tensors(params, count, "params", target.spaces, optimizer->params,
                                   nullptr, Data::kOptional);
-    target.add_params(group, array(names, names == nullptr ? 0 : count, "names"), views);
+    target.options.check_group(group);
+    target.store.add(group, array(names, names == nullptr ? 0 : count, "names"), views);
   });
 }
 
@@ -76,17 +77,17 @@ optim_status optim_remove_groups(optim_optimizer* optimizer, int64_t first) {
 }
 
 optim_status optim_group_count(const optim_optimizer* optimizer, int64_t* count) {
-  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).groups()); });
+  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).options.groups()); });
 }
 
 optim_status optim_param_count(const optim_optimizer* optimizer, int64_t* count) {
-  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).store().params()); });
+  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).store.params()); });
 }
 
 optim_status optim_get_param(const optim_optimizer* optimizer, int64_t index,
                              optim_param_info* info) {
   return guarded([&] {
-    const Param& param = core(optimizer).param(index);
+    const Param& param = core(optimizer).store.at(index);
     Output(info, "info")
         .set({.struct_size = 0,
               .dtype = dtype_of(param.format),
@@ -155,5 +156,8 @@ optim_status optim_get_string(const optim_optimizer* optimizer, int64_t group, c
 }
 
 optim_status optim_check_options(const optim_optimizer* optimizer) {
-  return guarded([&] { core(optimizer).check_options(); });
+  return guarded([&] {
+    const Optimizer& source = core(optimizer);
+    check_options(source.options, source.progress);
+  });
 }

@@ -1,6 +1,8 @@
 // Slots, master weights and planning memory.
+#include "runtime/optimizer/state.h"
 #include "capi/boundary.h"
 #include "runtime/checkpoint/slots.h"
+#include "runtime/optimizer/memory_plan.h"
 
 using namespace optim;
 using namespace optim::capi;
@@ -8,31 +10,28 @@ using namespace optim::capi;
 static_assert(static_cast<int>(Owner::kCaller) == OPTIM_OWNER_CALLER);
 
 optim_status optim_slot_count(const optim_optimizer* optimizer, int64_t* count) {
-  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).store().specs()); });
+  return guarded([&] { *required(count, "count") = std::ssize(core(optimizer).store.specs()); });
 }
 
 optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int64_t slot,
                             optim_slot_info* info) {
   return guarded([&] {
     const Optimizer& source = core(optimizer);
-    const Param& param = source.param(index);
-    const SlotSpec& spec = item_at(source.store().specs(), slot, "slot");
-    source.store().look_ahead(index, SlotSet::of(slot));
+    const Param& param = source.store.at(index);
+    const SlotSpec& spec = item_at(source.store.specs(), slot, "slot");
     const bool exists = param.held.has(slot);
-    const Format wanted = source.store().wanted_format(param, slot, source.options_of(param));
-    const optim_layout layout =
-        abi::is_packed(wanted) ? OPTIM_LAYOUT_PACKED : OPTIM_LAYOUT_ELEMENTS;
+    const Format wanted = source.store.wanted_format(param, slot, source.options_of(param));
     Output(info, "info")
         .set({.struct_size = 0,
               .owner = static_cast<optim_owner>(param.owner_of(slot)),
               .name = spec.name.data(),  // NOLINT(*-stringview-data-usage): a C string.
               .dtype = dtype_of(wanted),
-              .layout = spec.is_scalar() ? OPTIM_LAYOUT_SCALAR : layout,
-              .bytes = source.store().wanted_bytes(param, slot, source.options_of(param)),
+              .layout = layout_of(spec, wanted),
+              .bytes = source.store.wanted_bytes(param, slot, source.options_of(param)),
               .needed = source.next_step_uses(param, slot),
               .ready = exists && param.slots[slot].holds(wanted),
               .accumulates = spec.accumulates(),
-              .saved = exists && checkpoint::is_saved(param, param.slots[slot], spec)});
+              .saved = exists && checkpoint::is_saved(param, slot, spec)});
   });
 }
 
@@ -40,8 +39,8 @@ optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const c
                               const optim_tensor* memory) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.bind_state(param, required(slot, "slot"),
-                      optional_tensor(memory, "memory", target.spaces()));
+    optim::bind_state(target, param, required(slot, "slot"),
+                      optional_tensor(memory, "memory", target.spaces));
   });
 }
 
@@ -49,8 +48,8 @@ optim_status optim_move_state(optim_optimizer* optimizer, int64_t param, const c
                               const optim_tensor* memory) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.move_state(param, required(slot, "slot"),
-                      optional_tensor(memory, "memory", target.spaces()));
+    optim::move_state(target, param, required(slot, "slot"),
+                      optional_tensor(memory, "memory", target.spaces));
   });
 }
 
@@ -58,7 +57,7 @@ optim_status optim_read_state(const optim_optimizer* optimizer, int64_t param, c
                               const optim_tensor* out) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.read_state(param, required(slot, "slot"), tensor(out, "out", target.spaces()));
+    optim::read_state(target, param, required(slot, "slot"), tensor(out, "out", target.spaces));
   });
 }
 
@@ -66,7 +65,8 @@ optim_status optim_write_state(optim_optimizer* optimizer, int64_t param, const 
                                const optim_tensor* values) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.write_state(param, required(slot, "slot"), tensor(values, "values", target.spaces()));
+    optim::write_state(target, param, required(slot, "slot"),
+                       tensor(values, "values", target.spaces));
   });
 }
 
@@ -74,8 +74,8 @@ optim_status optim_read_master(const optim_optimizer* optimizer, int64_t param,
                                const optim_tensor* weight, const optim_tensor* master) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.read_master(param, optional_tensor(weight, "weight", target.spaces()),
-                       tensor(master, "master", target.spaces()));
+    optim::read_master(target, param, optional_tensor(weight, "weight", target.spaces),
+                       tensor(master, "master", target.spaces));
   });
 }
 
@@ -83,20 +83,21 @@ optim_status optim_write_master(optim_optimizer* optimizer, int64_t param,
                                 const optim_tensor* weight, const optim_tensor* master) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
-    target.write_master(param, tensor(weight, "weight", target.spaces()),
-                        tensor(master, "master", target.spaces()));
+    optim::write_master(target, param, tensor(weight, "weight", target.spaces),
+                        tensor(master, "master", target.spaces));
   });
 }
 
 optim_status optim_plan_memory(const optim_optimizer* optimizer, optim_memory_plan* out) {
   return guarded([&] {
-    const MemoryPlan plan = core(optimizer).plan_memory();
+    const MemoryPlan plan = plan_memory(core(optimizer));
     Output(out, "plan").set({0, plan.weights, plan.grads, plan.state, plan.resident, plan.total()});
   });
 }
 
 optim_status optim_plan_headroom(const optim_optimizer* optimizer, int64_t budget_bytes,
                                  int64_t item_bytes, int64_t* items) {
-  return guarded(
-      [&] { *required(items, "items") = core(optimizer).plan_headroom(budget_bytes, item_bytes); });
+  return guarded([&] {
+    *required(items, "items") = plan_headroom(core(optimizer), budget_bytes, item_bytes);
+  });
 }

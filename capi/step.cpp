@@ -1,5 +1,6 @@
 // Stepping, accumulation, loss scaling and statistics.
 #include "capi/boundary.h"
+#include "runtime/optimizer/steps.h"
 
 using namespace optim;
 using namespace optim::capi;
@@ -10,24 +11,25 @@ static_assert(static_cast<int>(Outcome::kSkipped) == OPTIM_SKIPPED &&
               static_cast<int>(Reason::kEmpty) == OPTIM_REASON_EMPTY);
 
 Tensors params_of(optim_optimizer* optimizer, const optim_tensor* params, int64_t count) {
-  return tensors(params, count, "params", optimizer->core.spaces(), optimizer->params,
+  return tensors(params, count, "params", optimizer->core.spaces, optimizer->params,
                  &optimizer->core);
 }
 
 Tensors grads_of(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count) {
-  return tensors(grads, count, "grads", optimizer->core.spaces(), optimizer->grads,
-                 &optimizer->core);
+  return tensors(grads, count, "grads", optimizer->core.spaces, optimizer->grads, &optimizer->core);
 }
 
 std::optional<Tensors> optional_grads(optim_optimizer* optimizer, const optim_tensor* grads,
                                       int64_t count) {
   if (grads != nullptr) return grads_of(optimizer, grads, count);
   // An empty array may well be NULL, and must not pass for a flush.
-  optimizer->core.check_count(count);
+  optimizer->core.store.check_count(count);
   return std::nullopt;
 }
 
-optim_result result_of(const StepResult& done) {
+optim_result result_of(const Step& step) {
+  if (!step.result) fail(Fault::kState, "there has been no step yet, or the last one failed");
+  const StepResult& done = *step.result;
   return {.struct_size = 0,
           .outcome = static_cast<optim_outcome>(done.outcome),
           .reason = static_cast<optim_reason>(done.reason),
@@ -37,13 +39,13 @@ optim_result result_of(const StepResult& done) {
           .loss_scale = done.loss_scale};
 }
 
-template <typename Step>
-optim_status stepping(optim_optimizer* optimizer, optim_result* result, const Step& step) {
+template <typename Body>
+optim_status stepping(optim_optimizer* optimizer, optim_result* result, const Body& body) {
   return guarded([&] {
     std::optional<Output<optim_result>> output;
     if (result != nullptr) output.emplace(result, "result");
-    step(core(optimizer));
-    if (output) output->set(result_of(core(optimizer).last_result()));
+    body(core(optimizer));
+    if (output) output->set(result_of(core(optimizer).step));
   });
 }
 
@@ -55,7 +57,7 @@ optim_status optim_step(optim_optimizer* optimizer, const optim_tensor* params,
 }
 
 optim_status optim_last_step(const optim_optimizer* optimizer, optim_result* result) {
-  return guarded([&] { Output(result, "result").set(result_of(core(optimizer).last_result())); });
+  return guarded([&] { Output(result, "result").set(result_of(core(optimizer).step)); });
 }
 
 optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor* params,
@@ -63,15 +65,16 @@ optim_status optim_step_weighted(optim_optimizer* optimizer, const optim_tensor*
                                  optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
     const Tensors weights = params_of(optimizer, params, count);
-    target.step(weights, grads_of(optimizer, grads, count), weight);
+    optim::step(target, weights, grads_of(optimizer, grads, count), weight);
   });
 }
 
 optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count,
                            double weight, double* group_norms, int64_t group_count) {
   return guarded([&] {
-    core(optimizer).measure(optional_grads(optimizer, grads, count), weight,
-                            array(group_norms, group_count, "group_norms"));
+    Optimizer& target = core(optimizer);
+    measure(target, optional_grads(optimizer, grads, count), weight,
+            array(group_norms, group_count, "group_norms"));
   });
 }
 
@@ -80,7 +83,7 @@ optim_status optim_apply(optim_optimizer* optimizer, const optim_tensor* params,
                          int64_t group_count, optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
     const Tensors weights = params_of(optimizer, params, count);
-    target.apply(weights, optional_grads(optimizer, grads, count),
+    optim::apply(target, weights, optional_grads(optimizer, grads, count),
                  array(group_norms, group_count, "group_norms"));
   });
 }
@@ -92,7 +95,7 @@ optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* pa
     if (pace != OPTIM_BACKGROUND && pace != OPTIM_SLICED) refuse("pace ", pace, " is unknown");
     Optimizer& target = core(optimizer);
     const Tensors weights = params_of(optimizer, params, count);
-    target.begin_step(weights, grads_of(optimizer, grads, count), weight,
+    optim::begin_step(target, weights, grads_of(optimizer, grads, count), weight,
                       array(groups, group_count, "groups"), pace == OPTIM_SLICED);
   });
 }
@@ -100,33 +103,46 @@ optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* pa
 optim_status optim_advance(optim_optimizer* optimizer, double milliseconds, int32_t* done) {
   return guarded([&] {
     required(done, "done");
-    *done = enter(optimizer).advance(milliseconds);
+    Background& background = enter(optimizer).background;
+    if (!(milliseconds >= 0)) refuse("milliseconds must not be negative, but is ", milliseconds);
+    constexpr double kDay = 864e5;
+    const std::chrono::duration<double, std::milli> slice(std::min(milliseconds, kDay));
+    *done = background.advance(std::chrono::duration_cast<Pace::Clock::duration>(slice));
   });
 }
 
 optim_status optim_wait(optim_optimizer* optimizer, int64_t group) {
-  return guarded([&] { enter(optimizer).wait_for(group); });
+  return guarded([&] {
+    Optimizer& target = enter(optimizer);
+    if (group == kAllGroups) return target.background.wait();
+    target.options.check_group(group);
+    target.background.wait_for(group);
+  });
 }
 
 optim_status optim_accumulate(optim_optimizer* optimizer, const optim_tensor* grads, int64_t count,
                               double weight, optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
-    target.accumulate(grads_of(optimizer, grads, count), weight);
+    optim::accumulate(target, grads_of(optimizer, grads, count), weight);
   });
 }
 
 optim_status optim_flush(optim_optimizer* optimizer, const optim_tensor* params, int64_t count,
                          optim_result* result) {
-  return stepping(optimizer, result,
-                  [&](Optimizer& target) { target.flush(params_of(optimizer, params, count)); });
+  return stepping(optimizer, result, [&](Optimizer& target) {
+    optim::flush(target, params_of(optimizer, params, count));
+  });
 }
 
 optim_status optim_discard(optim_optimizer* optimizer) {
-  return guarded([&] { core(optimizer).discard(); });
+  return guarded([&] { core(optimizer).step.discard(); });
 }
 
 optim_status optim_needs_norms(const optim_optimizer* optimizer, int32_t* needed) {
-  return guarded([&] { *required(needed, "needed") = core(optimizer).needs_norms(); });
+  return guarded([&] {
+    const Optimizer& source = core(optimizer);
+    *required(needed, "needed") = needs_norms(source.options, source.progress);
+  });
 }
 
 optim_status optim_declare_shard(optim_optimizer* optimizer, int64_t param, int64_t whole_elements,
@@ -136,7 +152,7 @@ optim_status optim_declare_shard(optim_optimizer* optimizer, int64_t param, int6
 
 optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* out) {
   return guarded([&] {
-    const Window& window = core(optimizer).window();
+    const Window& window = core(optimizer).progress.window;
     Output(out, "window")
         .set({.struct_size = 0,
               .next_updates = window.next() != Window::Phase::kOpen,
@@ -147,26 +163,28 @@ optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* ou
 }
 
 optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale) {
-  return guarded([&] { *required(scale, "scale") = core(optimizer).scaler().hand_out(); });
+  return guarded([&] { *required(scale, "scale") = core(optimizer).progress.scaler.hand_out(); });
 }
 
 optim_status optim_share_scaler(optim_optimizer* optimizer, const optim_optimizer* source) {
-  return guarded([&] { core(optimizer).scaler().join(core(required(source, "source")).scaler()); });
+  return guarded([&] {
+    core(optimizer).progress.scaler.join(core(required(source, "source")).progress.scaler);
+  });
 }
 
 optim_status optim_update_scale(optim_optimizer* optimizer) {
-  return guarded([&] { core(optimizer).scaler().close_round(); });
+  return guarded([&] { core(optimizer).progress.scaler.close_round(); });
 }
 
 optim_status optim_reset_scaler(optim_optimizer* optimizer) {
-  return guarded([&] { core(optimizer).scaler().reset(); });
+  return guarded([&] { core(optimizer).progress.scaler.reset(); });
 }
 
 optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stats) {
   return guarded([&] {
     const Optimizer& source = core(optimizer);
-    const Statistics& counts = source.statistics();
-    const Scaler scaler = source.scaler().snapshot();
+    const Statistics& counts = source.progress.statistics;
+    const Scaler scaler = source.progress.scaler.snapshot();
     Output(stats, "stats")
         .set({.struct_size = 0,
               .stable = counts.stable(),
@@ -180,8 +198,8 @@ optim_status optim_get_stats(const optim_optimizer* optimizer, optim_stats* stat
               .total_seconds = counts.seconds,
               .mean_seconds = counts.mean_seconds(),
               .steps_per_second = counts.steps_per_second(),
-              .state_bytes = source.store().bytes(),
-              .peak_bytes = source.store().peak_bytes(),
+              .state_bytes = source.store.bytes(),
+              .peak_bytes = source.store.peak_bytes(),
               .loss_scale = scaler.scale(),
               .clean_steps = scaler.state().clean_steps,
               .growth_interval = scaler.growth_interval(),

@@ -87,6 +87,11 @@ optim_dtype dtype_of(Format format) {
   return format == Format::kFraction16 ? OPTIM_I16 : OPTIM_I8;
 }
 
+optim_layout layout_of(const SlotSpec& spec, Format format) {
+  if (spec.is_scalar()) return OPTIM_LAYOUT_SCALAR;
+  return abi::is_packed(format) ? OPTIM_LAYOUT_PACKED : OPTIM_LAYOUT_ELEMENTS;
+}
+
 Tensor optional_tensor(const optim_tensor* tensor, const char* name, Spaces& spaces) {
   try {
     return tensor == nullptr ? Tensor{} : view_of(input(tensor), spaces, Data::kRequired);
@@ -103,14 +108,14 @@ Tensors tensors(const optim_tensor* first, int64_t count, const char* name, Spac
                 std::vector<Tensor>& views, const Optimizer* optimizer, Data data) {
   array(first, count, name);
   // Before reading any, since a wrong count would take us past the array's end.
-  if (optimizer != nullptr) optimizer->check_count(count);
+  if (optimizer != nullptr) optimizer->store.check_count(count);
   views.clear();
   try {
     for (int64_t i = 0; i < count; ++i) views.push_back(view_of(input(first, i), spaces, data));
   } catch (const Error& error) {
     const auto index = std::ssize(views);
     const std::string owner =
-        optimizer == nullptr ? "" : concat(" (parameter '", optimizer->param(index).name, "')");
+        optimizer == nullptr ? "" : concat(" (parameter '", optimizer->store.at(index).name, "')");
     fail(error.fault(), name, "[", index, "]", owner, ": ", error.what());
   }
   return views;

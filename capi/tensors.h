@@ -10,6 +10,7 @@ namespace optim::capi {
 
 Format format_of(optim_dtype dtype);
 optim_dtype dtype_of(Format format);
+optim_layout layout_of(const SlotSpec& spec, Format format);
 
 // For a call that has no optimizer. Each call asks once.
 Spaces& spaces_of_this_call();

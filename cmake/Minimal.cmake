@@ -3,7 +3,7 @@
 
 add_library(optim_kernels STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:optim_tables> ${kernel_objects})
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/platform/minimal/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS runtime/minimal.cpp runtime/platform/minimal/*.cpp)
 add_library(optim_minimal STATIC EXCLUDE_FROM_ALL ${sources} ${portable_objects})
 add_library(liboptim::optim_minimal ALIAS optim_minimal)
 target_include_directories(optim_minimal PRIVATE . PUBLIC capi/include)

@@ -22,9 +22,9 @@ Python_add_library(
   "${wrapper}"
   native/host_threads.cpp
   native/python_api.cpp
-  native/state_binding.cpp
   native/tensors.cpp
-  native/torch_layout.cpp
+  native/torch_allocator.cpp
+  native/torch_state.cpp
   native/torch_viewer.cpp
   native/view.cpp
   native/viewer.cpp)

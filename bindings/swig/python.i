@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "bindings/python/native/host_threads.h"
-#include "bindings/python/native/state_binding.h"
 #include "bindings/python/native/tensors.h"
+#include "bindings/python/native/torch_allocator.h"
 
 using optim::python::Ref;
 %}
@@ -157,4 +157,5 @@ static const char* c_string(PyObject* object) {
 typedef int32_t optim_dtype;
 %include "bindings/python/native/host_threads.h"
 %include "bindings/python/native/tensors.h"
-%include "bindings/python/native/state_binding.h"
+%include "bindings/python/native/torch_state.h"
+%include "bindings/python/native/torch_allocator.h"

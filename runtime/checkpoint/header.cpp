@@ -94,15 +94,6 @@ void check_version(int64_t version) {
   }
 }
 
-bool is_utf8(const std::string& text) {
-  try {
-    std::ignore = Json(text).dump();
-    return true;
-  } catch (const Json::type_error&) {
-    return false;
-  }
-}
-
 std::string encode(const Header& header) {
   Json json;
   Json& metadata = json[kMetadataKey] = header.metadata;

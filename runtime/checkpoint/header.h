@@ -55,8 +55,6 @@ inline std::string key_of(const std::string& param, std::string_view slot) {
 }
 
 void check_version(int64_t version);
-bool is_utf8(const std::string& text);
-
 // Padded, so that the data is aligned.
 std::string encode(const Header& header);
 Header decode_header(std::string_view text);

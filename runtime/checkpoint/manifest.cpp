@@ -75,7 +75,7 @@ bool holds(Holder holder, size_t key, const Option& option) {
   return holder == Holder::kOptimizer ? !is_local(key) : option.scope == Scope::kGroup;
 }
 
-Json encode_options(const Options& values, const Schema& schema, Holder holder) {
+Json encode_options(const SavedOptions& values, const Schema& schema, Holder holder) {
   Json json;
   for (size_t key = 0; key < values.size(); ++key) {
     const Option& option = schema.options()[key];
@@ -85,14 +85,16 @@ Json encode_options(const Options& values, const Schema& schema, Holder holder) 
   return json;
 }
 
-Json encode_groups(const std::vector<Options>& groups, const Schema& schema) {
+Json encode_groups(const std::vector<SavedOptions>& groups, const Schema& schema) {
   Json json = Json::array();
-  for (const Options& group : groups) json.push_back(encode_options(group, schema, Holder::kGroup));
+  for (const SavedOptions& group : groups)
+    json.push_back(encode_options(group, schema, Holder::kGroup));
   return json;
 }
 
 // An option that is younger than the file keeps its entry in `values`.
-Options decode_options(const Field& fields, Options values, const Schema& schema, Holder holder) {
+SavedOptions decode_options(const Field& fields, SavedOptions values, const Schema& schema,
+                            Holder holder) {
   for (const auto& [name, value] : fields.members()) {
     const size_t key = schema.find(name);
     const Option& option = schema.options()[key];
@@ -106,6 +108,12 @@ Options decode_options(const Field& fields, Options values, const Schema& schema
   return values;
 }
 
+std::map<std::string, bool> decode_flags(const Field& fields) {
+  std::map<std::string, bool> flags;
+  for (const auto& [name, value] : fields.members()) flags[name] = fields[name].flag();
+  return flags;
+}
+
 const std::string& text_at(const Metadata& metadata, const char* key) {
   const auto found = metadata.find(key);
   if (found == metadata.end()) refuse("the metadata lacks '", key, "'");
@@ -114,7 +122,7 @@ const std::string& text_at(const Metadata& metadata, const char* key) {
 
 }  // namespace
 
-std::string encode(const Progress& progress) {
+std::string encode(const SavedProgress& progress) {
   const ExactNumbers exact;
   const auto& [scaler, waiting, window, statistics, governor] = progress;
   Json json{{"scaler",
@@ -139,7 +147,7 @@ std::string encode(const Progress& progress) {
   return json.dump();
 }
 
-Progress decode_progress(std::string_view text) {
+SavedProgress decode_progress(std::string_view text) {
   if (text.size() > kMaxProgressBytes)
     refuse("progress is over ", kMaxProgressBytes, " bytes long");
   const Json json = parse(text, "progress");
@@ -164,6 +172,7 @@ Metadata encode(const Manifest& manifest, const abi::Rule& rule) {
           {"options", encode_options(manifest.options, schema, Holder::kOptimizer).dump()},
           {"groups", encode_groups(manifest.groups, schema).dump()},
           {"params", params.dump()},
+          {"non_negative", Json(manifest.non_negative).dump()},
           {"progress", encode(manifest.progress)}};
 }
 
@@ -190,6 +199,9 @@ Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule) {
         {param["name"].text(), param["shape"].sizes(), param["dtype"].text(),
          static_cast<size_t>(count(param["group"], std::ssize(manifest.groups) - 1))});
   }
+  if (metadata.contains("non_negative")) {
+    manifest.non_negative = decode_flags({json_at("non_negative"), "non_negative"});
+  }
   manifest.progress = decode_progress(text_at(metadata, "progress"));
   return manifest;
 }
@@ -198,6 +210,7 @@ std::string encode(const Settings& settings, const Schema& schema) {
   const ExactNumbers exact;
   return Json{{"options", encode_options(settings.options, schema, Holder::kOptimizer)},
               {"groups", encode_groups(settings.groups, schema)},
+              {"non_negative", settings.non_negative},
               {"progress", encode(settings.progress)}}
       .dump();
 }
@@ -208,13 +221,14 @@ Settings decode_settings(std::string_view text, const Schema& schema, Settings p
   const std::vector<Field> groups = saved["groups"].items();
   if (groups.size() != present.groups.size())
     saved["groups"].must_be(present.groups.size(), " long");
+  if (saved.has("non_negative")) present.non_negative = decode_flags(saved["non_negative"]);
   if (saved.has("progress")) {
     present.options =
         decode_options(saved["options"], schema.defaults(), schema, Holder::kOptimizer);
     std::ranges::fill(present.groups, present.options);
     present.progress = decode_progress(saved["progress"].text());
   }
-  for (size_t i = 0; Options& group : present.groups) {
+  for (size_t i = 0; SavedOptions& group : present.groups) {
     group = decode_options(groups[i++], std::move(group), schema, Holder::kGroup);
   }
   return present;

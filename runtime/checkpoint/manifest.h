@@ -1,6 +1,8 @@
 // All of a checkpoint but its tensors.
 #pragma once
 
+#include <map>
+
 #include "runtime/checkpoint/header.h"
 #include "runtime/options/schema.h"
 #include "runtime/state_machines/governor.h"
@@ -10,7 +12,7 @@
 namespace optim::checkpoint {
 
 // Where the state machines stand.
-struct Progress {
+struct SavedProgress {
   Scaler::State scaler;
   bool waiting = false;  // For others who share the scaler.
   Window::Contents window;
@@ -19,7 +21,7 @@ struct Progress {
 };
 
 // A value for each option of the schema.
-using Options = std::vector<Value>;
+using SavedOptions = std::vector<Value>;
 
 struct SavedParam {
   std::string name;
@@ -29,9 +31,11 @@ struct SavedParam {
 };
 
 struct Settings {
-  Options options;  // Of the optimizer and its scaler, and what a new group gets.
-  std::vector<Options> groups;
-  Progress progress;
+  SavedOptions options;  // Of the optimizer and its scaler, and what a new group gets.
+  std::vector<SavedOptions> groups;
+  SavedProgress progress;
+  // By a moment's name, which tells how it is packed. Version 0.1.0 did not record it.
+  std::map<std::string, bool> non_negative;
 };
 
 struct Manifest : Settings {
@@ -39,8 +43,8 @@ struct Manifest : Settings {
 };
 
 // Decoding refuses any value that the optimizer could not have held.
-std::string encode(const Progress& progress);
-Progress decode_progress(std::string_view text);
+std::string encode(const SavedProgress& progress);
+SavedProgress decode_progress(std::string_view text);
 
 Metadata encode(const Manifest& manifest, const abi::Rule& rule);
 Manifest decode_manifest(const Metadata& metadata, const abi::Rule& rule);

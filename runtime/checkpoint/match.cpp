@@ -33,21 +33,21 @@ std::vector<const SavedParam*> match_params(const Manifest& manifest,
   return matches;
 }
 
-std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param> params,
-                                std::span<const SavedParam* const> saved, std::vector<Group> groups,
-                                const Schema& schema) {
+std::vector<SavedOptions> match_groups(const Manifest& manifest, std::span<const Param> params,
+                                       std::span<const SavedParam* const> saved,
+                                       const Options& present) {
   // The first parameter of each group, here and in the file.
   std::unordered_map<size_t, size_t> first_here, first_saved;
   for (size_t i = 0; i < params.size(); ++i) {
     const size_t mate = first_here.try_emplace(params[i].group, i).first->second;
     const size_t saved_mate = first_saved.try_emplace(saved[i]->group, i).first->second;
-    const Options& options = manifest.groups[saved[i]->group];
-    const Options& mates_options = manifest.groups[saved[mate]->group];
-    const Values& own = groups[params[i].group].values();
+    const SavedOptions& options = manifest.groups[saved[i]->group];
+    const SavedOptions& mates_options = manifest.groups[saved[mate]->group];
+    const Values& own = present.groups()[params[i].group].values();
     for (size_t key = 0; key < options.size(); ++key) {
       if (options[key] == mates_options[key] || own.outlasts_load(key)) continue;
       refuse("parameters '", params[mate].name, "' and '", params[i].name, "' share group ",
-             params[i].group, ", but were saved with ", schema.options()[key].key, " ",
+             params[i].group, ", but were saved with ", present.schema().options()[key].key, " ",
              to_string(mates_options[key]), " and ", to_string(options[key]));
     }
     if (mate != saved_mate && type_of(options[kMaxGroupNorm]) != Type::kNone &&
@@ -57,14 +57,15 @@ std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param>
     }
   }
 
-  for (size_t group = 0; group < groups.size(); ++group) {
-    const Options* options = &manifest.options;
+  std::vector<SavedOptions> groups;
+  for (size_t group = 0; group < present.groups().size(); ++group) {
+    const SavedOptions* options = &manifest.options;
     if (const auto first = first_here.find(group); first != first_here.end()) {
       options = &manifest.groups[saved[first->second]->group];
     } else if (group < manifest.groups.size() && !first_saved.contains(group)) {
       options = &manifest.groups[group];  // Empty on both sides.
     }
-    groups[group].inherit(*options);
+    groups.push_back(*options);
   }
   return groups;
 }

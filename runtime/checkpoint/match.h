@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/options/options.h"
 #include "runtime/state/store.h"
 
 namespace optim::checkpoint {
@@ -10,9 +11,9 @@ namespace optim::checkpoint {
 std::vector<const SavedParam*> match_params(const Manifest& manifest,
                                             std::span<const Param> params);
 
-// `groups` with the options that their parameters were saved with.
-std::vector<Group> match_groups(const Manifest& manifest, std::span<const Param> params,
-                                std::span<const SavedParam* const> saved, std::vector<Group> groups,
-                                const Schema& schema);
+// For each of the optimizer's groups, the options that its parameters were saved with.
+std::vector<SavedOptions> match_groups(const Manifest& manifest, std::span<const Param> params,
+                                       std::span<const SavedParam* const> saved,
+                                       const Options& present);
 
 }  // namespace optim::checkpoint

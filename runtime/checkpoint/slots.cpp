@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
+#include "runtime/engine/convert.h"
 #include "runtime/error.h"
 
 namespace optim::checkpoint {
@@ -14,7 +16,7 @@ struct Counts {
 };
 
 // Saving checks this too: a caller's slots may hold anything, and every file must load.
-void check_counts(const Param& param, const Counts& counts, const Window::Contents& window) {
+void check_window(const Param& param, const Counts& counts, const Window::Contents& window) {
   check_counter(param, "step", counts.step);
   check_counter(param, "grad_count", counts.grad_count);
   if (counts.grad_count > static_cast<double>(window.count)) {
@@ -28,29 +30,32 @@ void check_counts(const Param& param, const Counts& counts, const Window::Conten
 
 }  // namespace
 
-bool is_saved(const Param& param, const Slot& slot, const SlotSpec& spec) {
+bool is_saved(const Param& param, size_t slot, const SlotSpec& spec) {
   if (spec.accumulates()) return param.in_window();
-  // A scalar stays marked fresh through updates, so the step count must agree.
+  // The caller may have written to its own count.
   const bool may_be_unused = spec.kind == SlotKind::kMoment ||
                              (spec.is_scalar() && param.slots[Param::kStep].count() == 0);
-  return slot.exists() && !(may_be_unused && slot.fresh);
+  return param.held.has(slot) && !(may_be_unused && param.fresh.has(slot));
 }
 
-std::vector<NamedTensor> slots_to_save(const Store& store, const Window::Contents& window) {
-  std::vector<NamedTensor> tensors;
+SlotsToSave::SlotsToSave(const Store& store, const Window::Contents& window) {
   for (const Param& param : store.params()) {
-    check_counts(param,
+    check_window(param,
                  {param.slots[Param::kStep].count(), param.slots[param.grad_count()].count(),
                   param.slots[param.grad_sum()].exists()},
                  window);
-    for (size_t i = 0; const SlotSpec& spec : store.specs()) {
-      const Slot& slot = param.slots[i++];
-      if (is_saved(param, slot, spec)) {
-        tensors.push_back({key_of(param.name, spec.name), slot.tensor()});
+    for (size_t slot = 0; slot < param.slots.size(); ++slot) {
+      const SlotSpec& spec = store.specs()[slot];
+      if (!is_saved(param, slot, spec)) continue;
+      Tensor tensor = param.slots[slot].tensor();
+      if (spec.is_scalar()) {
+        tensor.data =
+            reinterpret_cast<std::byte*>(&scalars.emplace_back(param.slots[slot].count()));
+        tensor.format = Format::kF64;
       }
+      tensors.push_back({key_of(param.name, spec.name), tensor});
     }
   }
-  return tensors;
 }
 
 int64_t header_allowance(const Store& store, size_t groups) {
@@ -68,46 +73,94 @@ int64_t header_allowance(const Store& store, size_t groups) {
   return static_cast<int64_t>(bytes);
 }
 
-SlotLoader::SlotLoader(Reader& reader, Store& store, Placement& placement,
-                       std::span<const SavedParam* const> saved, const Window::Contents& window)
-    : reader_(reader),
-      store_(store),
+SlotLoader::SlotLoader(Store& store, Placement& placement, const Options& options,
+                       const Settings& saved)
+    : store_(store),
       placement_(placement),
-      transfers_(store.params().size() * store.specs().size()) {
-  find_entries();
-  for (size_t i = 0; i < saved.size(); ++i) {
-    const Param& param = store.params()[i];
-    const std::span<Transfer> transfers = transfers_of(i);
-    for (size_t slot = 0; slot < transfers.size(); ++slot) verify(param, slot, transfers[slot]);
-    check_counts(param,
-                 {transfers[Param::kStep].kept.count(), transfers[param.grad_count()].kept.count(),
-                  transfers[param.grad_sum()].entry != nullptr},
-                 window);
-    // A residual continues the bits of one dtype, and means nothing beside another.
-    if (saved[i]->dtype != to_string(param.format)) transfers[param.residual()] = {};
-  }
-  reader_.check_unchanged();
-}
+      options_(options),
+      saved_(saved),
+      transfers_(store.params().size() * store.specs().size()) {}
 
 std::span<SlotLoader::Transfer> SlotLoader::transfers_of(size_t param) {
   const size_t slots = store_.specs().size();
   return std::span(transfers_).subspan(param * slots, slots);
 }
 
+Tensor SlotLoader::admit(const Param& param, size_t slot, const Tensor& tensor) const {
+  const SlotSpec& spec = store_.specs()[slot];
+  const auto then = saved_.non_negative.find(std::string(spec.name));
+  if (tensor.untyped && then != saved_.non_negative.end() && then->second != spec.non_negative) {
+    refuse("slot '", spec.name, "' was packed while it was ", then->second ? "" : "not ",
+           "declared non_negative: load it with that rule, and save it at 16 bits or more");
+  }
+  return store_.interpret_stored(param, slot, tensor);
+}
+
+// A binding's slots take the new widths at once. The library's own wait for the next update.
+Format SlotLoader::format_for(const Param& param, size_t slot, Format saved) const {
+  if (!store_.has_allocator()) return saved;
+  return store_.wanted_format(param, slot, options_.groups()[param.group]);
+}
+
+bool SlotLoader::is_wanted(const Param& param, size_t slot) const {
+  return slot != param.residual() || !store_.has_allocator() ||
+         store_.slots_of_update(param, options_.groups()[param.group]).has(slot);
+}
+
+void SlotLoader::check_counts(size_t index) {
+  const Param& param = store_.params()[index];
+  const std::span<const Transfer> transfers = transfers_of(index);
+  check_window(param,
+               {transfers[Param::kStep].kept.count(), transfers[param.grad_count()].kept.count(),
+                transfers[param.grad_sum()].format != Format::kNone},
+               saved_.progress.window);
+}
+
+void SlotLoader::read(std::span<const Tensor> tensors) {
+  if (tensors.size() != transfers_.size()) refuse("it needs ", transfers_.size(), " slots");
+  // A slot at a time, which puts the counts side by side in memory.
+  const size_t slots = store_.specs().size();
+  for (size_t slot = 0; slot < slots; ++slot) {
+    for (size_t i = slot; Param& param : store_.params()) {
+      Transfer& transfer = transfers_[i];
+      const Tensor& tensor = tensors[std::exchange(i, i + slots)];
+      if (!tensor.present()) continue;
+      const Tensor source = admit(param, slot, tensor);
+      if (!is_wanted(param, slot)) continue;
+      transfer.format = source.format;
+      transfer.kept = placement_.allocate(param, slot, format_for(param, slot, source.format));
+      if (source.elements > 0) copy(source, transfer.kept.tensor());
+    }
+  }
+  for (size_t i = 0; i < store_.params().size(); ++i) check_counts(i);
+}
+
+void SlotLoader::read(Reader& reader, std::span<const SavedParam* const> params) {
+  reader_ = &reader;
+  find_entries();
+  for (size_t i = 0; i < params.size(); ++i) {
+    Param& param = store_.params()[i];
+    const std::span<Transfer> transfers = transfers_of(i);
+    for (size_t slot = 0; slot < transfers.size(); ++slot) verify(param, slot, transfers[slot]);
+    check_counts(i);
+    // A residual continues the bits of one dtype, and means nothing beside another.
+    if (params[i]->dtype != to_string(param.format) || !is_wanted(param, param.residual())) {
+      transfers[param.residual()] = {};
+    }
+  }
+  reader.check_unchanged();
+}
+
 void SlotLoader::find_entries() {
   std::unordered_map<std::string_view, const Entry*> unclaimed;
-  for (const Entry& entry : reader_.entries()) unclaimed[entry.key] = &entry;
+  for (const Entry& entry : reader_->entries()) unclaimed[entry.key] = &entry;
   for (size_t i = 0; const Param& param : store_.params()) {
     for (size_t slot = 0; slot < param.slots.size(); ++slot) {
       Transfer& transfer = transfers_[i++];
-      const SlotSpec& spec = store_.specs()[slot];
-      const auto found = unclaimed.extract(key_of(param.name, spec.name));
+      const auto found = unclaimed.extract(key_of(param.name, store_.specs()[slot].name));
       if (found.empty()) continue;
       transfer.entry = found.mapped();
-      transfer.format = store_.interpret(param, slot, transfer.entry->tensor()).format;
-      if (spec.kind == SlotKind::kResidual && is_float(transfer.format)) {
-        refuse("tensor '", transfer.entry->key, "' must have dtype i16 or i8");
-      }
+      transfer.format = admit(param, slot, transfer.entry->tensor()).format;
     }
   }
   if (!unclaimed.empty()) {
@@ -115,43 +168,43 @@ void SlotLoader::find_entries() {
   }
 }
 
-void SlotLoader::verify(const Param& param, size_t slot, Transfer& transfer) {
+void SlotLoader::verify(Param& param, size_t slot, Transfer& transfer) {
   if (transfer.entry == nullptr) return;
-  const Slot& held = param.slots[slot];
-  // A disk that the options no longer name may be the one that failed.
-  const bool on_old_disk =
-      is_on_disk(held.tensor().place) && held.pool() != &placement_.spare_pool(param, slot);
-  if (store_.specs()[slot].is_scalar() || on_old_disk ||
-      (held.owner() != Owner::kCaller && held.tensor().format != transfer.format)) {
-    transfer.kept =
-        store_.allocate(param, slot, placement_.spare_pool(param, slot), transfer.format);
+  const Format format = format_for(param, slot, transfer.format);
+  const bool is_scalar = store_.specs()[slot].is_scalar();
+  const bool is_fixed = param.lent.has(slot) && !store_.has_allocator();
+  if (is_scalar && param.lent.has(slot)) {
+    transfer.kept = Slot(heap(), transfer.format, {}, 1);
+  } else if (!is_fixed && (is_scalar || !placement_.can_overwrite(param, slot, format))) {
+    transfer.kept = placement_.allocate(param, slot, format);
   }
-  reader_.verify(*transfer.entry, transfer.kept.tensor());
+  const Tensor& kept = transfer.kept.tensor();
+  const bool is_as_saved = kept.format == transfer.format && kept.strides == nullptr;
+  reader_->verify(*transfer.entry, is_as_saved ? kept : kNoTensor);
+  if (kept.present() && !is_as_saved) reader_->read(*transfer.entry, transfer.format, kept);
 }
 
-void SlotLoader::commit(std::span<const Group> groups) {
+void SlotLoader::commit() {
   for (size_t i = 0; Param& param : store_.params()) {
-    for (size_t slot = 0; slot < param.slots.size(); ++slot) {
-      commit(param, slot, transfers_[i++], groups[param.group]);
-    }
+    for (size_t slot = 0; slot < param.slots.size(); ++slot) commit(param, slot, transfers_[i++]);
   }
 }
 
-void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer, const Group& options) {
+void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer) {
   Slot& held = param.slots[slot];
-  if (transfer.entry == nullptr) {
-    store_.start_afresh(param, slot, options);
+  if (transfer.format == Format::kNone) {
+    store_.start_afresh(param, slot, options_.groups()[param.group]);
     return;
   }
   if (!transfer.kept.exists()) {
-    reader_.read(*transfer.entry, transfer.format, held.tensor());
-    reader_.check_unchanged();
-  } else if (held.owner() == Owner::kCaller) {
+    reader_->read(*transfer.entry, transfer.format, held.tensor());
+    reader_->check_unchanged();
+  } else if (reader_ != nullptr && store_.specs()[slot].is_scalar() && param.lent.has(slot)) {
     held.set_count(transfer.kept.count());
   } else {
     store_.replace(param, slot, std::move(transfer.kept));
   }
-  held.fresh = false;
+  param.fresh.set(slot, false);
 }
 
 }  // namespace optim::checkpoint

@@ -33,8 +33,8 @@ class Queue final : public Space {
 
   void read(const Address& from, std::span<std::byte> to, Lane lane) override;
   void write(std::span<const std::byte> from, const Address& to, Lane lane) override;
-  void copy(const Address& from, const Address& to, int64_t bytes);
-  void zero(const Address& at, int64_t bytes);
+  void copy(const Address& from, const Address& to, int64_t bytes) override;
+  void zero(const Address& at, int64_t bytes) override;
   // Waits for all work so far, the caller's included.
   void finish();
   // Makes the other lanes ready, before any thread takes one.

@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/engine/pace.h"
+#include "runtime/pace.h"
 #include "runtime/platform/threads.h"
 
 namespace optim {

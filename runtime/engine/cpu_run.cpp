@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/engine/norms.h"
-#include "runtime/engine/pace.h"
 #include "runtime/engine/thread_pool.h"
+#include "runtime/pace.h"
 
 namespace optim {
 namespace {

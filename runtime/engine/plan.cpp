@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/memory/spaces.h"
+#include "runtime/engine/spaces.h"
 
 namespace optim {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
 
-#include "runtime/device/queue.h"
-#include "runtime/engine/pace.h"
+#include "runtime/pace.h"
 
 namespace optim {
 namespace {
@@ -47,24 +47,27 @@ void transfer(const Address& from, const Address& to, int64_t bytes, Lane lane) 
     target->write({from.data, static_cast<size_t>(bytes)}, to, lane);
   } else if (target == nullptr) {
     source->read(from, {to.data, static_cast<size_t>(bytes)}, lane);
-  } else if (source == target && source->queue() != nullptr && lane == Lane::kCall) {
-    source->queue()->copy(from, to, bytes);
+  } else if (source == target && lane == Lane::kCall) {
+    source->copy(from, to, bytes);
   } else {
     through_host(from, to, bytes, lane);
   }
 }
 
 void zero(const Address& at, int64_t bytes) {
-  if (at.place.space == nullptr) {
-    in_hops(bytes, [&](int64_t done, size_t count) { std::memset(at.data + done, 0, count); });
-  } else if (Queue* queue = queue_of(at.place)) {
-    queue->zero(at, bytes);
-  } else {
-    const std::vector<std::byte> zeros(std::min(bytes, kHopBytes));
-    in_hops(bytes, [&](int64_t done, size_t count) {
-      at.place.space->write(std::span(zeros).first(count), at + done, Lane::kCall);
-    });
-  }
+  if (at.place.space != nullptr) return at.place.space->zero(at, bytes);
+  in_hops(bytes, [&](int64_t done, size_t count) { std::memset(at.data + done, 0, count); });
+}
+
+void Space::copy(const Address& from, const Address& to, int64_t bytes) {
+  through_host(from, to, bytes, Lane::kCall);
+}
+
+void Space::zero(const Address& at, int64_t bytes) {
+  const std::vector<std::byte> zeros(std::min(bytes, kHopBytes));
+  in_hops(bytes, [&](int64_t done, size_t count) {
+    write(std::span(zeros).first(count), at + done, Lane::kCall);
+  });
 }
 
 }  // namespace optim

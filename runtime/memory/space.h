@@ -48,6 +48,10 @@ class Space {
   virtual void read(const Address& from, std::span<std::byte> to, Lane lane) = 0;
   virtual void write(std::span<const std::byte> from, const Address& to, Lane lane) = 0;
 
+  // Within the space, and after the caller's queued work.
+  virtual void copy(const Address& from, const Address& to, int64_t bytes);
+  virtual void zero(const Address& at, int64_t bytes);
+
   // Null if nothing can be computed here.
   virtual Queue* queue() { return nullptr; }
   [[nodiscard]] Spaces& owner() const { return owner_; }

@@ -1,64 +1,74 @@
+#include "runtime/optimizer/offload.h"
+
 #include "runtime/engine/convert.h"
-#include "runtime/error.h"
-#include "runtime/optimizer/optimizer.h"
 
 namespace optim {
+namespace {
 
-Optimizer::Wishes Optimizer::wish_for(std::span<const int64_t> indices, bool resident) {
-  check_whole();
+// Each Param::priority.
+using Priorities = std::vector<int64_t>;
+
+// Returns them as they were.
+Priorities prioritize(Optimizer& optimizer, std::span<const int64_t> indices, bool resident) {
+  optimizer.progress.check_whole();
+  const Placement& placement = optimizer.placement;
   for (const int64_t index : indices) {
-    if (placement_.has_far_tier(param(index)) || (resident && placement_.offloads())) continue;
-    fail(Fault::kState, "the state of parameter '", param(index).name, "' has nowhere else to be: ",
-         param(index).home == nullptr ? "set offload to \"disk\"" : "set offload");
+    const Param& param = optimizer.store.at(index);
+    if (placement.has_offload_tier(param) || (resident && placement.offloads())) continue;
+    fail(Fault::kState, "the state of parameter '", param.name, "' has nowhere else to be: ",
+         param.home == nullptr ? "set offload to \"disk\"" : "set offload");
   }
-  Wishes before;
-  for (Param& param : store_.params()) {
-    before.push_back(param.wish);
-    param.needed = {};
+  Priorities before;
+  int64_t highest = 0;
+  for (const Param& param : optimizer.store.params()) {
+    highest = std::max(highest, before.emplace_back(param.priority));
   }
-  ++wishes_;
-  for (const int64_t index : indices) mutable_param(index).wish = resident ? wishes_ : -1;
+  for (const int64_t index : indices) {
+    optimizer.store.at(index).priority = resident ? highest + 1 : -1;
+  }
   return before;
 }
 
-// A wish that cannot be granted would otherwise fail every later step too.
-void Optimizer::grant_or_go_back_to(const Wishes& before) try {
-  placement_.arrange(groups_);
+// Priorities that cannot be met would otherwise fail every later step too.
+void arrange_or_go_back(Optimizer& optimizer, const Priorities& before) try {
+  optimizer.placement.arrange({});
 } catch (...) {
-  for (size_t i = 0; Param& param : store_.params()) param.wish = before[i++];
+  for (size_t i = 0; Param& param : optimizer.store.params()) param.priority = before[i++];
   throw;
 }
 
-void Optimizer::prefetch(std::span<const int64_t> indices) {
-  const Wishes before = wish_for(indices, /*resident=*/true);
-  background_.start([this, before] { grant_or_go_back_to(before); }, /*sliced=*/false);
+}  // namespace
+
+void prefetch(Optimizer& optimizer, std::span<const int64_t> indices) {
+  const Priorities before = prioritize(optimizer, indices, /*resident=*/true);
+  optimizer.background.start([&optimizer, before] { arrange_or_go_back(optimizer, before); },
+                             /*sliced=*/false);
 }
 
-void Optimizer::evict(std::span<const int64_t> indices) {
-  grant_or_go_back_to(wish_for(indices, /*resident=*/false));
+void evict(Optimizer& optimizer, std::span<const int64_t> indices) {
+  arrange_or_go_back(optimizer, prioritize(optimizer, indices, /*resident=*/false));
 }
 
-void Optimizer::park(int64_t index, const Tensor& weight) {
-  Param& target = mutable_param(index);
-  check_matches(target, weight);
-  if (target.parked.exists())
-    fail(Fault::kState, "parameter '", target.name, "' is already parked");
-  if (weight.queue() == nullptr && defaults_.word(kOffload) != "disk") {
-    fail(Fault::kState, "parameter '", target.name,
+void park(Optimizer& optimizer, int64_t index, const Tensor& weight) {
+  Param& param = optimizer.store.at(index);
+  param.check_weight(weight);
+  if (param.parked.exists()) fail(Fault::kState, "parameter '", param.name, "' is already parked");
+  if (weight.queue() == nullptr && optimizer.options.whole().word(kOffload) != "disk") {
+    fail(Fault::kState, "parameter '", param.name,
          "' is on the CPU, and has nowhere else to be: ", "set offload to \"disk\"");
   }
-  target.home = weight.queue();
-  Slot parked(placement_.far_pool(target), target.format, target.shape, target.elements);
+  param.home = weight.queue();
+  Slot parked(optimizer.placement.offload_pool(param), param.format, param.shape, param.elements);
   copy(weight, parked.tensor());
-  target.parked = std::move(parked);
+  param.parked = std::move(parked);
 }
 
-void Optimizer::fetch(int64_t index, const Tensor& weight) {
-  Param& target = mutable_param(index);
-  check_matches(target, weight);
-  if (!target.parked.exists()) fail(Fault::kState, "parameter '", target.name, "' is not parked");
-  copy(target.parked.tensor(), weight);
-  target.parked = {};
+void fetch(Optimizer& optimizer, int64_t index, const Tensor& weight) {
+  Param& param = optimizer.store.at(index);
+  param.check_weight(weight);
+  if (!param.parked.exists()) fail(Fault::kState, "parameter '", param.name, "' is not parked");
+  copy(param.parked.tensor(), weight);
+  param.parked = {};
 }
 
 }  // namespace optim

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/error.h"
+#include "runtime/optimizer/memory_plan.h"
 
 namespace optim {
 namespace {
@@ -11,29 +11,29 @@ namespace {
 class Sketch {
  public:
   Sketch(const Optimizer& original, const FitTerms& terms)
-      : terms_(terms), optimizer_(original.rule().name) {
-    optimizer_.set(kAllGroups, "accumulation_steps", original.window().length());
+      : terms_(terms), optimizer_(original.options.rule().name) {
+    optimizer_.set(kAllGroups, "accumulation_steps", original.progress.window.length());
     optimizer_.set(kAllGroups, "offload_dir", original.get(kAllGroups, "offload_dir"));
-    for (int64_t group = 0; group < std::ssize(original.groups()); ++group) {
+    for (int64_t group = 0; group < std::ssize(original.options.groups()); ++group) {
       if (group > 0) optimizer_.add_group();
-      for (const Option& option : original.schema().options()) {
+      for (const Option& option : original.options.schema().options()) {
         if (option.scope != Scope::kGroup) continue;
         optimizer_.set(group, option.key, original.get(group, option.key));
       }
     }
     std::vector<int64_t> frozen;
-    int64_t untouched_bytes = original.other_weight_bytes();
-    for (const Param& param : original.store().params()) {
+    int64_t untouched_bytes = original.store.other_weight_bytes;
+    for (const Param& param : original.store.params()) {
       if (param.frozen) {
-        frozen.push_back(std::ssize(optimizer_.store().params()));
+        frozen.push_back(std::ssize(optimizer_.store.params()));
         for (const Slot& slot : param.slots) untouched_bytes += slot.bytes();
       }
       const Format format = terms.weights == Format::kNone ? param.format : terms.weights;
       const Tensor placeholder = row_major({}, format, param.shape, param.elements);
-      optimizer_.add_params(static_cast<int64_t>(param.group), {}, {&placeholder, 1});
+      optimizer_.store.add(param.group, {}, {&placeholder, 1});
       has_residuals_ |= is_half(format) && !param.frozen;
     }
-    optimizer_.declare_frozen(frozen, untouched_bytes);
+    declare_frozen(optimizer_.store, frozen, untouched_bytes);
   }
 
   // With a `budget`, the rest of the state is offloaded.
@@ -51,7 +51,7 @@ class Sketch {
     }
     profile.apply_to(optimizer_);
 
-    const MemoryPlan plan = optimizer_.plan_memory();
+    const MemoryPlan plan = plan_memory(optimizer_);
     const bool recodes = terms_.governed && widths.state_bits > Governor::kNarrowest && !budget;
     profile.total_bytes = plan.weights + plan.resident + (recodes ? largest_moment() : 0) +
                           (terms_.compresses_grads ? encoded_grads(profile.grads) : plan.grads);
@@ -63,7 +63,7 @@ class Sketch {
   [[nodiscard]] int64_t encoded_grads(Format format) const {
     int64_t encoded = 0;
     int64_t largest = 0;
-    for (const Param& param : optimizer_.store().params()) {
+    for (const Param& param : optimizer_.store.params()) {
       if (param.frozen) continue;
       encoded += storage_bytes(format, param.elements);
       largest = std::max(largest, storage_bytes(param.format, param.elements));
@@ -73,7 +73,7 @@ class Sketch {
 
   // Re-encoding holds one moment twice.
   [[nodiscard]] int64_t largest_moment() const {
-    const Store& store = optimizer_.store();
+    const Store& store = optimizer_.store;
     int64_t largest = 0;
     for (const Param& param : store.params()) {
       for (size_t slot = Param::kFirstMoment; store.specs()[slot].kind == SlotKind::kMoment;
@@ -94,7 +94,7 @@ class Sketch {
 
 Profile fit(const Optimizer& optimizer, const FitTerms& terms) {
   if (terms.memory < 1) refuse("memory_bytes must be positive, not ", terms.memory);
-  if (optimizer.store().params().empty()) {
+  if (optimizer.store.params().empty()) {
     fail(Fault::kState, "a profile needs the parameters: add them first");
   }
   const auto [above, below] = terms.share;

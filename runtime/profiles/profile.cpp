@@ -18,7 +18,7 @@ constexpr double kSliceShare = 0.8;
 constexpr int kMaxCores = 1024;
 
 const Device& device_of(const Optimizer& optimizer, int64_t cuda_index) {
-  for (const Param& param : optimizer.store().params()) {
+  for (const Param& param : optimizer.store.params()) {
     if (param.home != nullptr) return param.home->device();
   }
   return cuda_device(cuda_index);
@@ -29,7 +29,7 @@ Format weights_for(const Optimizer& optimizer, int capability) {
     refuse("compute_capability is 10 * major + minor, such as 86, and cannot be ", capability);
   }
   // Nobody has f64 weights by accident.
-  const auto params = optimizer.store().params();
+  const auto params = optimizer.store.params();
   if (capability < kF16Capability || std::ranges::count(params, Format::kF64, &Param::format) > 0) {
     return Format::kNone;
   }
@@ -75,7 +75,7 @@ Profile mobile_profile(const Optimizer& optimizer, int64_t memory, int cores, do
 }
 
 Profile edge_profile(const Optimizer& optimizer, int64_t memory, double watts, int bits) {
-  const std::vector<Option>& known = optimizer.schema().options();
+  const std::vector<Option>& known = optimizer.options.schema().options();
   const Profile::Setting budget{known[kPowerBudget].key, known[kPowerBudget].admit(watts)};
   const Profile::Setting start{known[kInitBits].key, known[kInitBits].admit(int64_t{bits})};
   // The governor may widen as far as state_bits, so that is the widest that fits.

@@ -45,18 +45,27 @@ class Slot {
   }
   [[nodiscard]] int64_t bytes() const { return tensor_.bytes(); }
 
-  // Of a slot that holds one f64, perhaps unaligned.
+  // Of a slot that holds one f64 or f32, perhaps unaligned.
   [[nodiscard]] double count() const {
-    double count = 0;
-    if (exists()) std::memcpy(&count, tensor_.data, sizeof(count));
-    return count;
+    if (tensor_.format == Format::kF32) return load<float>();
+    return exists() ? load<double>() : 0;
   }
-  // NOLINTNEXTLINE(readability-make-member-function-const)
-  void set_count(double count) { std::memcpy(tensor_.data, &count, sizeof(count)); }
-
-  bool fresh = false;  // Created, and not yet updated.
+  void set_count(double count) {
+    tensor_.format == Format::kF32 ? store(static_cast<float>(count)) : store(count);
+  }
 
  private:
+  template <typename Number>
+  [[nodiscard]] Number load() const {
+    Number number;
+    std::memcpy(&number, tensor_.data, sizeof(number));
+    return number;
+  }
+  template <typename Number>
+  void store(Number number) {  // NOLINT(readability-make-member-function-const)
+    std::memcpy(tensor_.data, &number, sizeof(number));
+  }
+
   Tensor tensor_;
   Allocation memory_;
   std::vector<int64_t> strides_;

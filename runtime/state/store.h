@@ -5,9 +5,12 @@
 #include <string>
 #include <string_view>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
+#include "runtime/error.h"
 #include "runtime/options/group.h"
+#include "runtime/state/allocator.h"
 #include "runtime/state/slot.h"
 #include "runtime/state/slot_set.h"
 
@@ -44,15 +47,15 @@ struct Param {
   // The step count, the rule's moments, its carried number if it has one, and the three below.
   std::vector<Slot> slots;
 
-  // The slots that exist, and those of them that are the caller's. The store keeps these true.
-  SlotSet held = {}, lent = {};
-  // The slots that the present call uses, and those that are offloaded.
-  SlotSet needed = {}, away = {};
+  // The slots that exist; those of them that are the caller's; and those that have been created,
+  // and not yet updated.
+  SlotSet held = {}, lent = {}, fresh = {};
+  SlotSet offloaded = {};  // Those that belong a tier away.
 
   Queue* home = nullptr;  // Where its weight was last seen; null for the host.
   bool seen = false;      // Whether its weight has been, with its data.
   Slot parked = {};       // Its weight, while the caller has none.
-  int64_t wish = 0;       // Positive once prefetched, the later the higher; negative once evicted.
+  int64_t priority = 0;   // Positive once prefetched, the later the higher; negative once evicted.
   bool frozen = false;    // To plans only.
   int64_t replicas = 1;   // How many processes have it, and add its norm to a common one.
   std::string name;
@@ -70,12 +73,19 @@ struct Param {
   [[nodiscard]] bool in_window() const {
     return held.has(grad_count()) && slots[grad_count()].count() > 0;
   }
+  // That of the whole tensor, if this is a shard.
+  [[nodiscard]] int whole_state_bits(const Group& options) const {
+    return elements + elsewhere < options.integer(kMinQuantizedSize) ? 32 : options.state_bits();
+  }
   [[nodiscard]] int state_bits(const Group& options) const {
     // Padding a sliver of a tensor to a whole block would save little, or cost more.
     const bool sliver = elsewhere > 0 && elements > 0 && elements < abi::kBlock;
-    const bool small = elements + elsewhere < options.integer(kMinQuantizedSize);
-    return sliver || small ? 32 : options.state_bits();
+    return sliver ? 32 : whole_state_bits(options);
   }
+
+  void check_shape(const Tensor& tensor, const char* role) const;
+  void check_weight(const Tensor& weight) const;
+  void check_not_parked(const char* before_it_is) const;
 };
 
 // The scalars that an update advances. They are a value, so that they can be put back.
@@ -85,6 +95,9 @@ struct Clock {
 
   bool operator==(const Clock&) const = default;
 };
+
+// Plain bytes as the packed moment of that shape. Absent if they are not its size at 8 or 4 bits.
+Tensor as_packed(const Tensor& bytes, Shape shape, bool non_negative);
 
 // For the value of "step" or "grad_count".
 void check_counter(const Param& param, std::string_view slot, double count);
@@ -100,8 +113,24 @@ class Store {
   [[nodiscard]] std::span<Param> params() { return params_; }
   [[nodiscard]] std::span<const Param> params() const { return params_; }
   [[nodiscard]] const std::vector<SlotSpec>& specs() const { return specs_; }
+  // By a caller's number.
+  [[nodiscard]] const Param& at(int64_t index) const {
+    return item_at(params_, index, "parameter");
+  }
+  [[nodiscard]] Param& at(int64_t index) {
+    return const_cast<Param&>(std::as_const(*this).at(index));
+  }
+  // That a call brings one tensor for each parameter.
+  void check_count(int64_t tensors) const;
   [[nodiscard]] size_t find_slot(std::string_view name) const;
   [[nodiscard]] SlotSet moments() const { return moments_; }
+
+  void set_allocator(Allocator* allocator) { allocator_ = allocator; }
+  [[nodiscard]] bool has_allocator() const { return allocator_ != nullptr; }
+  // The slots that the library may move, convert or drop.
+  [[nodiscard]] SlotSet movable(const Param& param) const {
+    return has_allocator() ? param.held : param.held - param.lent;
+  }
 
   // What the group's options call for.
   [[nodiscard]] Format wanted_format(const Param& param, size_t slot, const Group& options) const;
@@ -110,6 +139,9 @@ class Store {
 
   // The caller's tensor as a view of that slot, in whichever of the slot's formats it has.
   [[nodiscard]] Tensor interpret(const Param& param, size_t slot, const Tensor& memory) const;
+  // The same, in a format that the slot can be kept in.
+  [[nodiscard]] Tensor interpret_stored(const Param& param, size_t slot,
+                                        const Tensor& memory) const;
 
   // Setting it needs the slots that an update uses to exist.
   [[nodiscard]] Clock clock(const Param& param) const;
@@ -129,29 +161,36 @@ class Store {
 
   // These take interpreted tensors. A slot that does not exist has the options' initial value.
   void read(const Param& param, size_t slot, const Tensor& out, const Group& options) const;
-  void bind(Param& param, size_t slot, const Tensor& memory);
+  void bind(Param& param, size_t slot, const Tensor& memory);  // An absent one forgets the slot.
   void move_to_caller(Param& param, size_t slot, const Tensor& memory, const Group& options);
 
-  // Uninitialised.
-  [[nodiscard]] Slot allocate(const Param& param, size_t slot, Pool& pool, Format format) const;
-  void move_to_library(Param& param, size_t slot, const Group& options, Pool& pool, Format format);
+  // Uninitialised. With no `pool`, it is the allocator's.
+  [[nodiscard]] Slot allocate(Param& param, size_t slot, Pool* pool, Format format) const;
+  // Fills new memory with the slot's values, and makes it the slot.
+  void move(Param& param, size_t slot, const Group& options, Slot memory);
   void replace(Param& param, size_t slot, Slot replacement);
   void forget(Param& param, size_t slot) {
     if (param.held.has(slot)) replace(param, slot, {});
   }
-  // Forgets the library's slot, or fills the caller's with initial values.
+  // Forgets all that were made for an update which then did not happen.
+  void forget_fresh();
+  // Forgets a movable slot, or fills the caller's with initial values.
   void start_afresh(Param& param, size_t slot, const Group& options);
 
   [[nodiscard]] int64_t bytes() const { return bytes_; }
   [[nodiscard]] int64_t peak_bytes() const { return peak_bytes_; }
   void reset_peak() { peak_bytes_ = bytes_; }
 
+  int64_t other_weight_bytes = 0;  // Of weights that were never added, for plans.
+
  private:
+  void put(Param& param, size_t slot, Slot replacement);
   [[nodiscard]] double initial_value(size_t slot, const Group& options) const;
   [[nodiscard]] size_t carried_slot() const { return specs_.size() - 4; }
   // `beside` is held at the same time as all present state.
   void note_peak(int64_t beside = 0) { peak_bytes_ = std::max(peak_bytes_, bytes_ + beside); }
 
+  Allocator* allocator_ = nullptr;
   abi::Carried carried_;
   std::vector<SlotSpec> specs_;
   SlotSet moments_;

@@ -52,6 +52,8 @@ struct Tensor {
   [[nodiscard]] int64_t bytes() const { return present() ? storage_bytes(format, elements) : 0; }
 };
 
+inline constexpr Tensor kNoTensor;
+
 // Refuses a shape, strides or an address that no real tensor has. `data` may be null.
 Tensor make_tensor(const Address& address, Format format, Shape shape, const int64_t* strides);
 

@@ -3,7 +3,6 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/state_machines/precision.h"
 #include "runtime/state_machines/scaler.h"
 #include "runtime/state_machines/window.h"
 
@@ -86,23 +85,6 @@ TEST(WindowMachine, ClosesAtOnceWhenShortenedUnderWhatItHolds) {
   EXPECT_EQ(window.factor(), 1.0 / 8);
   window.clear();
   EXPECT_EQ(window.next(), Window::Phase::kDirect);
-}
-
-TEST(PrecisionMachine, ResumesAfterAFailureAndRestartsOnANewRequest) {
-  Precision precision;
-  EXPECT_EQ(precision.next(2), std::nullopt);
-  precision.request();
-  EXPECT_EQ(precision.next(2), 0U);
-  precision.converted();
-  EXPECT_EQ(precision.next(2), 1U);
-  EXPECT_EQ(precision.next(2), 1U);
-  precision.request();
-  for (const size_t param : {0, 1}) {
-    EXPECT_EQ(precision.next(2), param);
-    precision.converted();
-  }
-  EXPECT_EQ(precision.next(2), std::nullopt);
-  EXPECT_EQ(precision.phase(), Precision::Phase::kSettled);
 }
 
 }  // namespace

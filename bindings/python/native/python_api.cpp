@@ -57,7 +57,9 @@ std::string str(PyObject* object) { return utf8(Ref::own(PyObject_Str(object)));
 std::string repr(PyObject* object) { return utf8(Ref::own(PyObject_Repr(object))); }
 
 void check(optim_status status) {
-  if (status != OPTIM_OK) throw Refusal(exception_for(status), optim_last_error());
+  if (status == OPTIM_OK) return;
+  if (PyErr_Occurred() != nullptr) throw PendingError{};  // From an allocator.
+  throw Refusal(exception_for(status), optim_last_error());
 }
 
 void raise_current_exception() {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "bindings/python/native/prefetch.h"
 #include "bindings/python/native/viewer.h"
 
 namespace optim::python {
@@ -20,14 +19,9 @@ Tensors::Tensors(PyObject* arrays, bool writable, const char* role, PyObject* na
 
   Viewer viewer;
   View view;
-  Prefetcher prefetcher(owners_, 4);
   for (Py_ssize_t index = 0; index < count; ++index) {
     try {
-      PyObject* array = owners_[index].get();
-      if (const TorchViewer* torch = viewer.torch_viewer(array)) {
-        prefetcher.tensors_after(index, torch->known_type());
-      }
-      viewer.view(array, writable ? Access::kWrite : Access::kRead, view);
+      viewer.view(owners_[index].get(), writable ? Access::kWrite : Access::kRead, view);
     } catch (const Refusal& refusal) {
       const Ref name = Ref::own(PySequence_GetItem(names, index));
       throw Refusal(refusal.type,
@@ -62,16 +56,12 @@ bool Tensors::any_on_gpu() const {
       tensors_, [](const optim_tensor& tensor) { return tensor.device != OPTIM_DEVICE_CPU; });
 }
 
-PyObject* Tensors::signature() const {
-  std::vector<int64_t> words;
-  words.reserve(2 * tensors_.size() + axes_.size());
-  for (const optim_tensor& tensor : tensors_) {
-    words.push_back(tensor.dtype);
-    words.push_back(tensor.ndim);
-    words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
+PyObject* Tensors::missing() const {
+  Ref numbers = Ref::own(PyList_New(0));
+  for (int64_t index = 0; index < size(); ++index) {
+    if (dtype(index) == OPTIM_NONE) append(numbers, Ref::own(PyLong_FromLongLong(index)));
   }
-  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(words.data()),
-                                   static_cast<Py_ssize_t>(words.size() * sizeof(int64_t)));
+  return numbers.release();
 }
 
 }  // namespace optim::python

@@ -18,9 +18,7 @@ class Tensors {
   optim_dtype dtype(int64_t index) const { return tensors_.at(index).dtype; }
   PyObject* shape(int64_t index) const;
   bool any_on_gpu() const;
-
-  // Bytes that are equal for two lists just when all their dtypes and shapes are.
-  PyObject* signature() const;
+  PyObject* missing() const;  // A list of their numbers.
 
 #ifndef SWIG
   const optim_tensor* data() const { return tensors_.empty() ? &kNone : tensors_.data(); }

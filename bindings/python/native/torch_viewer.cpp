@@ -9,18 +9,18 @@ Ref function_of(const Ref& type, const char* name) {
   return method.has("__func__") ? method.attr("__func__") : std::move(method);
 }
 
-void require_plain(const Ref& type) {
+const char* own_hook(const Ref& type) {
   const Ref torch = import_module("torch");
   const Ref plain[] = {torch.attr("Tensor"), torch.attr("nn").attr("Parameter")};
-  if (type.get() == plain[0].get() || type.get() == plain[1].get()) return;
+  if (type.get() == plain[0].get() || type.get() == plain[1].get()) return nullptr;
   for (const char* hook : {"__torch_dispatch__", "__torch_function__"}) {
     const Ref own = function_of(type, hook);
     if (own.get() != function_of(plain[0], hook).get() &&
         own.get() != function_of(plain[1], hook).get()) {
-      throw Refusal(PyExc_TypeError, "it is a " + str(type.attr("__name__").get()) +
-                                         ", a tensor subclass with its own " + hook);
+      return hook;
     }
   }
+  return nullptr;
 }
 
 const dlpack::ExchangeApi* exchange_api(const Ref& type) {
@@ -33,10 +33,6 @@ const dlpack::ExchangeApi* exchange_api(const Ref& type) {
     throw Refusal(PyExc_NotImplementedError, "this PyTorch lacks version 1 of DLPack's C API");
   }
   return api;
-}
-
-bool ask(PyObject* tensor, const char* method) {
-  return Ref::own(PyObject_CallMethod(tensor, method, nullptr)).get() == Py_True;
 }
 
 // PyTorch's own message speaks of its internals.
@@ -52,26 +48,20 @@ bool ask(PyObject* tensor, const char* method) {
 }  // namespace
 
 TorchViewer::TorchViewer(const Ref& sample)
-    : type_(Ref::own(PyObject_Type(sample.get()))), api_(exchange_api(type_)) {
-  require_plain(type_);
-  layout_ = TorchLayout::find(sample);
+    : type_(Ref::own(PyObject_Type(sample.get()))),
+      api_(exchange_api(type_)),
+      intercepted_(own_hook(type_)) {}
+
+bool TorchViewer::is_lazy(PyObject* tensor, const dlpack::Tensor& source) const {
+  const auto is_true = [](PyObject* answer) { return Ref::own(answer).get() == Py_True; };
+  return is_true(PyObject_CallFunctionObjArgs(is_neg_.get(), tensor, nullptr)) ||
+         (source.code == dlpack::kComplex && is_true(PyObject_CallMethod(tensor, "is_conj", nullptr)));
 }
 
-// Each question drops the GIL, and costs more than all else that we do with a tensor.
-bool TorchViewer::is_lazy(PyObject* tensor) const {
-  if (layout_ != nullptr && layout_->keys_of(tensor) == plain_keys_) return false;
-  if (ask(tensor, "is_neg") || ask(tensor, "is_conj")) return true;
-  if (layout_ != nullptr) plain_keys_ = layout_->keys_of(tensor);
+bool TorchViewer::describe(PyObject* tensor, dlpack::Tensor& out) const {
+  if (api_->view(tensor, &out) == 0) return true;
+  PyErr_Clear();
   return false;
-}
-
-dlpack::Tensor TorchViewer::describe(PyObject* tensor) const {
-  dlpack::Tensor source;
-  if (api_->view(tensor, &source) != 0) {
-    PyErr_Clear();
-    refuse_storage(Ref::share(tensor));
-  }
-  return source;
 }
 
 void* TorchViewer::stream_of(const dlpack::Tensor& source) const {
@@ -83,15 +73,20 @@ void* TorchViewer::stream_of(const dlpack::Tensor& source) const {
   return stream;
 }
 
-void TorchViewer::view_memory(PyObject* tensor, View& out) const {
-  const dlpack::Tensor source = describe(tensor);
+dlpack::Tensor TorchViewer::view(PyObject* tensor, View& out) const {
   out.owner = Ref::share(tensor);
+  if (!is_plain()) {
+    throw Refusal(PyExc_TypeError, "it is a " + str(type_.attr("__name__").get()) +
+                                       ", a tensor subclass with its own " + intercepted_);
+  }
+  dlpack::Tensor source;
+  if (!describe(tensor, source)) refuse_storage(out.owner);
   if (!out.assign(source, stream_of(source))) refuse_dtype(out.owner);
+  return source;
 }
 
 void TorchViewer::view_values(PyObject* tensor, Access access, View& out) const {
-  view_memory(tensor, out);
-  if (!is_lazy(tensor)) return;
+  if (!is_lazy(tensor, view(tensor, out))) return;
   if (access == Access::kWrite) {
     throw Refusal(PyExc_ValueError,
                   "it is a lazily conjugated or negated view; use resolve_conj() or resolve_neg()");

@@ -1,9 +1,6 @@
 // PyTorch's tensors, through DLPack's C exchange API: no allocation, and nothing linked.
 #pragma once
 
-#include <optional>
-
-#include "bindings/python/native/torch_layout.h"
 #include "bindings/python/native/view.h"
 
 namespace optim::python {
@@ -13,35 +10,34 @@ class TorchViewer {
  public:
   static bool handles(const Ref& type) { return type.has("__torch_dispatch__"); }
 
-  // Refuses a subclass that intercepts operators: its memory need not hold its values.
   explicit TorchViewer(const Ref& sample);
 
   bool views(PyObject* object) const {
     return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type_.get();
   }
 
-  // The class, if a Prefetcher may look inside its objects; or else null.
-  const PyTypeObject* known_type() const {
-    return layout_ != nullptr ? reinterpret_cast<const PyTypeObject*>(type_.get()) : nullptr;
-  }
+  // False for a subclass that intercepts operators, whose memory need not hold its values. Its
+  // tensors cannot be viewed.
+  bool is_plain() const { return intercepted_ == nullptr; }
 
-  // As PyTorch tells it. The shape and strides last until Python next runs.
-  dlpack::Tensor describe(PyObject* tensor) const;
+  // As PyTorch tells it, if it is dense. The shape and strides last until Python next runs.
+  bool describe(PyObject* tensor, dlpack::Tensor& out) const;
   void* stream_of(const dlpack::Tensor& source) const;
 
   // The tensor's memory, whatever its conjugate and negative bits say.
-  void view_memory(PyObject* tensor, View& out) const;
+  void view_memory(PyObject* tensor, View& out) const { view(tensor, out); }
 
   // The tensor's values. Those bits are resolved in a copy, or refused if it is to be written.
   void view_values(PyObject* tensor, Access access, View& out) const;
 
  private:
-  bool is_lazy(PyObject* tensor) const;
+  bool is_lazy(PyObject* tensor, const dlpack::Tensor& source) const;
+  dlpack::Tensor view(PyObject* tensor, View& out) const;
 
   Ref type_;
   const dlpack::ExchangeApi* api_;
-  const TorchLayout* layout_;
-  mutable std::optional<uint64_t> plain_keys_;  // Of the last tensor that was not lazy.
+  const char* intercepted_;  // The hook by which.
+  Ref is_neg_ = type_.attr("is_neg");
 };
 
 }  // namespace optim::python

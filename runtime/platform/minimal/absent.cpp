@@ -1,13 +1,9 @@
-// What the minimal configuration does without: threads, files, shared libraries and GPUs.
-#include "runtime/device/gpu_kernels.h"
+// What the minimal configuration does without: threads, files and shared libraries.
 #include "runtime/error.h"
-#include "runtime/packs/loader.h"
 #include "runtime/platform/file.h"
 #include "runtime/platform/library.h"
 #include "runtime/platform/scratch_file.h"
 #include "runtime/platform/threads.h"
-
-std::span<const optim::abi::GpuKernelSet* const> optim::built_in_gpu_sets() { return {}; }
 
 namespace optim::platform {
 namespace {
@@ -53,5 +49,3 @@ Library::Library(const char*, std::string_view what) {
 void* Library::find(const char*) const { return nullptr; }
 
 }  // namespace optim::platform
-
-void optim::packs::load(const char*) { platform::no_files(); }

@@ -1,0 +1,144 @@
+#include "bindings/python/native/torch_allocator.h"
+
+#include "bindings/python/native/viewer.h"
+
+namespace optim::python {
+namespace {
+
+// Holds the GIL, and holds back the collector, whose finalizers are Python code.
+class InPython {
+ public:
+  InPython() = default;
+  ~InPython() {
+    if (collects_) PyGC_Enable();
+    PyGILState_Release(state_);
+  }
+  InPython(const InPython&) = delete;
+  InPython& operator=(const InPython&) = delete;
+
+ private:
+  PyGILState_STATE state_ = PyGILState_Ensure();
+  bool collects_ = PyGC_Disable() != 0;
+};
+
+// Python's `with`, for a manager that does not mind exceptions.
+class With {
+ public:
+  explicit With(const Ref& make) : manager_(Ref::own(PyObject_CallNoArgs(make.get()))) {
+    Ref::own(PyObject_CallMethod(manager_.get(), "__enter__", nullptr));
+  }
+  ~With() {
+    PyObject *type = nullptr, *value = nullptr, *trace = nullptr;
+    PyErr_Fetch(&type, &value, &trace);
+    Py_XDECREF(PyObject_CallMethod(manager_.get(), "__exit__", "OOO", Py_None, Py_None, Py_None));
+    PyErr_Restore(type, value, trace);
+  }
+  With(const With&) = delete;
+  With& operator=(const With&) = delete;
+
+ private:
+  Ref manager_;
+};
+
+const char* torch_name(optim_dtype dtype, bool complex) {
+  switch (dtype) {
+    case OPTIM_F32:
+      return complex ? "complex64" : "float32";
+    case OPTIM_F64:
+      return complex ? "complex128" : "float64";
+    case OPTIM_BF16:
+      return "bfloat16";
+    case OPTIM_I16:
+      return "int16";
+    case OPTIM_I8:
+      return "int8";
+    default:
+      return "uint8";
+  }
+}
+
+}  // namespace
+
+TorchAllocator::TorchAllocator(optim_optimizer* optimizer, PyObject* guard)
+    : optimizer_(optimizer), guard_(Ref::share(guard)) {
+  check(optim_set_allocator(optimizer, this));
+}
+
+// In the parameter's memory format. Complex if that is and PyTorch has such a dtype, or else pairs.
+Ref TorchAllocator::make_tensor(const Ref& shard, const optim_slot_info& form) const {
+  const auto call = [&](const char* function, PyObject* first, bool complex, const Ref& device) {
+    const Ref dtype = torch_.attr(torch_name(form.dtype, complex));
+    const Ref arguments = Ref::own(PyTuple_Pack(1, Ref::own(first).get()));
+    const Ref keywords = Ref::own(Py_BuildValue("{sOsO}", "dtype", dtype.get(), "device", device.get()));
+    return Ref::own(PyObject_Call(torch_.attr(function).get(), arguments.get(), keywords.get()));
+  };
+  if (form.layout == OPTIM_LAYOUT_SCALAR) return call("empty", PyTuple_New(0), false, intern("cpu"));
+  const Ref device = shard.attr("device");
+  if (form.layout == OPTIM_LAYOUT_PACKED) {
+    return call("empty", PyLong_FromLongLong(form.bytes), false, device);
+  }
+  const bool complex = shard.attr("dtype").attr("is_complex").get() == Py_True;
+  const bool in_pairs = complex && form.dtype != OPTIM_F32 && form.dtype != OPTIM_F64;
+  PyObject* like = in_pairs ? PyObject_CallMethod(torch_.get(), "view_as_real", "(O)", shard.get())
+                            : Ref::share(shard.get()).release();
+  return call("empty_like", like, complex, device);
+}
+
+const optim_tensor* TorchAllocator::allocate(int64_t param, int64_t slot,
+                                             const optim_slot_info& form) noexcept {
+  const InPython in_python;
+  try {
+    if (state_ == nullptr) throw Refusal(PyExc_RuntimeError, "this call may not allocate state");
+    const With modes_off(guard_);
+    Ref tensor = make_tensor(Ref::share(state_->shard(param)), form);
+    TorchViewer(tensor).view_memory(tensor.get(), view_);
+    view_.owner = {};
+    made_[{param, slot}] = std::move(tensor);
+    return &view_.tensor;
+  } catch (...) {
+    raise_current_exception();  // The caller of the library finds it.
+    return nullptr;
+  }
+}
+
+// A thread of the library's own only ever retires into the library or to nothing, and leaves all
+// tensors alone.
+void TorchAllocator::retire(int64_t param, int64_t slot, optim_owner owner) noexcept {
+  retired_[{param, slot}] = owner;
+  if (PyGILState_GetThisThreadState() == nullptr) return;
+  const InPython in_python;
+  if (owner == OPTIM_OWNER_CALLER) std::swap(current_[{param, slot}], made_[{param, slot}]);
+  try {
+    // Or a change of width would hold all the state in both forms.
+    const With modes_off(guard_);
+    if (state_ != nullptr) state_->free_early(param, slot);
+  } catch (const std::exception&) {
+    PyErr_Clear();  // It then goes with the rest.
+  }
+}
+
+PyObject* TorchAllocator::retired() const {
+  Ref list = Ref::own(PyList_New(0));
+  for (const auto& [key, owner] : retired_) {
+    PyObject* tensor = owner == OPTIM_OWNER_CALLER ? current_.at(key).get() : Py_None;
+    append(list, Ref::own(Py_BuildValue("(LLiO)", static_cast<long long>(key.first),
+                                        static_cast<long long>(key.second), owner, tensor)));
+  }
+  return list.release();
+}
+
+void TorchAllocator::clear() {
+  retired_.clear();
+  made_.clear();
+  current_.clear();
+}
+
+PyObject* TorchAllocator::take_changed(PyObject* params) {
+  optim_take_changed(optimizer_, changed_);
+  if (std::ssize(changed_) == PyList_Size(params)) return Ref::share(params).release();
+  Ref list = Ref::own(PyList_New(0));
+  for (const int64_t param : changed_) append(list, Ref::share(PyList_GetItem(params, param)));
+  return list.release();
+}
+
+}  // namespace optim::python

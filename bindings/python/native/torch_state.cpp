@@ -1,0 +1,124 @@
+#include "bindings/python/native/torch_state.h"
+
+#include <algorithm>
+
+#include "bindings/python/native/viewer.h"
+
+namespace optim::python {
+namespace {
+
+// Each round is one to one, so a change to a single word always shows.
+void mix(uint64_t& hash, uint64_t word) {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+  hash ^= hash >> 32;
+}
+
+void mix(uint64_t& hash, const void* address) { mix(hash, reinterpret_cast<uintptr_t>(address)); }
+
+void mix(uint64_t& hash, const dlpack::Tensor& tensor) {
+  mix(hash, static_cast<const char*>(tensor.data) + tensor.byte_offset);
+  const auto kind = static_cast<uint32_t>(tensor.device_type << 16 | tensor.code << 8 | tensor.bits);
+  mix(hash, uint64_t{kind} << 32 | static_cast<uint32_t>(tensor.device_id << 8 | tensor.ndim));
+  for (int32_t axis = 0; axis < tensor.ndim; ++axis) {
+    mix(hash, static_cast<uint64_t>(tensor.shape[axis]));
+    if (tensor.strides != nullptr) mix(hash, static_cast<uint64_t>(tensor.strides[axis]));
+  }
+}
+
+// Past the last, if the key is another's. Ours are interned, and so mostly known by their address.
+size_t find_name(const std::vector<Ref>& names, PyObject* key) {
+  auto found = std::ranges::find(names, key, &Ref::get);
+  if (found == names.end() && PyUnicode_Check(key)) {
+    found = std::ranges::find_if(
+        names, [&](const Ref& name) { return PyUnicode_Compare(name.get(), key) == 0; });
+  }
+  return found - names.begin();
+}
+
+}  // namespace
+
+TorchState::TorchState(PyObject* state, PyObject* params, PyObject* shards, int64_t first,
+                       PyObject* names)
+    : first_(first), shards_(Ref::share(shards)) {
+  if (PyDict_Check(state) == 0) throw Refusal(PyExc_TypeError, "the state is not a dict");
+  for (Py_ssize_t i = 0; i < PyTuple_Size(names); ++i) {
+    names_.push_back(Ref::share(PyTuple_GetItem(names, i)));
+  }
+  find_entries(state, params);
+  tensors_.resize(entries_.size() * names_.size());
+  Viewer viewer;
+  for (size_t index = 0; index < entries_.size(); ++index) survey(index, viewer);
+}
+
+// Hashing a tensor runs Python code, but state is usually in its parameters' order, so walking
+// beside them finds most entries without it.
+void TorchState::find_entries(PyObject* state, PyObject* params) {
+  entries_.resize(PyList_Size(params));
+  fingerprints_.resize(entries_.size(), 1);
+  Py_ssize_t position = 0;
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    PyObject* param = PyList_GetItem(params, static_cast<Py_ssize_t>(index));
+    mix(fingerprints_[index], param);
+    mix(fingerprints_[index], Py_TYPE(param));
+    PyObject *key = nullptr, *entry = nullptr;
+    Py_ssize_t next = position;
+    if (PyDict_Next(state, &next, &key, &entry) == 0 || key != param) {
+      entry = PyDict_GetItemWithError(state, param);
+      if (entry == nullptr && PyErr_Occurred() != nullptr) throw PendingError{};
+    }
+    if (entry == nullptr) continue;
+    if (PyDict_Check(entry) == 0) throw Refusal(PyExc_TypeError, "a parameter's state is no dict");
+    entries_[index] = Ref::share(entry);
+    position = next;
+  }
+}
+
+void TorchState::survey(size_t index, Viewer& viewer) {
+  uint64_t& hash = fingerprints_[index];
+  PyObject *entry = entries_[index].get(), *key = nullptr, *value = nullptr;
+  for (Py_ssize_t position = 0; entry != nullptr && PyDict_Next(entry, &position, &key, &value);) {
+    const size_t slot = find_name(names_, key);
+    mix(hash, slot);
+    if (slot == names_.size()) continue;
+    Ref held = Ref::share(value);
+    const TorchViewer* torch = viewer.torch_viewer(value);
+    if (torch != nullptr && !torch->is_plain()) {
+      // A stand-in's key is the tensor of its bytes, or a number that is its alone.
+      PyObject* stand_ins_key = PyObject_GetAttr(value, key_name_.get());
+      PyErr_Clear();
+      held = stand_ins_key != nullptr ? Ref::own(stand_ins_key) : Ref::share(Py_None);
+      torch = viewer.torch_viewer(held.get());
+    }
+    dlpack::Tensor memory;
+    if (torch == nullptr || !torch->describe(held.get(), memory)) {
+      mix(hash, PyLong_Check(held.get()) ? PyLong_AsUnsignedLongLongMask(held.get()) : 0);
+      continue;
+    }
+    mix(hash, memory);
+    if (dlpack::is_cuda(memory.device_type)) mix(hash, torch->stream_of(memory));
+    tensors_[index * names_.size() + slot] = std::move(held);
+  }
+}
+
+PyObject* TorchState::fingerprints() const {
+  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(fingerprints_.data()),
+                                   std::ssize(fingerprints_) * Py_ssize_t{sizeof(uint64_t)});
+}
+
+void TorchState::drop_entries() {
+  entries_.clear();
+  shards_ = {};
+}
+
+PyObject* TorchState::shard(int64_t param) const {
+  return Ref::share(PyList_GetItem(shards_.get(), param - first_)).get();
+}
+
+void TorchState::free_early(int64_t param, int64_t slot) {
+  Ref& tensor = tensors_.at((param - first_) * names_.size() + slot);
+  if (tensor.get() == nullptr || tensor.attr("is_cpu").get() != Py_True) return;
+  if (PyDict_DelItem(entries_.at(param - first_).get(), names_[slot].get()) != 0) PyErr_Clear();
+  tensor = {};
+}
+
+}  // namespace optim::python

@@ -1,0 +1,22 @@
+// For a binding that wants the slots in its framework's memory. The runtime still decides which
+// exist, in what format, and when they move: it also moves those that the binding has bound.
+#pragma once
+
+#include "runtime/state/slot.h"
+
+namespace optim {
+
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // Uninitialised memory beside the parameter, or on the host for a scalar. The view lasts until
+  // the next call. It is asked only on the thread that called the library, and may throw.
+  virtual Tensor allocate(size_t param, size_t slot, Format format) = 0;
+
+  // What the slot held is retired. It is now `owner`'s: for the caller, in the memory that was
+  // last allocated for it.
+  virtual void retire(size_t param, size_t slot, Owner owner) noexcept = 0;
+};
+
+}  // namespace optim

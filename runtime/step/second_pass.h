@@ -1,0 +1,40 @@
+// The second pass of a step: it runs the rule, and advances the step counts.
+#pragma once
+
+#include "runtime/engine/plan.h"
+#include "runtime/placement/placement.h"
+#include "runtime/step/work.h"
+
+namespace optim {
+
+class SecondPass {
+ public:
+  SecondPass(Options& options, Store& store, const Placement& placement)
+      : options_(options), store_(store), placement_(placement) {}
+
+  // Plans the updates of the parameters that have `needs`, in one group or in all. `factors`
+  // multiply each group's gradients; with none, the GPU that decided has them.
+  Plan& prepare(WorkList work, std::span<const SlotSet> needs, Window::Phase phase,
+                std::span<const double> factors, int64_t group);
+
+  // Once they have run, or have been queued. With `undoable`, take_back() may follow.
+  void advance(std::span<const SlotSet> needs, bool undoable);
+  void take_back();
+
+ private:
+  struct Advance {
+    size_t param;
+    Clock before, after;
+  };
+
+  void add(const Work& work, SlotSet needs, Window::Phase phase, std::span<const double> factors);
+  [[nodiscard]] Group::Context context_of(const Param& param, SlotSet needs) const;
+
+  Options& options_;
+  Store& store_;
+  const Placement& placement_;
+  Plan plan_;
+  std::vector<Advance> advances_;
+};
+
+}  // namespace optim
