@@ -8,13 +8,14 @@ from liboptim._gradients import clip, decode, encode, encoded_size, norm
 from liboptim._library import VERSION as _VERSION
 from liboptim._library import info, load_pack, rules, set_num_threads
 from liboptim._optimizer import Optimizer
-from liboptim._profiles import Power, Profile
 from liboptim._types import (
     CheckpointError,
     Info,
     MemoryPlan,
     OffloadStats,
     OptionInfo,
+    Power,
+    Profile,
     Stats,
     StepResult,
     Window,

@@ -31,7 +31,7 @@ class Handle(Locked):
     """Hold `lock` around every use: the C API serves one thread at a time, without the GIL.
 
     A step on a GPU returns before its outcome is known, and any later call on `c` waits for that.
-    So nothing is asked after a step, until someone needs the answer and calls `settle`.
+    So nothing is asked after a step, until someone needs the answer and calls `wait`.
     """
 
     _unread: StepResult | None = None
@@ -44,49 +44,46 @@ class Handle(Locked):
         self.names: list[str] = []
         self.last_step: StepResult | None = None
         self.measured: native.Tensors | None = None  # Between measure() and apply().
-        self.apply_due = False
-        self._lent: object = None
         self._borrowed: object = None  # By what is running.
-        self.after_run: Callable[[Handle], None] | None = None
         self.set_options(ALL_GROUPS, options or {})
 
     def __del__(self) -> None:
         with suppress(Exception):  # Reading the result reports it.
-            self.settle()
+            self.wait()
 
     @property
     def running(self) -> bool:
         """Whether a begun step or a prefetch may still be going on."""
         return self._groups_of_run > 0
 
-    def settle(self) -> None:
+    @property
+    def pending(self) -> bool:
+        """Whether there is anything to `wait` for."""
+        return self._unread is not None or self.running
+
+    def wait(self) -> None:
         """Waits, without the GIL, for all that was started, and fills in the last step's result."""
-        if self._unread is None and not self.running:
+        if not self.pending:
             return
         with self.lock:
             if self.running:
                 self._ask(native.optim_wait, ALL_GROUPS)
                 self._end_run()
-            if self._unread is not None:
+            if (unread := self._unread) is not None:  # A signal's handler may get here too.
                 raw = self._ask(native.optim_last_step)
                 culprit = raw.nonfinite_param
                 StepResult.__init__(
-                    self._unread,
+                    unread,
                     status=_STATUSES[raw.outcome],
                     reason=_REASONS.get(raw.reason),
                     nonfinite_param=self.names[culprit] if culprit >= 0 else None,
                     grad_norm=raw.grad_norm if raw.measured else None,
                     loss_scale=raw.loss_scale,
                 )
-                self._unread = self._lent = None
-
-    def keep_until_settled(self, slots: object) -> None:
-        """For the owner of bound counts, which a step that proves skipped writes once more."""
-        if self._unread is not None:
-            self._lent = slots
+                self._unread = None
 
     def set_options(self, group: int, options: Mapping[str, Any]) -> None:
-        self.settle()
+        self.wait()
         for key, value in plain(options).items():
             set_option(self.c, group, key, value)
 
@@ -110,7 +107,7 @@ class Handle(Locked):
         self.names.extend(names)
 
     def remove_params(self, first: int) -> None:
-        self.settle()  # While the result's parameter still has its name.
+        self.wait()  # While the result's parameter still has its name.
         native.optim_remove_params(self.c, first)
         del self.names[first:]
 
@@ -167,22 +164,24 @@ class Handle(Locked):
     def measure(
         self, grads: native.Tensors | None, weight: float, *, with_norms: bool = True
     ) -> list[float]:
-        self.settle()
+        self.wait()
         groups = self.group_count() if with_norms else 0
         norms: list[float] = native.optim_measure(
             self.c, grads, len(self.names), float(weight), groups
         )
-        self.measured, self.apply_due = grads, True
+        self.measured = grads
         return norms
 
-    def apply(self, params: native.Tensors, norms: Iterable[float]) -> StepResult:
-        if self.measured is not None and self.measured.size() != params.size():
+    def check_measured(self, count: int) -> None:
+        if self.measured is not None and self.measured.size() != count:
             raise RuntimeError("parameters were added or removed between measure() and apply()")
+
+    def apply(self, params: native.Tensors, norms: Iterable[float]) -> StepResult:
+        self.check_measured(params.size())
         return self._submit(native.optim_apply, params, self.measured, params.size(), norms)
 
     def discard(self) -> None:
         native.optim_discard(self.c)
-        self.apply_due = False
 
     def slots(self, param: int) -> list[Any]:
         """The optim_slot_info of each of a parameter's slots."""
@@ -214,41 +213,39 @@ class Handle(Locked):
 
     def _run(self, call: Callable[..., None], *arguments: object) -> None:
         """For a call that goes on. An interrupt may come as it returns, so it is noted first."""
-        self.settle()
-        self._groups_of_run, self._borrowed = self.group_count(), arguments
+        self.wait()
+        noted = self._groups_of_run, self._borrowed = self.group_count(), arguments
         try:
             call(self.c, *arguments)
         except Exception:
             self._end_run()
             raise
+        self._groups_of_run, self._borrowed = noted  # A signal's handler may have waited before it.
 
     def _ask(self, call: Callable[..., Any], *arguments: object) -> Any:
         """For a call that waits. With valid arguments, it fails only if what it waited for has."""
         try:
             return call(self.c, *arguments)
         except Exception:
-            self._unread = self._lent = None  # Asking again would give an earlier step's result.
+            self._unread = None  # Asking again would give an earlier step's result.
             self._end_run()
             raise
 
     def _end_run(self) -> None:
-        action, self.after_run = self.after_run, None
         self._groups_of_run, self._borrowed = 0, None
-        if action is not None:
-            action(self)
 
     def _submit(self, call: Callable[..., None], *arguments: object) -> StepResult:
-        self.settle()  # The C API keeps only the latest result.
+        self.wait()  # The C API keeps only the latest result.
         call(self.c, *arguments)
         return self._expect_result()
 
     def _expect_result(self) -> StepResult:
-        self.measured, self.apply_due = None, False
+        self.measured = None
         # Weakly, or a result that nobody reads would keep all the state.
-        self.last_step = self._unread = StepResult._filled_by(partial(_settle, weakref.ref(self)))
+        self.last_step = self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
         return self.last_step
 
 
-def _settle(reference: weakref.ref[Handle]) -> None:
+def _wait(reference: weakref.ref[Handle]) -> None:
     if (handle := reference()) is not None:
-        handle.settle()
+        handle.wait()

@@ -12,16 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Parked, listed, view
-from liboptim._controls import chosen_groups
+from liboptim._controls import Controls, chosen_groups
 from liboptim._handle import Handle
-from liboptim._options import ALL_GROUPS
-from liboptim._profiles import Profiles
+from liboptim._library import option_keys
+from liboptim._options import ALL_GROUPS, check_options, plain
 from liboptim._types import Array, FilePath, OptionInput, OptionValue, StepResult
 
 Arrays: TypeAlias = Mapping[str, Array] | Iterable[Array]
 
 
-class Optimizer(Profiles):
+class Optimizer(Controls):
     """Updates `params` in place by a rule from `liboptim.rules()`, which also lists the options.
 
     Parameters in a list are named by their numbers: "0", "1" and so on.
@@ -92,7 +92,10 @@ class Optimizer(Profiles):
     def set_options(self, group: int | None = None, **options: OptionInput) -> None:
         """Changes one group, or every group and the whole optimizer. A bad value changes none."""
         with self._configured() as handle:
-            Handle(handle.rule).set_options(ALL_GROUPS if group is None else 0, options)
+            check_options(handle.rule, plain(options))
+            whole = sorted(options.keys() & option_keys(handle.rule, per_group=False))
+            if group is not None and whole:  # The runtime says why not.
+                handle.set_options(0, {whole[0]: options[whole[0]]})
             handle.set_options(ALL_GROUPS if group is None else self._group(group), options)
 
     def step(self, grads: Arrays, *, weight: float = 1.0) -> StepResult:
@@ -268,6 +271,6 @@ class Optimizer(Profiles):
 def _read_parked(handle: Handle, name: str, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
     values = np.empty(shape, "f8" if dtype == "float64" else "f4")
     with handle.lock:
-        handle.settle()
+        handle.wait()
         handle.read_master(handle.names.index(name), None, values)
     return values

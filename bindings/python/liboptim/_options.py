@@ -21,6 +21,7 @@ _GETTERS = {
     native.OPTIM_TYPE_FLOAT: (float, native.optim_get_float),
     native.OPTIM_TYPE_STRING: (str, native.optim_get_string),
 }
+_TYPES = {type(None): native.OPTIM_TYPE_NONE} | {kind: code for code, (kind, _) in _GETTERS.items()}
 
 
 def unpack_betas(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,10 +49,22 @@ def plain(options: Mapping[str, Any]) -> dict[str, OptionValue]:
 def set_option(optimizer: object, group: int, key: str, value: OptionValue) -> None:
     if value is None:
         native.optim_set_none(optimizer, group, key)
-    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise ValueError(f"{key} is {value}, which does not fit a signed 64-bit integer")
     else:
+        _check_fits(key, value)
         _SETTERS[type(value)](optimizer, group, key, value)
+
+
+def check_options(rule: str, options: Mapping[str, OptionValue]) -> None:
+    """That each could be set, whatever the others are."""
+    for key, value in options.items():
+        _check_fits(key, value)
+        number, text = (0, value) if isinstance(value, str) else (value or 0, "")
+        native.optim_check_option(rule, key, _TYPES[type(value)], float(number), text)
+
+
+def _check_fits(key: str, value: OptionValue) -> None:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{key} is {value}, which does not fit a signed 64-bit integer")
 
 
 def get_option(optimizer: object, group: int, key: str) -> OptionValue:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, TypedDict, TypeVar
 
 # An ndarray, or anything with DLPack or the buffer protocol; the last has no type before 3.12.
@@ -68,6 +68,42 @@ class Window:
     length: int
     weight: float
     next_updates: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Profile:
+    """The options that a profile has set, and what it leaves to you. None is no advice."""
+
+    options: dict[str, OptionValue]
+    weight_dtype: Any
+    """To cast the weights to: a name, or from a PyTorch optimizer a `torch.dtype`."""
+    grad_dtype: str | None
+    """To `encode` each gradient as, once it is finished."""
+    threads: int | None
+    """For `set_num_threads`."""
+    slice_ms: float | None
+    """For `advance`."""
+    total_bytes: int
+    """The most that weights, gradients and state will take, if the dtypes are followed."""
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Power:
+    """Where the governor stands."""
+
+    bits: int
+    grad_dtype: str
+    """To `encode` gradients as."""
+    watts: float
+    """Of the last update that was judged."""
+    estimated: bool
+    """Whether that is an estimate, and no reading."""
+    bytes_moved: int
+    """By the kernels, for the last update and its window."""
 
 
 class Info(TypedDict):

@@ -6,12 +6,22 @@ if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     raise ImportError(f"liboptim.torch needs PyTorch 2.10 or newer, not {torch.__version__}")
 
 from liboptim import _native
-from liboptim.torch._adams import Adam, Adamax, AdamW, NAdam, RAdam
-from liboptim.torch._custody import Offloaded
-from liboptim.torch._custom import RuleOptimizer
+from liboptim.torch._classes import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lion,
+    NAdam,
+    RAdam,
+    RMSprop,
+    RuleOptimizer,
+)
 from liboptim.torch._helpers import clip_grad_norm_, param_groups
 from liboptim.torch._optimizer import Optimizer
-from liboptim.torch._rules import SGD, Adadelta, Adagrad, Lion, RMSprop
+from liboptim.torch._state_tensor import Offloaded, StateTensor
 
 _native.follow_threads(torch.get_num_threads)
 
@@ -29,6 +39,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "RuleOptimizer",
+    "StateTensor",
     "clip_grad_norm_",
     "param_groups",
 ]

@@ -1,39 +1,28 @@
 """A DTensor's shard, which is all that the C API sees of it, and the way back."""
 
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeGuard, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from torch.distributed.tensor import DTensor
-    from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from liboptim.torch._private import is_dtensor, layout_of, shard_of
 
 _T = TypeVar("_T")
-
-
-def is_dtensor(value: object) -> TypeGuard["DTensor"]:
-    """Imports nothing: there can be none until someone else has."""
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(value, module.DTensor)
-
-
-def layout_of(param: Tensor) -> "DTensorSpec | None":
-    """A DTensor's mesh and placements. DDP keeps them beside the shard that it unwraps."""
-    return param._spec if is_dtensor(param) else getattr(param, "_st_info", None)
 
 
 def local(value: _T) -> _T | Tensor:
     """This rank's part of a DTensor. Anything else is its own."""
     if not is_dtensor(value):
         return value
-    shard = value._local_tensor  # to_local() would record itself for autograd.
-    return shard.wait() if hasattr(shard, "wait") else shard  # A collective may be filling it.
+    shard = shard_of(value)
+    plain: Tensor = (
+        shard.wait() if hasattr(shard, "wait") else shard
+    )  # A collective may be filling it.
+    return plain
 
 
-def shard_for(param: Tensor, value: _T) -> _T | Tensor:
+def shard_for(param: Any, value: Any) -> Any:
     """The part of `value` that goes with this rank's part of `param`."""
     if not is_dtensor(param) or not is_dtensor(value):
         return value
@@ -43,7 +32,7 @@ def shard_for(param: Tensor, value: _T) -> _T | Tensor:
     return local(value.redistribute(placements=param.placements))
 
 
-def cut_for(param: "DTensor", whole: Tensor) -> Tensor:
+def cut_for(param: Any, whole: Tensor) -> Tensor:
     """As `shard_for`, of a plain tensor that every rank has."""
     from torch.distributed.tensor import distribute_tensor
 
@@ -51,7 +40,7 @@ def cut_for(param: "DTensor", whole: Tensor) -> Tensor:
     return local(spread).to(whole.device)
 
 
-def spread_like(param: Tensor, shard: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+def spread_like(param: Any, shard: Tensor, shape: Sequence[int] | None = None) -> Tensor:
     """The reverse, for a whole of `shape`, or else of the parameter's."""
     if not is_dtensor(param):
         return shard
@@ -66,4 +55,4 @@ def spread_like(param: Tensor, shard: Tensor, shape: Sequence[int] | None = None
         shape=whole.shape,
         stride=whole.stride(),
     )
-    return DTensor(shard, outline._spec, requires_grad=False)
+    return DTensor(shard, layout_of(outline), requires_grad=False)

@@ -1,11 +1,10 @@
-"""The tensors that slots are kept in: beside their parameters, in memory, or in a file."""
+"""The shapes and dtypes of slots, and room for copies of them."""
 
-import math
 import mmap
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,9 @@ from liboptim import _native as native
 from liboptim._library import info
 from liboptim._types import OptionValue
 from liboptim.torch._dtensors import local
+
+BLOCK = 64  # Elements.
+UNIT_BYTES = 4  # The codes of all blocks come first, and then so many bytes for each.
 
 _DTYPES = {
     native.OPTIM_F32: torch.float32,
@@ -25,87 +27,58 @@ _DTYPES = {
 _ALIGNMENT = 64  # As PyTorch's own allocations have.
 
 
-class Form(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-
-def of_slot(param: Tensor | Form, slot: Any) -> Form:
-    """The form that the options call for, of a slot that is no scalar."""
-    if slot.layout == native.OPTIM_LAYOUT_PACKED:
-        return Form((slot.bytes,), torch.uint8)
-    return _of_elements(local(param), _DTYPES[slot.dtype])
+def outline(param: Tensor, slot: Any = None) -> Tensor:
+    """Without memory: a slot as the options would store it, or else as its maths is done."""
+    shape, dtype = local(param).shape, torch.promote_types(param.dtype.to_real(), torch.float32)
+    if slot is not None and slot.layout == native.OPTIM_LAYOUT_PACKED:
+        return torch.empty(slot.bytes, dtype=torch.uint8, device="meta")
+    dtype = dtype if slot is None else _DTYPES[slot.dtype]
+    if param.is_complex() and dtype in (torch.float32, torch.float64):
+        dtype = dtype.to_complex()
+    pairs = (2,) if param.is_complex() and not dtype.is_complex else ()
+    return torch.empty((*shape, *pairs), dtype=dtype, device="meta")
 
 
-def allocate(param: Tensor, slot: Any) -> Tensor:
-    if slot.layout == native.OPTIM_LAYOUT_SCALAR:
-        return empty_scalar()
-    if slot.layout == native.OPTIM_LAYOUT_PACKED:
-        return torch.empty(slot.bytes, dtype=torch.uint8, device=param.device)
-    return _empty_like(param, _DTYPES[slot.dtype], param.device)
+def scalar(value: float) -> Tensor:
+    return torch.tensor(value, dtype=torch.float64, device="cpu")
 
 
-def empty_scalar() -> Tensor:
-    return torch.empty((), dtype=torch.float64, device="cpu")
-
-
-def empty_wide(param: Tensor, device: torch.device | str | None = None) -> Tensor:
-    """Like the parameter, in the dtype that its maths is done in."""
-    return _empty_like(param, wide_dtype(param), device or param.device)
-
-
-def wide_dtype(param: Tensor) -> torch.dtype:
-    return torch.promote_types(param.dtype.to_real(), torch.float32)
-
-
-def in_memory(form: Form) -> Tensor:
-    return torch.empty(form.shape, dtype=form.dtype, device="cpu")
-
-
-def on_disk(forms: Sequence[Form], folder: OptionValue) -> Iterator[Tensor]:
+def on_disk(outlines: Sequence[Tensor], folder: OptionValue) -> Iterator[Tensor]:
     """Tensors that map one nameless file. Fill each before asking for the next: its pages then
     leave the process, until it is read."""
-    sizes = [-(-form.nbytes // _ALIGNMENT) * _ALIGNMENT for form in forms]
-    total = max(sum(sizes), 1)
+    sizes = [(each.nbytes // _ALIGNMENT + 1) * _ALIGNMENT for each in outlines]
     with tempfile.TemporaryFile(dir=str(folder or info()["offload_dir"])) as file:
-        os.posix_fallocate(file.fileno(), 0, total)  # Or a full disk would kill the process.
-        mapping = mmap.mmap(file.fileno(), total)
+        os.posix_fallocate(file.fileno(), 0, sum(sizes))  # Or a full disk would kill the process.
+        mapping = mmap.mmap(file.fileno(), sum(sizes))
     offset = 0
-    for form, size in zip(forms, sizes, strict=True):
-        if size == 0:
-            yield in_memory(form)
-            continue
-        count = math.prod(form.shape)
-        yield torch.frombuffer(mapping, dtype=form.dtype, count=count, offset=offset).view(
-            form.shape
-        )
+    for each, size in zip(outlines, sizes, strict=True):
+        flat = torch.frombuffer(mapping, dtype=each.dtype, count=each.numel() or 1, offset=offset)
+        yield flat[: each.numel()].view(each.shape)
         mapping.madvise(mmap.MADV_DONTNEED)
         offset += size
 
 
 def retire(old: object) -> None:
     """Work on this stream may yet use a tensor that PyTorch would reuse on the one that made it."""
-    if isinstance(old, Tensor) and old.is_cuda:
+    if type(old) is Tensor and old.is_cuda:
         old.record_stream(torch.cuda.current_stream(old.device))
 
 
-def _of_elements(param: Tensor | Form, dtype: torch.dtype) -> Form:
-    """Complex if the parameter is and PyTorch has such a dtype, or else in pairs."""
-    if not param.dtype.is_complex:
-        return Form(param.shape, dtype)
-    if dtype in (torch.float32, torch.float64):
-        return Form(param.shape, dtype.to_complex())
-    return Form((*param.shape, 2), dtype)
+def block_count(elements: int) -> int:
+    return -(-elements // BLOCK)
 
 
-def _empty_like(param: Tensor, dtype: torch.dtype, device: torch.device | str) -> Tensor:
-    """In the parameter's memory format."""
-    like = local(param).detach()
-    form = _of_elements(like, dtype)
-    if len(form.shape) > like.ndim:
-        like = torch.view_as_real(like)
-    return torch.empty_like(like, dtype=form.dtype, device=device)
+def split_blocks(packed: Tensor, block_bytes: int) -> tuple[Tensor, Tensor]:
+    """Views of the codes and of the units, with a row for each block."""
+    blocks, code_bytes = len(packed) // block_bytes, block_bytes - UNIT_BYTES
+    codes, units = packed[: blocks * code_bytes], packed[blocks * code_bytes :]
+    return codes.view(blocks, code_bytes), units.view(blocks, UNIT_BYTES)
+
+
+def join_blocks(codes: Tensor, units: Tensor) -> Tensor:
+    """The reverse. It copies nothing if they are still the views that `split_blocks` gave."""
+    codes, units = codes.flatten(), units.flatten()
+    same_memory = codes.untyped_storage().data_ptr() == units.untyped_storage().data_ptr()
+    if same_memory and codes.data_ptr() + len(codes) == units.data_ptr():
+        return codes.as_strided([len(codes) + len(units)], [1])
+    return torch.cat([codes, units])

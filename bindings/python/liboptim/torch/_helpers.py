@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from liboptim._gradients import clip
 from liboptim.torch._backward import check_none_evicted
-from liboptim.torch._dtensors import layout_of
+from liboptim.torch._private import layout_of
 from liboptim.torch._ranks import is_flattened
 
 # Their weights can have several axes, and are still gains.

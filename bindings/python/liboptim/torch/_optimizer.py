@@ -1,37 +1,34 @@
-"""What the PyTorch optimizers have in common."""
+"""The one class behind the PyTorch optimizers."""
 
-from collections.abc import Callable, Iterable, Mapping
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from liboptim import _native as native
-from liboptim._controls import chosen_groups
-from liboptim._handle import Handle
-from liboptim._library import option_keys
-from liboptim._options import ALL_GROUPS
-from liboptim._types import OptionInput, OptionValue, StepResult
-from liboptim.torch import _checkpoint, _forms, _ranks, _state, _stepping
-from liboptim.torch._custody import Custodian
+from liboptim._controls import Controls, chosen_groups
+from liboptim._options import ALL_GROUPS, check_options, plain
+from liboptim._types import FilePath, OptionInput, OptionValue, Profile, StepResult
+from liboptim.torch import _forms, _private, _ranks, _signals, _stepping
+from liboptim.torch._backward import Evictor
+from liboptim.torch._checkpoint import settings, state_dicts
 from liboptim.torch._dtensors import local, shard_for, spread_like
-from liboptim.torch._mirror import (
-    IMPLEMENTATION_KEYS,
-    Mirror,
-    all_params,
-    group_options,
-    params_outside,
-)
-from liboptim.torch._offloading import Offloading
-from liboptim.torch._profiles import TorchProfiles
-from liboptim.torch._saving import Saving
+from liboptim.torch._slots import Call, Slots, State
+from liboptim.torch._state_tensor import plain as decoded
 from liboptim.torch._stepping import Grads
+from liboptim.torch._sync import IMPLEMENTATION_KEYS, Sync, all_params, keys_of
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-_T = TypeVar("_T")
 _Loss = TypeVar("_Loss")
 _Method = TypeVar("_Method", bound=Callable[..., object])
 
@@ -42,22 +39,51 @@ def _eager(method: _Method) -> _Method:
     return disable(method)
 
 
-class Optimizer(TorchProfiles, Saving, Offloading):
-    """The base of liboptim's optimizers for PyTorch."""
+class Optimizer(Controls, torch.optim.Optimizer):
+    """The base of liboptim's optimizers for PyTorch.
+
+    `state` and `param_groups` are the only truth about parameters, and are read at every call.
+    """
+
+    _rule: str
+    _handle: Slots
 
     def __init__(self, params: ParamsT, **options: Any) -> None:
         whole, defaults = self._split(options)
-        self._attach(Mirror(Custodian(self._rule, whole)))
+        self._attach(whole)
         self._handle.check_options()
-        self._check_group(defaults)
         super().__init__(params, defaults)
-        self._reserve_extras()
-        self._mirror.ranks.apart = _ranks.apart_by_builder()
+        self._reserve_settings()
+        self._sync.ranks.apart = _ranks.apart_by_builder()
+
+    @property  # type: ignore[override]
+    def state(self) -> State:
+        """Each parameter's slots, once the last step's outcome has made their counts final."""
+        self._handle.wait()
+        if "state" not in self.__dict__:
+            raise AttributeError("state")  # A wrapper's __getattr__ then finds the real one.
+        state: State = self.__dict__["state"]
+        return state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._handle.wait()
+        self.__dict__["state"] = state
+
+    # ---- Options
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if isinstance(param_group, dict):  # The base class refuses anything else.
-            self._check_group(self.defaults | param_group)
-        super().add_param_group(param_group)
+        with self._handle.lock:
+            self._handle.wait()
+            count = len(self.param_groups)
+            super().add_param_group(param_group)
+            try:
+                check_options(self._rule, self._sync.keys.options_in(self.param_groups[-1]))
+                self._sync.push_options(self.param_groups, first=count)
+                self._handle.check_options()
+            except BaseException:
+                del self.param_groups[count:]
+                raise
 
     def options(self, group: int | None = None) -> dict[str, OptionValue]:
         """The options of the whole optimizer, or all those in force in one group."""
@@ -69,15 +95,15 @@ class Optimizer(TorchProfiles, Saving, Offloading):
     def set_options(self, group: int | None = None, **options: OptionInput) -> None:
         """Changes one group, or every group and the whole optimizer. A bad value changes none."""
         whole, per_group = self._split(options)
-        changed = (
-            [self.defaults, *self.param_groups] if group is None else [self.param_groups[group]]
-        )
-        Handle(self._rule, group_options(self._rule, per_group if group is None else options))
+        numbers = range(len(self.param_groups))
+        if group is not None and whole:
+            raise ValueError(f"{min(whole)} belongs to the whole optimizer, and not to a group")
+        chosen = numbers if group is None else [numbers[group]]
         with self._handle.lock:
             self._handle.set_options(ALL_GROUPS, whole)
-            for each in changed:
+            for each in [self.defaults] * (group is None) + [self.param_groups[n] for n in chosen]:
                 each.update(per_group)
-            self._mirror.note_given(self.param_groups, changed, per_group)
+            self._sync.note_given(chosen, per_group)
 
     def share_norms(self, process_group: "ProcessGroup | None") -> None:
         """From now on, clips and skips by the norm over these ranks, which hold other parameters.
@@ -85,7 +111,9 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         DTensors need no such call. Every rank must have the same param groups, and step together.
         """
         with self._handle.lock:
-            self._mirror.ranks.chosen = process_group
+            self._sync.ranks.chosen = process_group
+
+    # ---- Steps
 
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times `loss_scale`, in at least float32."""
@@ -118,28 +146,16 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         return loss
 
     @_eager
-    def _step(self, weight: float, grads: Grads | None) -> None:
-        with self._handle.lock:
-            updates = _stepping.next_updates(self._handle)
-            only_creates_state = not updates and self._is_asked_for_state(grads)
-            self._run(lambda call: call.step(weight), self._viewer(grads), updates=updates)
+    def _step(self, weight: float, given: Grads | None) -> None:
+        with self._stepping() as call:
+            weights, grads = self._view(call, given)
+            only_asks = given is None and _stepping.only_asks_for_state(call, self.param_groups)
+            if not _stepping.step_across_ranks(self._sync, weights, grads, weight):
+                self._handle.step(weights, grads, weight)
             self._evictor.forget()
-            if only_creates_state:
-                with self._bound() as handle:
-                    _state.complete(handle, self.state, all_params(self.param_groups))
-                    handle.discard()
-
-    def _is_asked_for_state(self, grads: Grads | None) -> bool:
-        """torch.distributed.checkpoint asks by a first step at no rate on zeros, which must not
-        count as a micro-batch."""
-        if (
-            self.state
-            or grads is not None
-            or any(group.get("lr", 1) for group in self.param_groups)
-        ):
-            return False
-        found = [p.grad for p in all_params(self.param_groups) if p.grad is not None]
-        return bool(found) and not any(local(grad).any() for grad in found)
+            if only_asks:  # Then the zeros are no micro-batch.
+                native.optim_make_window_slots(self._handle.c)
+                self._handle.discard()
 
     @_eager
     def begin_step(
@@ -154,36 +170,41 @@ class Optimizer(TorchProfiles, Saving, Offloading):
 
         Leave weights and gradients alone until it is over. Other calls first wait for that.
         """
-        others = dict.fromkeys(params_outside(self.param_groups, chosen_groups(groups)))
-        viewer = self._viewer({**(grads or {}), **others})
-        with self._handle.lock:
-            updates = _stepping.next_updates(self._handle)
-            self._run(lambda call: call.begin(weight, sliced, updates), viewer, updates=updates)
+        chosen, count = chosen_groups(groups), len(self.param_groups)
+        if unknown := [number for number in chosen if not 0 <= number < count]:
+            raise ValueError(f"there is no group {unknown[0]}: the optimizer has {count}")
+        left_out = (self.param_groups[n] for n in range(count) if chosen and n not in chosen)
+        others = dict.fromkeys(all_params(left_out))
+        with self._stepping() as call:
+            weights, views = self._view(call, {**(grads or {}), **others})
+            if not _stepping.step_across_ranks(self._sync, weights, views, weight):
+                self._handle.begin_step(weights, views, weight, (), sliced)
             self._evictor.forget(but=others)
-        self._opt_called = True  # As a scheduler's wrapper of step() sets it.
+        _private.note_stepped(self)
 
     @_eager
     def zero_grad(self, set_to_none: bool = True) -> None:
         if self._handle.running and not set_to_none:
-            self._handle.settle()  # It is still reading them.
+            self._handle.wait()  # It is still reading them.
         self._evictor.forget()
         super().zero_grad(set_to_none)
 
     @_eager
     def accumulate(self, *, weight: float = 1.0, grads: Grads | None = None) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
-        viewer = self._viewer(grads)
-        result = self._run(
-            lambda call: call.accumulate(weight), viewer, updates=False, accumulates=True
-        )
-        self._evictor.forget()
+        with self._stepping() as call:
+            result = self._handle.accumulate(self._view(call, grads)[1], weight)
+            self._evictor.forget()
         return result
 
     @_eager
     def flush(self) -> StepResult:
         """Updates with what the window holds."""
-        self._opt_called = True
-        return self._run(lambda call: call.flush(), lambda _: None, updates=True)
+        _private.note_stepped(self)
+        with self._stepping() as call:
+            weights = _stepping.view_weights(self._sync, call, self.param_groups, None)
+            joint = _stepping.step_across_ranks(self._sync, weights, None, 1)
+            return joint or self._handle.flush(weights)
 
     @_eager
     def measure(
@@ -192,66 +213,225 @@ class Optimizer(TorchProfiles, Saving, Offloading):
         """The first half of `step`, or of `flush`. Returns each group's unscaled norm."""
         if flush and grads is not None:
             raise ValueError("a flush takes no gradients")
-        viewer = (lambda _: None) if flush else self._viewer(grads)
-        return self._run(lambda call: call.measure(weight), viewer, updates=False)
+        with self._stepping() as call:
+            return _stepping.measure(
+                self._sync, None if flush else self._view(call, grads)[1], weight
+            )
 
     @_eager
     def apply(self, norms: Iterable[float]) -> StepResult:
         """The second half, which clips or skips by these norms. The gradients must be unchanged."""
-        self._opt_called = True
-        given, grads = list(norms), self._handle.measured
-        result = self._run(lambda call: call.apply(given), lambda _: grads, updates=True)
-        if grads is not None:
-            self._evictor.forget()
+        _private.note_stepped(self)
+        with self._stepping() as call:
+            grads = self._handle.measured
+            self._handle.check_measured(len(call.params))
+            weights = _stepping.view_weights(self._sync, call, self.param_groups, grads)
+            result = self._handle.apply(weights, list(norms))
+            if grads is not None:
+                self._evictor.forget()
         return result
+
+    # ---- One parameter's state
 
     def read_state(self, param: Tensor) -> dict[str, Tensor]:
         """Copies of a parameter's counts, moments and accumulated gradient, decoded to floats."""
-        with self._bound() as handle:
-            return _checkpoint.read_state(handle, self._number(param), param)
+        with self._bound_alone(param) as number:
+            return state_dicts.read_state(self._handle, number, param, param.device)
 
     def write_state(self, param: Tensor, slot: str, values: Tensor | float) -> None:
         """Sets one of the slots that `read_state` gives, at whatever width it is kept."""
-        with self._bound() as handle:
-            _state.write(handle, self.state, self._number(param), param, slot, values)
+        values = shard_for(param, decoded(values))
+        if not isinstance(values, Tensor) or (values.ndim == 0 and not values.is_complex()):
+            values = _forms.scalar(float(values))
+        with self._bound_alone(param) as number:
+            self._handle.write_state(number, slot, values)
 
     def read_master(self, param: Tensor) -> Tensor:
         """A weight at the full precision that is kept for it."""
         self.fetch(param)
-        with self._bound() as handle:
-            master = _forms.empty_wide(param)
-            handle.read_master(self._number(param), local(param), master)
+        with self._bound_alone(param) as number:
+            master = torch.empty_like(local(param), dtype=_forms.outline(param).dtype)
+            self._handle.read_master(number, local(param), master)
             return spread_like(param, master)
 
     def write_master(self, param: Tensor, values: Tensor) -> None:
         """Sets a weight, and its residual, from full-precision values."""
         self.fetch(param)
+        with self._bound_alone(param) as number:
+            self._handle.write_master(number, local(param), shard_for(param, values))
+            torch.autograd.graph.increment_version(param)
+
+    # ---- Offload
+
+    def prefetch(self, *params: Tensor) -> None:
+        """Starts to bring these parameters' state back, and keeps it before all others'."""
         with self._bound() as handle:
-            _state.write_master(handle, self.state, self._number(param), param, values)
+            handle.prefetch(self._sync.numbers(params))
 
-    def _split(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The options of the whole optimizer, and those of a group, once each has proved valid."""
-        Handle(self._rule, {k: v for k, v in options.items() if k not in IMPLEMENTATION_KEYS})
-        keys = option_keys(self._rule, per_group=False)
-        whole = {key: value for key, value in options.items() if key in keys}
-        return whole, {key: value for key, value in options.items() if key not in keys}
+    def evict(self, *params: Tensor) -> None:
+        """Offloads these parameters' state, until it is prefetched."""
+        with self._bound() as handle:
+            native.optim_evict(handle.c, self._sync.numbers(params))
 
-    def _check_group(self, group: Mapping[str, Any]) -> None:
-        Handle(self._rule, group_options(self._rule, group)).check_options()
+    def park(self, *params: Tensor) -> None:
+        """Offloads these weights and frees their memory. Any use of one fetches it."""
+        for param in params:
+            with self._bound_alone(param) as number:
+                self._handle.parking.park(self._handle, number, param)
 
-    def _run(
-        self, action: Callable[[_stepping.Call], _T], viewer: _stepping.Viewer, **purpose: bool
-    ) -> _T:
+    def fetch(self, *params: Tensor) -> None:
+        """Gives parked parameters their weights back, in new memory."""
+        for param in params:
+            with self._bound_alone(param):
+                self._handle.parking.fetch(self._handle, param)
+
+    def evict_grads(self, enabled: bool = True) -> None:
+        """From now on, each gradient goes to the host as soon as backward has finished it.
+
+        `.grad` stays None. Backward passes add up until a step takes their sum, or `zero_grad`.
+        """
         with self._handle.lock:
-            return _stepping.run(
-                self._mirror, self.param_groups, self.state, viewer, action, **purpose
+            self._evictor.enabled = enabled
+            self._evictor.watch(all_params(self.param_groups))
+
+    # ---- Checkpoints and copies
+
+    def state_dict(self) -> dict[str, Any]:
+        """torch's state dict, with the scaler, the window and the rest in its first param group.
+
+        Offloaded state comes as copies on the CPU, which map a nameless file if it is on disk.
+        """
+
+        def finish(_: object, state_dict: dict[str, Any]) -> None:
+            with self._bound(strict=False) as handle:
+                state_dicts.finish(handle, self.param_groups, state_dict)
+
+        # As a hook, so that the user's hooks see the whole dict.
+        with self._handle.lock, self.register_state_dict_post_hook(finish, prepend=True):
+            self._reserve_settings()
+            if (
+                self.window().count > 0
+            ):  # A distributed checkpoint loads only into slots that exist.
+                with self._bound() as handle:
+                    native.optim_make_window_slots(handle.c)
+            return super().state_dict()
+
+    def export_state_dict(self) -> dict[str, Any]:
+        """A state dict for torch.optim: decoded moments, and no residuals or open window."""
+        with self._handle.lock:
+            state_dict = self.state_dict()
+            with self._bound() as handle:
+                return state_dicts.export(handle, self.param_groups, state_dict)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
+
+        # The base class would cast any state that it finds under a parameter's id.
+        def load(_: object, saved: dict[str, Any]) -> dict[str, Any]:
+            with self._sync.bound(self.param_groups, self.state, strict=False) as call:
+                return state_dicts.load(self._sync, call, self.param_groups, saved)
+
+        with self._handle.lock, _signals.deferred(), self.register_load_state_dict_pre_hook(load):
+            super().load_state_dict(state_dict)
+
+    def save(self, path: FilePath) -> None:
+        """Writes everything but the weights to a safetensors file, replacing it atomically."""
+        with self._configured(lr=True):
+            self._refuse_shards("save")
+            super().save(path)
+
+    def load(self, path: FilePath) -> None:
+        """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
+        self._refuse_shards("load")
+        with _signals.deferred(), self._bound(strict=False) as handle:
+            native.optim_load(handle.c, os.fsencode(path))
+            self._sync.pull_options(self.param_groups, hyperparameters=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._bound(strict=False) as handle:
+            state = defaultdict(dict, handle.snapshots(self.state, for_copy=True))
+            ours = native.optim_get_settings(handle.c), self._sync.given()
+            apart = self._sync.ranks.apart_as_copy()
+            return {**super().__getstate__(), "state": state, settings.KEY: (*ours, apart)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rest = dict(state)
+        if settings.KEY in rest:
+            text, (whole, *groups), apart = rest.pop(settings.KEY)
+            super().__setstate__(rest)
+            self._attach(whole)
+            self._sync.push_options(groups)
+            no_slots = native.Tensors([], False, "slot", ())
+            state_dicts.load_settings(self._sync, self.param_groups, json.loads(text), no_slots)
+            self._sync.ranks.apart = apart
+            with self._bound(strict=False):  # Packed bytes get their stand-ins.
+                return
+        # From load_state_dict(). `self` may be a wrapper that borrows another's attributes, as
+        # Lightning's does. The base class would give it new ones, and hide the hooks from it.
+        loaded = dict(rest.pop("state", self.state))
+        self.state.clear()
+        self.state.update(loaded)
+        self.param_groups[:] = rest.pop("param_groups", self.param_groups)
+        self.__dict__.update(rest)
+
+    # ---- What the calls above share
+
+    def _attach(self, options: dict[str, Any]) -> None:
+        self._sync, self._evictor = Sync(self._rule, options), Evictor()
+        self._handle = self._sync.handle
+
+    def _split(self, options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The options of the whole optimizer, and those of a group, once each has proved valid."""
+        keys = keys_of(self._rule)
+        check_options(
+            self._rule, plain({k: options[k] for k in options if k not in IMPLEMENTATION_KEYS})
+        )
+        per_group = {key: value for key, value in options.items() if key not in keys.of_whole}
+        keys.options_in(per_group)
+        return {key: options[key] for key in keys.of_whole if key in options}, per_group
+
+    @contextmanager
+    def _configured(self, *, lr: bool = False) -> Iterator[Slots]:
+        with self._handle.lock:
+            self._handle.wait()
+            self._sync.push_options(self.param_groups, lr=lr)
+            yield self._handle
+
+    @contextmanager
+    def _bound(self, *, strict: bool = True) -> Iterator[Slots]:
+        with self._sync.bound(self.param_groups, self.state, strict=strict):
+            yield self._handle
+
+    def _bound_alone(self, param: Tensor) -> AbstractContextManager[int]:
+        return self._sync.bound_alone(self.param_groups, self.state, param)
+
+    def _stepping(self) -> AbstractContextManager[Call]:
+        return self._sync.bound(self.param_groups, self.state, stepping=True)
+
+    def _view(self, call: Call, given: Grads | None) -> tuple[native.Tensors, native.Tensors]:
+        grads = _stepping.view_grads(self._sync, call, self._evictor.gradients(call.params), given)
+        return _stepping.view_weights(self._sync, call, self.param_groups, grads), grads
+
+    def _cuda_index(self) -> int:
+        return next((p.device.index for p in all_params(self.param_groups) if p.is_cuda), 0)
+
+    def _use_profile(self, use: Callable[..., Any], *hardware: float) -> Profile:
+        with self._handle.lock:
+            profile = super()._use_profile(use, *hardware)
+            self.set_options(None, **profile.options)
+            # At once, or a return to the value from before would look like no change.
+            self._sync.push_options(self.param_groups)
+        dtype = profile.weight_dtype and getattr(torch, profile.weight_dtype)
+        return replace(profile, weight_dtype=dtype)
+
+    def _reserve_settings(self) -> None:
+        """A flattened distributed checkpoint restores just the keys that the groups have."""
+        if self.param_groups and dist.is_available() and dist.is_initialized():
+            self.param_groups[0].setdefault(settings.KEY, None)
+
+    def _refuse_shards(self, call: str) -> None:
+        if any(map(_private.is_dtensor, all_params(self.param_groups))):
+            raise TypeError(
+                f"{call}() cannot tell one rank's shards from another's: with DTensors, use "
+                "torch.distributed.checkpoint"
             )
-
-    def _viewer(self, given: Grads | None) -> _stepping.Viewer:
-        def view_grads(params: list[Tensor]) -> native.Tensors:
-            grads = _stepping.gradients(params, self._evictor, given)
-            if self._mirror.ranks.has_meshes:
-                grads = list(map(shard_for, params, grads))
-            return self._handle.view_grads(grads)
-
-        return view_grads

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim._handle import Handle
-from liboptim.torch import _forms
+from liboptim.torch import _forms, _private
 
 # What a parameter answers without its weights.
 _OUTLINE = frozenset((
@@ -38,9 +37,9 @@ class _Fetches:
     ) -> Any:
         accessed = function.__self__ if function.__name__ in ("__get__", "__set__") else function
         if getattr(accessed, "__name__", None) in _OUTLINE:
-            with torch._C.DisableTorchFunctionSubclass():
+            with _private.subclasses_off():
                 return function(*args, **kwargs or {})
-        for leaf in tree_leaves((args, kwargs)):
+        for leaf in _private.leaves((args, kwargs)):
             if isinstance(leaf, _Fetches):
                 leaf._fetch()
         return function(*args, **kwargs or {})
@@ -85,7 +84,7 @@ class Parking:
         native.optim_park(handle.c, number, weight)
         self.parked[param] = parked
         # A backward pass reads what it saved without asking, so until the fetch it must raise.
-        parked.version.enter_context(torch.autograd._unsafe_preserve_version_counter(param))
+        parked.version.enter_context(_private.keeping_version(param))
         torch.autograd.graph.increment_version(param)
         _forms.retire(param.detach())
         param.__dict__["_fetch"] = partial(self.fetch, handle, param)
@@ -95,13 +94,13 @@ class Parking:
         with handle.lock, torch.inference_mode(False):
             if param not in self.parked:
                 return
-            handle.settle()
+            handle.wait()
             number, kind, strides, version = self.parked[param]
             weight = torch.empty_strided(
                 param.shape, strides, dtype=param.dtype, device=param.device
             )
             native.optim_fetch(handle.c, number, view(weight, "weight", writable=True))
-            with torch._C.DisableTorchFunctionSubclass():
+            with _private.subclasses_off():
                 param.data = weight
             param.__class__ = kind
             del self.parked[param], param.__dict__["_fetch"]
@@ -111,8 +110,3 @@ class Parking:
         """Before the library forgets parameter number `first`, and all later ones."""
         for param in [param for param, parked in self.parked.items() if parked.number >= first]:
             self.fetch(handle, param)
-
-    def numbers(self, params: list[Tensor]) -> set[int]:
-        if not self.parked:
-            return set()
-        return {number for number, param in enumerate(params) if param in self.parked}

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from liboptim.torch._dtensors import layout_of
+from liboptim.torch._private import is_fsdp1s, layout_of
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -102,7 +102,7 @@ class Ranks:
 
 def is_flattened(param: Tensor) -> bool:
     """By FSDP1, which keeps to itself over which ranks."""
-    return getattr(param, "_fsdp_flattened", False) and _several_ranks()
+    return is_fsdp1s(param) and _several_ranks()
 
 
 def apart_by_builder() -> str | None:

@@ -4,52 +4,44 @@ In a state dict, such a slot has a key for each of its parts, such as "exp_avg.b
 them because torch.distributed.checkpoint looks for a slot's parts by that prefix.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from liboptim._handle import Handle
-from liboptim._types import CheckpointError
-from liboptim.torch._custody import Entry
-
-# The first is the bytes as they are stored, and the others are those of `_resharding`.
+# The first is the bytes as they are stored, and the others are those of `resharding`.
 _FORMS = ({"blocks"}, {"codes", "units"}, {"values", "packed"}, {"bytes"})
 
 
-def flatten(entry: Entry, handle: Handle) -> Entry:
+def flatten(entry: Mapping[Any, Any], rule: str, names: Iterable[str]) -> dict[Any, Any]:
     flat = dict(entry)
-    for name in (slot.name for slot in handle.slots(0)):
+    for name in names:
         value = entry.get(name)
         if isinstance(value, Tensor) and value.dtype == torch.uint8:
             value = {"blocks": value}
         if isinstance(value, dict):
             del flat[name]
             flat.update({f"{name}.{part}": tensor for part, tensor in value.items()})
-            if (handle.rule, name) == ("sgd", "momentum_buffer"):
+            if (rule, name) == ("sgd", "momentum_buffer"):
                 flat[name] = {}  # Or torch's SGD would not raise, but start its momentum afresh.
     return flat
 
 
-def nest(entry: Mapping[Any, Any]) -> Entry:
+def nest(entry: Mapping[Any, Any]) -> dict[Any, Any]:
     """The reverse. Of two forms of a slot the later holds: a full state dict is laid over the
     loader's own."""
-    nested: Entry = {}
+    nested: dict[Any, Any] = {}
     for key, value in entry.items():
         name, _, part = str(key).rpartition(".")
         form = next((form for form in _FORMS if name and part in form), None)
         if form is not None:
             earlier = nested.get(name)
-            same_form = isinstance(earlier, dict) and earlier.keys() <= form
-            nested[name] = {**(earlier if same_form else {}), part: value}
+            kept = earlier if isinstance(earlier, dict) and earlier.keys() <= form else {}
+            nested[name] = {**kept, part: value}
         elif not (key == "momentum_buffer" and isinstance(value, dict) and not value):
             nested[key] = value
     for name, value in nested.items():
         if isinstance(value, dict) and value.keys() == {"blocks"}:
-            if getattr(value["blocks"], "dtype", None) != torch.uint8:
-                raise CheckpointError(
-                    f"the packed {name} has been cast, as torch.optim's load does"
-                )
-            nested[name] = value["blocks"]
+            nested[name] = value["blocks"].to(torch.uint8)  # torch.optim casts it, and exactly.
     return nested

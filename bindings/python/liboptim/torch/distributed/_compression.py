@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import GradBucket
 
 from liboptim._arrays import Encoded
 from liboptim._gradients import decode, encode, encoded_size
-from liboptim.torch import _blocks
-from liboptim.torch._blocks import BLOCK, UNIT_BYTES
+from liboptim.torch._forms import BLOCK, UNIT_BYTES, block_count, join_blocks, split_blocks
+from liboptim.torch._private import after_backward
 
 
 @dataclass
@@ -41,10 +40,10 @@ class CompressionState:
         self._averages: list[Callable[[], None]] = []
         self._deliveries: list[Callable[[], None]] = []
 
-    def _start(self, bucket: GradBucket) -> torch.futures.Future[Tensor]:
+    def _start(self, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
         """Sends each rank its share of the bucket, to average and to send back to all."""
         grads, ranks = bucket.buffer(), dist.get_world_size(self._group)
-        share = -(-_blocks.count(len(grads)) // ranks)  # In blocks.
+        share = -(-block_count(len(grads)) // ranks)  # In blocks.
         errors = self._errors_of(bucket, share * BLOCK)
         outgoing = self._encode(grads, errors.own, ranks * share)
         incoming = torch.empty_like(outgoing)
@@ -86,7 +85,7 @@ class CompressionState:
         while self._averages or self._deliveries:
             self._advance()
 
-    def _errors_of(self, bucket: GradBucket, share: int) -> _Errors:
+    def _errors_of(self, bucket: dist.GradBucket, share: int) -> _Errors:
         params, errors = list(map(id, bucket.parameters())), self._errors.get(bucket.index())
         if errors is None or errors.params != params:
             own = torch.zeros_like(bucket.buffer(), dtype=torch.float32)
@@ -98,26 +97,25 @@ class CompressionState:
         packed = values.new_empty(encoded_size(self._dtype, len(values)), dtype=torch.uint8)
         encode(values, self._dtype, error=error, out=packed)
         rows = packed.new_zeros(blocks, self._block_bytes)
-        codes, units = _blocks.split(packed, self._block_bytes)
+        codes, units = split_blocks(packed, self._block_bytes)
         torch.cat([codes, units], dim=1, out=rows[: len(codes)])
         return rows
 
     def _decode(self, rows: Tensor, out: Tensor) -> Tensor:
-        used = rows[: _blocks.count(len(out))]
-        packed = _blocks.join(used[:, :-UNIT_BYTES], used[:, -UNIT_BYTES:])
+        used = rows[: block_count(len(out))]
+        packed = join_blocks(used[:, :-UNIT_BYTES], used[:, -UNIT_BYTES:])
         decode(Encoded(packed, self._dtype, out.shape), out=out)
         return out
 
 
 def compression_hook(
-    state: CompressionState, bucket: GradBucket
+    state: CompressionState, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """For `register_comm_hook`. Every rank gets the same bits, and an inf or a NaN reaches all."""
     state._advance()
     done = state._start(bucket)
     if bucket.is_last():
         state._finish()
-    elif torch._C._current_graph_task_id() >= 0:
-        # With skip_all_reduce_unused_params, the last bucket may never come.
-        torch.autograd.Variable._execution_engine.queue_callback(state._finish)
+    else:  # With skip_all_reduce_unused_params, the last bucket may never come.
+        after_backward(state._finish)
     return done

@@ -1,5 +1,6 @@
 """PyTorch's ZeroRedundancyOptimizer, made to know that its shards form one optimizer."""
 
+import json
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -10,9 +11,10 @@ from torch.optim.optimizer import ParamsT
 
 from liboptim._library import option_keys, rules
 from liboptim._types import OptionInput, StepResult
-from liboptim.torch import _checkpoint, _extras
-from liboptim.torch._mirror import Group, all_params
+from liboptim.torch._checkpoint import settings, state_dicts
 from liboptim.torch._optimizer import Optimizer
+from liboptim.torch._private import Zero, note_stepped
+from liboptim.torch._sync import all_params
 
 
 class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
@@ -22,12 +24,6 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
     """
 
     optim: Optimizer
-    # The base class has these, but its stub leaves them out.
-    _all_state_dicts: list[dict[str, Any]]
-    _default_device: torch.device
-    _param_to_index: dict[Tensor, int]
-    _sync_param_groups: Callable[[list[Group], list[Group]], None]
-    _sync_params: Callable[[], None]
 
     def __init__(
         self,
@@ -49,7 +45,7 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
             raise TypeError(f"optimizer_class must be one of liboptim's, not {optimizer_class!r}")
         self.optim.set_options(**whole)
         self.optim.share_norms(self.process_group)
-        self.optim._mirror.ranks.device = self._default_device
+        self.optim._sync.ranks.device = Zero(self).device
         self.defaults = self.optim.defaults  # Schedulers look there for betas or momentum.
 
     @property
@@ -59,9 +55,9 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
 
     def set_options(self, group: int | None = None, **options: OptionInput) -> None:
         """Changes one group, or every group and the whole optimizer. Call it on every rank."""
-        self._sync_param_groups(self.param_groups, self.optim.param_groups)
+        Zero(self).copy_options(self.param_groups, self.optim.param_groups)
         self.optim.set_options(group, **options)
-        self._sync_param_groups(self.optim.param_groups, self.param_groups)
+        Zero(self).copy_options(self.optim.param_groups, self.param_groups)
 
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times the loss scale."""
@@ -73,14 +69,14 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
     def step(self, closure: Callable[[], float], **kwargs: Any) -> float: ...
     def step(self, closure: Callable[[], float] | None = None, **kwargs: Any) -> float | None:
         """Exchanges weights only if they were updated."""
-        loss = self._local_step(closure=closure, **kwargs)
+        loss: float | None = Zero(self).step_locally(closure=closure, **kwargs)
         self._share_update()
         return loss
 
     def flush(self) -> StepResult:
         """Updates with what the window holds."""
-        self._opt_called = True
-        self._sync_param_groups(self.param_groups, self.optim.param_groups)
+        note_stepped(self)
+        Zero(self).copy_options(self.param_groups, self.optim.param_groups)
         result = self.optim.flush()
         self._share_update()
         return result
@@ -88,35 +84,36 @@ class ZeroRedundancyOptimizer(torch.distributed.optim.ZeroRedundancyOptimizer):
     def state_dict(self) -> dict[str, Any]:
         """After `consolidate_state_dict`. A plain optimizer loads it too."""
         state_dict = super().state_dict()
-        extras = _extras.found_in(self._all_state_dicts[0]["param_groups"]) or {}
-        ids, params = all_params(state_dict["param_groups"]), all_params(self.param_groups)
-        marks = _extras.marks_of(state_dict["state"], ids, params)
-        _extras.put_in(state_dict["param_groups"], {**extras, "marks": marks})
+        params = zip(
+            all_params(state_dict["param_groups"]), all_params(self.param_groups), strict=True
+        )
+        found = settings.found_in(Zero(self).consolidated[0]["param_groups"])
+        settings.put_in(state_dict, found, dict(params))
         return state_dict
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads this rank's part, of a state dict from any number of ranks."""
         saved = state_dict["param_groups"]
-        _checkpoint.check_sizes(saved, self.param_groups)
+        state_dicts.check_groups(saved, self.param_groups)
         ids = dict(zip(all_params(self.param_groups), all_params(saved), strict=True))
         groups = [
             {**group, "params": [ids[param] for param in own["params"]]}
             for group, own in zip(saved, self.optim.param_groups, strict=True)
         ]
-        if (extras := _extras.found_in(saved)) is not None:
-            numbers = [self._param_to_index[param] for param in all_params(self.optim.param_groups)]
-            marks = {str(new): extras["marks"].get(str(old), {}) for new, old in enumerate(numbers)}
-            _extras.put_in(groups, {**extras, "marks": marks})
+        if found := settings.found_in(saved):
+            numbers = map(Zero(self).numbers.get, all_params(self.optim.param_groups))
+            marks = {new: found["marks"].get(str(old), {}) for new, old in enumerate(numbers)}
+            groups[0][settings.KEY] = json.dumps({**found, "marks": marks})
         mine = set(all_params(groups))
         state = {id_: entry for id_, entry in state_dict["state"].items() if id_ in mine}
-        self._sync_param_groups(self.param_groups, self.optim.param_groups)
+        Zero(self).copy_options(self.param_groups, self.optim.param_groups)
         self.optim.load_state_dict({"state": state, "param_groups": groups})
         pairs = zip(self.optim.param_groups, self.param_groups, strict=True)
         self.param_groups[:] = [{**loaded, "params": own["params"]} for loaded, own in pairs]
 
     def _share_update(self) -> None:
         if self.last_step is not None and self.last_step.status == "applied":
-            self._sync_params()
+            Zero(self).share_weights()
 
 
 def _unnamed(params: ParamsT) -> list[Any]:

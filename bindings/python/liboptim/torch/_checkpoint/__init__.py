@@ -1,0 +1,1 @@
+"""State dicts: their keys, their settings, and their forms across ranks."""

@@ -1,0 +1,168 @@
+"""Between an optimizer and its state dict. The state must be bound."""
+
+import copy
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from liboptim import _native as native
+from liboptim._options import check_options, plain
+from liboptim._types import CheckpointError
+from liboptim.torch import _forms
+from liboptim.torch._checkpoint import parts, resharding, settings
+from liboptim.torch._dtensors import spread_like
+from liboptim.torch._private import is_dtensor
+from liboptim.torch._slots import Call, Slots, State
+from liboptim.torch._sync import IMPLEMENTATION_KEYS, Group, Sync, all_params
+
+
+def finish(handle: Slots, groups: Sequence[Group], state_dict: dict[str, Any]) -> None:
+    """Makes torch's state dict ours."""
+    params = dict(zip(all_params(state_dict["param_groups"]), all_params(groups), strict=True))
+    entries = state_dict["state"] = handle.snapshots(state_dict["state"])
+    state_dict["param_groups"] = _built_in(state_dict["param_groups"])
+    settings.put_in(state_dict, json.loads(native.optim_get_settings(handle.c)), params)
+    for number, (id_, param) in enumerate(params.items()):
+        if isinstance(entry := entries.get(id_), dict):
+            entry = resharding.spread(entry, param, number, handle) if is_dtensor(param) else entry
+            entries[id_] = parts.flatten(entry, handle.rule, handle.slot_names)
+
+
+def load(
+    sync: Sync, call: Call, groups: Sequence[Group], saved: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Loads it into the runtime, whole or not at all. Returns the groups and the state that the
+    optimizer must then have, with the parameters as its keys."""
+    handle, saved_groups = sync.handle, saved["param_groups"]
+    check_groups(saved_groups, groups)
+    found, ids = settings.found_in(saved_groups), all_params(saved_groups)
+    state: State = {}
+    slots: list[Tensor | None] = []
+    owner = "its options"
+    try:
+        merged = [_merge(sync, *pair) for pair in zip(groups, saved_groups, strict=True)]
+        for number, (id_, param) in enumerate(zip(ids, call.params, strict=True)):
+            owner = f"parameter {handle.names[number]}"
+            entry = resharding.gather(parts.nest(saved["state"].get(id_, {})), param, handle)
+            settings.check_entry(found, number, entry, param)
+            _check_rule(entry, handle.slots(number))
+            slots += map(handle.adopt(entry, param).get, handle.slot_names)
+            foreign = {k: v for k, v in entry.items() if k not in handle.slot_names}
+            if foreign or id_ in saved["state"]:
+                state[param] = {
+                    k: v.to(param.device) if isinstance(v, Tensor) else v
+                    for k, v in foreign.items()
+                }
+        owner = "its tensors"
+        names = [f"{param}.{slot}" for param in handle.names for slot in handle.slot_names]
+        views = native.Tensors(slots, False, "slot", names)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise CheckpointError(
+            f"the state dict does not fit this optimizer: {owner}: {error}"
+        ) from error
+    with handle.serving(Call(state, call.params, call.shards)):
+        load_settings(sync, merged, found, views)
+    known = set(ids)
+    others = {key: value for key, value in saved["state"].items() if key not in known}
+    return {"state": state | others, "param_groups": merged}
+
+
+def load_settings(
+    sync: Sync, groups: Sequence[Group], found: settings.Settings, slots: native.Tensors
+) -> None:
+    """Leaves in the saved `groups` the options that are then in force."""
+    saved = list(found.get("groups", ()))
+    if len(saved) != (count := sync.handle.group_count()):
+        saved = [{}] * count
+    for number, group in enumerate(groups):
+        own = plain({key: group[key] for key in sync.keys.kept if key in group})
+        saved[number] = saved[number] | {k: None if v == math.inf else v for k, v in own.items()}
+    text = json.dumps({**found, "groups": saved})
+    native.optim_load_state_dict(sync.handle.c, text, slots, slots.size())
+    sync.pull_options(groups, hyperparameters=False)
+
+
+def export(handle: Slots, groups: Sequence[Group], state_dict: Mapping[str, Any]) -> dict[str, Any]:
+    """As torch.optim would have written it."""
+    state, ids = dict(state_dict["state"]), all_params(state_dict["param_groups"])
+    for number, (id_, param) in enumerate(zip(ids, all_params(groups), strict=True)):
+        device = "cpu" if handle.offloads else param.device
+        entry = parts.nest(state.pop(id_, {})) | read_state(handle, number, param, device)
+        for name in ("residual", "grad_sum", "grad_count"):
+            entry.pop(name, None)
+        entry.update({name: entry[name].float() for name in handle.scalars & entry.keys()})
+        if entry and entry.get("step") != 0:  # torch's SGD goes by whether there is any.
+            state[id_] = entry
+    saved_groups = state_dict["param_groups"]
+    stock = [{k: v for k, v in group.items() if k != settings.KEY} for group in saved_groups]
+    return {"state": state, "param_groups": stock}
+
+
+def read_state(handle: Slots, number: int, param: Tensor, device: Any) -> dict[str, Tensor]:
+    def allocate(is_scalar: bool) -> Tensor:
+        return (
+            _forms.scalar(0)
+            if is_scalar
+            else torch.empty_like(_forms.outline(param), device=device)
+        )
+
+    copies = handle.read_state(number, allocate)
+    return {k: v if k in handle.scalars else spread_like(param, v) for k, v in copies.items()}
+
+
+def check_groups(saved: Sequence[Group], own: Sequence[Group]) -> None:
+    """State goes by position, unless a distributed checkpoint has matched it by name already."""
+    sizes = [[len(group["params"]) for group in each] for each in (saved, own)]
+    if sizes[0] != sizes[1]:
+        raise CheckpointError(
+            f"the state dict has groups of sizes {sizes[0]}, and this optimizer {sizes[1]}"
+        )
+    then, now = (
+        [n for group in each for n in group.get("param_names", ())] for each in (saved, own)
+    )
+    by_position = all(isinstance(id_, int) for id_ in all_params(saved))
+    if by_position and then != now and sorted(then) == sorted(now):
+        was, is_ = next(pair for pair in zip(then, now, strict=True) if pair[0] != pair[1])
+        raise CheckpointError(
+            f"the state dict has parameter {was!r} where this optimizer has {is_!r}: give the "
+            "parameters in the order in which they were saved"
+        )
+
+
+def _merge(sync: Sync, own: Group, saved: Group) -> Group:
+    """The saved group, with the flags that it lacks and our choice of implementation."""
+    keys, never_loaded = sync.keys, (*IMPLEMENTATION_KEYS, settings.KEY)
+    if missing := ", ".join(sorted(keys.reals - saved.keys())):
+        raise ValueError(f"it lacks {missing}, so it is not of the rule {keys.rule!r}")
+    kept = {*never_loaded, *keys.of_group.difference(keys.kept)}
+    merged = {key: value for key, value in own.items() if key in kept}
+    merged |= copy.deepcopy({k: v for k, v in saved.items() if k not in never_loaded})
+    check_options(keys.rule, {k: v for k, v in keys.options_in(merged).items() if k != "lr"})
+    return merged
+
+
+def _check_rule(entry: Mapping[Any, Any], slots: Sequence[Any]) -> None:
+    """A moment may be missing, or a tensor be other code's, but both at once mean another rule."""
+    names = {slot.name for slot in slots}
+    unknown = [k for k, value in entry.items() if isinstance(value, Tensor) and k not in names]
+    wanted = [s.name for s in slots if s.needed and not s.accumulates and s.name != "residual"]
+    if unknown and "step" in entry and (missing := [n for n in wanted if n not in entry]):
+        raise ValueError(f"its state has {unknown[0]} but no {missing[0]}")
+
+
+def _built_in(value: Any) -> Any:
+    """Without the lists and numbers of config libraries and NumPy, which a safe load refuses."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping):
+        return {key: _built_in(each) for key, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, bytes):
+        return (tuple if isinstance(value, tuple) else list)(map(_built_in, value))
+    return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), value)

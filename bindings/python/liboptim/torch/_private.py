@@ -1,0 +1,69 @@
+"""Every private name of PyTorch that the package uses. A test fails when one of them moves."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+_T = TypeVar("_T", bound=Tensor)
+
+modes_off: Callable[[], AbstractContextManager[Any]] = torch._C.DisableTorchFunction
+subclasses_off: Callable[[], AbstractContextManager[Any]] = torch._C.DisableTorchFunctionSubclass
+keeping_version = torch.autograd._unsafe_preserve_version_counter
+leaves, map_only = _pytree.tree_leaves, _pytree.tree_map_only
+
+
+def note_stepped(optimizer: torch.optim.Optimizer) -> None:
+    """As a scheduler's wrapper of step() does."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]
+
+
+def without_memory(kind: type[_T], like: Tensor, device: torch.device) -> _T:
+    geometry = like.shape, like.stride(), like.storage_offset()
+    return Tensor._make_wrapper_subclass(kind, *geometry, dtype=like.dtype, device=device)  # type: ignore[arg-type]
+
+
+def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:
+    for position, argument in enumerate(operator._schema.arguments):
+        if argument.is_write:
+            yield args[position] if position < len(args) else kwargs.get(argument.name)
+
+
+def after_backward(action: Callable[[], None]) -> None:
+    """If one is under way."""
+    if torch._C._current_graph_task_id() >= 0:
+        torch.autograd.Variable._execution_engine.queue_callback(action)
+
+
+def is_dtensor(value: object) -> bool:
+    """Imports nothing: there can be none until someone else has."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def shard_of(dtensor: Any) -> Any:
+    return dtensor._local_tensor  # to_local() would record itself for autograd.
+
+
+def layout_of(param: Any) -> Any:
+    """A DTensor's mesh and placements, or None. DDP keeps them beside the shard that it unwraps."""
+    return param._spec if is_dtensor(param) else getattr(param, "_st_info", None)
+
+
+def is_fsdp1s(param: Tensor) -> bool:
+    return getattr(param, "_fsdp_flattened", False)
+
+
+class Zero:
+    """What is needed of a ZeroRedundancyOptimizer."""
+
+    def __init__(self, zero: Any) -> None:
+        self.device: torch.device = zero._default_device
+        self.numbers: dict[Tensor, int] = zero._param_to_index
+        self.consolidated: list[dict[str, Any]] = zero._all_state_dicts
+        self.copy_options, self.share_weights = zero._sync_param_groups, zero._sync_params
+        self.step_locally = zero._local_step

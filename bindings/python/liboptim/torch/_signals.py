@@ -1,0 +1,19 @@
+"""Holds back signals' handlers, and so Ctrl-C, from work that must not be seen half done."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    numbers = (
+        signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
+    )
+    handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+    with ExitStack() as caught, ExitStack() as restoring:
+        for number, handler in handlers.items():
+            restoring.callback(signal.signal, number, handler)
+            signal.signal(number, lambda n, frame: caught.callback(handlers[n], n, frame))
+        yield

@@ -1,0 +1,259 @@
+"""Keeps the runtime's options and parameters equal to `param_groups`, which anyone may rewrite."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain, groupby
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from liboptim import _native as native
+from liboptim._arrays import FLOAT_DTYPES, Placeholder
+from liboptim._library import option_keys, options_of
+from liboptim._options import ALL_GROUPS, plain, set_option
+from liboptim._types import OptionValue
+from liboptim.torch._dtensors import local
+from liboptim.torch._private import is_dtensor
+from liboptim.torch._ranks import Ranks
+from liboptim.torch._slots import Call, Slots, State
+
+Group: TypeAlias = dict[str, Any]
+Values: TypeAlias = dict[str, OptionValue]
+
+# How torch.optim picks an implementation. The last two ask for what only PyTorch's operators do.
+IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
+# Other code puts these in groups for its own ends, and no group could mean ours by them.
+_EVERYDAY_KEYS = {"seed", "pin_memory"}
+
+_DTYPE_NAMES = {getattr(torch, name): name for name in FLOAT_DTYPES}
+_NOTHING = Placeholder((0,))  # For a tensor that cannot be trained, such as an integer or lazy one.
+
+
+class Keys:
+    """A rule's options, as param groups have them."""
+
+    def __init__(self, rule: str) -> None:
+        self.rule, about = rule, options_of(rule)
+        self.defaults = {key: about[key]["default"] for key in option_keys(rule, per_group=True)}
+        self.of_whole = option_keys(rule, per_group=False)
+        self.kept = option_keys(rule, per_group=True, kept_on_load=True)
+        self.betas = ("beta1", "beta2") if {"beta1", "beta2"} <= about.keys() else ()
+        self.of_group = {"betas" if key in self.betas else key for key in self.defaults}
+        # The hyperparameters that every version of torch.optim has written.
+        self.reals = {
+            key for key in self.of_group if isinstance(self.defaults.get(key, 0.0), float)
+        }
+        self._misplaced = {*self.of_whole, *self.betas} - _EVERYDAY_KEYS
+
+    def options_in(self, group: Mapping[str, Any]) -> Values:
+        """As the C API takes them. The group's other keys belong to other code."""
+        for key in IMPLEMENTATION_KEYS[2:]:
+            if group.get(key):
+                raise ValueError(f"{key}=True is not supported: the step runs outside PyTorch")
+        for key in sorted(self._misplaced.intersection(group)):
+            advice = "give betas" if key in self.betas else (
+                "it belongs to the whole optimizer (with ZeroRedundancyOptimizer, import that "
+                "class from liboptim.torch.distributed)"
+            )  # fmt: skip
+            raise ValueError(f"{key} is not an option of a param group: {advice}")
+        return plain({key: value for key, value in group.items() if key in self.of_group})
+
+
+keys_of = cache(Keys)
+
+
+def all_params(groups: Iterable[Group]) -> list[Any]:
+    """The tensors of an optimizer's groups, or the ids of a state dict's."""
+    return list(chain.from_iterable(group["params"] for group in groups))
+
+
+class _Param(NamedTuple):
+    name: str
+    group: int
+    placeholder: Placeholder
+
+
+class Sync:
+    def __init__(self, rule: str, options: Values) -> None:
+        self.handle, self.keys, self.ranks = Slots(rule, options), keys_of(rule), Ranks()
+        # What the runtime holds: the options of each group, and the parameters.
+        self._options: list[Values] = [{}]
+        self._params: list[_Param] = []
+        self._layout: list[tuple[int, list[str]]] = []
+        self._places: dict[int, tuple[int, int]] = {}  # By id: its number, and that in its group.
+
+    @contextmanager
+    def bound(
+        self, groups: Sequence[Group], state: State, *, stepping: bool = False, strict: bool = True
+    ) -> Iterator[Call]:
+        """A call on all parameters. One that is `stepping` checks their shapes itself."""
+        with self.handle.lock:
+            self.handle.wait()
+            self.push_options(groups, lr=stepping)
+            params = all_params(groups)
+            shards = [*map(local, params)] if self.ranks.has_meshes else params
+            with self.handle.serving(Call(state, params, shards)) as call:
+                if not (
+                    stepping and _layout(groups) == self._layout and self.handle.is_bound(call)
+                ):
+                    self.push_params(groups, call, strict=strict)
+                yield call
+
+    @contextmanager
+    def bound_alone(self, groups: Sequence[Group], state: State, param: Tensor) -> Iterator[int]:
+        """A call on one parameter, whose number it gives. It visits no other, if it can help it."""
+        with self.handle.lock:
+            self.handle.wait()
+            if not self._is_in_place(groups, param):
+                with self.bound(groups, state):
+                    pass
+            (number,) = self.numbers([param])
+            self._push_group(self._params[number].group, groups[self._params[number].group], False)
+            with self.handle.serving(Call(state, [param], [local(param)], number)) as call:
+                self.handle.bind(call)
+                yield number
+
+    def numbers(self, params: Sequence[Tensor]) -> list[int]:
+        if not all(id(param) in self._places for param in params):
+            raise ValueError("that tensor is not one of this optimizer's parameters")
+        return [self._places[id(param)][0] for param in params]
+
+    def push_options(self, groups: Sequence[Group], *, lr: bool = False, first: int = 0) -> None:
+        """A finished scheduler can leave a negative `lr`, which only a call that uses it minds."""
+        if len(self._options) > (kept := max(len(groups), 1)):
+            self._remove_params(sum(param.group < kept for param in self._params))
+            self.handle.remove_groups(kept)
+            del self._options[kept:]
+        first = min(first, len(self._options))
+        while len(self._options) < len(groups):  # A file may have set what a new group gets.
+            self._options.append(self._in_force(native.optim_add_group(self.handle.c), ()))
+        for number in range(first, len(groups)):
+            self._push_group(number, groups[number], lr)
+
+    def pull_options(self, groups: Sequence[Group], *, hyperparameters: bool) -> None:
+        """The reverse, after a load."""
+        keys, filled = self.keys, dict[Tensor, OptionValue]()
+        for number, group in enumerate(groups):
+            given = self.handle.given_options(number, per_group=True)
+            held = self._in_force(number, {*group, *given, *keys.betas})
+            for key, value in held.items():
+                if key in keys.kept or (hyperparameters and key not in keys.betas):
+                    group[key] = _refill(group.get(key), value, filled)
+            if hyperparameters and keys.betas:
+                pairs = zip(group.get("betas", (None, None)), keys.betas, strict=True)
+                group["betas"] = tuple(_refill(old, held[key], filled) for old, key in pairs)
+            self._options[number] = held
+
+    def given(self) -> list[Values]:
+        """The options that the program has set: the whole optimizer's, and then each group's."""
+        groups = (self.handle.given_options(n, per_group=True) for n in range(len(self._options)))
+        return [self.handle.given_options(ALL_GROUPS, per_group=False), *groups]
+
+    def note_given(self, groups: Iterable[int], keys: Iterable[str]) -> None:
+        """The program has set these keys, if only to what they were."""
+        for held in (self._options[number] for number in groups if number < len(self._options)):
+            held.update(dict.fromkeys(held.keys() & keys, math.nan))  # Equal to no value.
+
+    def push_params(self, groups: Sequence[Group], call: Call, *, strict: bool = True) -> None:
+        """Adds the parameters again from the first that differs, and binds their state."""
+        places = [(n, i) for n, group in enumerate(groups) for i in range(len(group["params"]))]
+        placeholders = [*map(_placeholder, call.params)]
+        wanted = [*map(_Param, _names(groups), (n for n, _ in places), placeholders)]
+        pairs = enumerate(zip(wanted, self._params, strict=False))
+        self._remove_params(
+            next((n for n, (a, b) in pairs if a != b), min(len(wanted), len(self._params)))
+        )
+        for group, members in groupby(wanted[len(self._params) :], key=lambda param: param.group):
+            added = list(members)
+            names = [param.name for param in added]
+            views = native.Tensors([p.placeholder for p in added], False, "parameter", names)
+            self.handle.add_params(group, names, views)
+            self._params += added
+        self._places = {
+            id(p): (n, i) for n, (p, (_, i)) in enumerate(zip(call.params, places, strict=True))
+        }
+        self._declare(call.params, placeholders)
+        call.shards = [*map(local, call.params)]
+        self.handle.bind(call, strict=strict)
+        self._layout = _layout(groups)
+
+    def _push_group(self, number: int, group: Group, lr: bool) -> None:
+        """Sets the options that have changed. One that was deleted returns to its default."""
+        wanted, held = self.keys.options_in(group), self._options[number]
+        if not lr and "lr" in wanted:
+            wanted["lr"] = held.get("lr", self.keys.defaults["lr"])
+        if wanted == held:
+            return
+        for key in held.keys() - wanted.keys():
+            native.optim_unset(self.handle.c, number, key)
+            del held[key]
+        for key, value in wanted.items():
+            if key not in held or held[key] != value:
+                set_option(self.handle.c, number, key, value)
+                held[key] = value
+
+    def _in_force(self, group: int, named: Iterable[str]) -> Values:
+        """The `named` options, and any others that are off their defaults."""
+        actual, named = self.handle.options(group, per_group=True), {*named}
+        return {k: v for k, v in actual.items() if k in named or v != self.keys.defaults[k]}
+
+    def _is_in_place(self, groups: Sequence[Group], param: Tensor) -> bool:
+        number, index = self._places.get(id(param), (len(self._params), 0))
+        if number >= len(self._params) or len(groups) != len(self._options):
+            return False
+        _, group, placeholder = self._params[number]
+        found = groups[group]["params"][index : index + 1]
+        return bool(found) and found[0] is param and _placeholder(param) == placeholder
+
+    def _remove_params(self, first: int) -> None:
+        if first < len(self._params):
+            self._layout = []
+            self.handle.remove_params(first)
+            del self._params[first:]
+
+    def _declare(self, params: list[Tensor], placeholders: list[Placeholder]) -> None:
+        """What is frozen, and what is a shard."""
+        had_meshes, frozen, other_bytes = self.ranks.has_meshes, [], 0
+        self.ranks.follow(params)
+        for number, (param, part) in enumerate(zip(params, placeholders, strict=True)):
+            if part is _NOTHING or (not param.requires_grad and param.grad is None):
+                frozen.append(number)
+            if part is _NOTHING and not is_lazy(param):
+                other_bytes += local(param).numel() * param.itemsize
+            if had_meshes or self.ranks.has_meshes:
+                elements = math.prod((param if is_dtensor(param) else part).shape)
+                native.optim_declare_shard(
+                    self.handle.c, number, elements, self.ranks.replicas(param)
+                )
+        native.optim_declare_frozen(self.handle.c, frozen, other_bytes)
+
+
+def _layout(groups: Sequence[Group]) -> list[tuple[int, list[str]]]:
+    return [(len(group["params"]), list(group.get("param_names", ()))) for group in groups]
+
+
+def _names(groups: Sequence[Group]) -> list[str]:
+    """torch's names if they tell all parameters apart, or else their numbers."""
+    names = [str(name) for group in groups for name in group.get("param_names", ())]
+    count = sum(len(group["params"]) for group in groups)
+    return names if len(names) == len(set(names)) == count else list(map(str, range(count)))
+
+
+def _refill(old: object, value: OptionValue, filled: dict[Tensor, OptionValue]) -> object:
+    """The value, in the old one's tensor if it was one. Groups may share such a tensor."""
+    if not isinstance(old, Tensor) or not isinstance(value, int | float):
+        return value
+    with torch.no_grad():
+        return (old if filled.setdefault(old, value) == value else old.clone()).fill_(value)
+
+
+def _placeholder(param: Tensor) -> Placeholder:
+    if is_lazy(param) or (name := _DTYPE_NAMES.get(param.dtype.to_real())) is None:
+        return _NOTHING
+    if is_dtensor(param) and param.is_complex():
+        raise TypeError("complex DTensors are not supported")
+    return Placeholder((*local(param).shape, *[2] * param.is_complex()), name)
