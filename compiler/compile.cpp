@@ -20,9 +20,10 @@ std::string architecture_of(const Target& target) {
 }
 
 void write_jax(const Request& request, const Rules& rules) {
-  write_file(request.directory / "jax_source.py",
-             gen::jax::preamble(packs::this_version()) + gen::jax::rules_source(rules) +
-                 (request.rules_only ? "" : gen::jax::formats_source()));
+  write_file(
+      request.directory / "jax_source.py",
+      gen::jax::preamble(packs::this_version()) + gen::jax::rules_source(rules) +
+          (request.rules_only ? "" : gen::jax::formats_source() + gen::jax::clipping_source()));
 }
 
 void write_pack(const Request& request, const Rules& rules, const UserRules& users) {

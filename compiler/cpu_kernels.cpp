@@ -27,7 +27,10 @@ void CpuKernels::add_conversions_and_norms() {
                  add_map("scale", scale_signatures(), gen::scale_maths),
                  add_map("add", add_signatures(), gen::add_maths),
                  add_map("remainder", remainder_signatures(), gen::remainder_maths),
-                 add_sum_squares()};
+                 add_sum_squares(),
+                 add_function("decide", gen::decide_pipeline(),
+                              "int32_t count, const double* norms, const Clipping* groups, "
+                              "double* factors, double* out")};
 }
 
 void CpuKernels::write(const Pack& pack) {

@@ -212,6 +212,17 @@ struct Rule {
   std::span<const Operation> updates;
 };
 
+// What `decide` takes for each group of parameters.
+struct Clipping {
+  double factor;  // Unscales and averages; negative to climb.
+  double max_group_norm;
+  double max_grad_norm;   // The same in all.
+  int32_t norm, verdict;  // For a GPU alone: where those lie in its results.
+};
+
+// Where KernelSet::decide writes its answers about the whole step.
+enum Decided : uint8_t { kGlobalNorm, kSkipped, kDecidedSize };
+
 // Everything that optimc generates for one target.
 struct KernelSet {
   const char* name;
@@ -222,6 +233,9 @@ struct KernelSet {
   Operation add;          // b += a, read as a gradient
   Operation remainder;    // b -= a, or 0 where that is not finite
   Operation sum_squares;  // sums = the squares of a * fine factor
+  // `norms`, `groups` and `factors` have `count` entries each.
+  void (*decide)(int32_t count, const double* norms, const Clipping* groups, double* factors,
+                 double* out);
 };
 
 }  // namespace optim::abi

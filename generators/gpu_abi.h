@@ -55,15 +55,7 @@ struct Fold {
   int32_t out;
 };
 
-// A record of the kernel "decide", one for each group of parameters.
-struct Clipping {
-  double factor;  // Unscales and averages; negative to climb.
-  double max_group_norm;
-  double max_grad_norm;  // The same in all.
-  int32_t norm, verdict;
-};
-
-// Replaces a piece's kCoarseFactor and kFineFactor.
+// What the kernel "decide" makes of a Clipping. Replaces a piece's kCoarseFactor and kFineFactor.
 struct Verdict {
   std::array<Number, 2> narrow, wide;
   int64_t skip;

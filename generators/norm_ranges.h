@@ -1,10 +1,7 @@
-// What the runtime and the GPU kernels share, so that both measure and clip alike.
+// What the runtime and the GPU kernels share, so that both keep their numbers in range alike.
 #pragma once
 
 namespace optim::abi {
-
-// PyTorch clips by max_norm / (norm + this).
-inline constexpr double kClipEpsilon = 1e-6;
 
 // A gradient's factor is split in two once its binary exponent gets this far from zero.
 inline constexpr int kOrdinaryExponent = 100;

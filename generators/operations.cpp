@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "generators/clipping.h"
+
 namespace optim::gen {
 namespace {
 
@@ -103,6 +105,42 @@ Callable prepare_pipeline(Rule& rule) {
   rule.settings.dim(0).set_bounds(0, static_cast<int>(rule.defaults.size()));
   rule.context.dim(0).set_bounds(0, static_cast<int>(abi::kContextSize));
   return {{out}, {rule.settings, rule.context}, {"hyperparameters", "context", "out"}};
+}
+
+Callable decide_pipeline() {
+  using abi::Clipping;
+  constexpr int kStride = sizeof(Clipping) / sizeof(double);
+  const Halide::Param<int32_t> count("count");
+  Halide::ImageParam norms(Halide::Float(64), 1, "norms"), groups(Halide::Float(64), 1, "groups");
+  norms.dim(0).set_bounds(0, count);
+  groups.dim(0).set_bounds(0, count * kStride);
+  const auto field = [&](const Expr& group, size_t offset) -> Expr {
+    return groups(group * kStride + static_cast<int>(offset / sizeof(double)));
+  };
+  const auto clip_of = [&](const Expr& group) {
+    return GroupClip{norms(group), field(group, offsetof(Clipping, max_group_norm)),
+                     field(group, offsetof(Clipping, max_grad_norm))};
+  };
+
+  const Halide::RDom each(0, count);
+  Halide::Func global_norm("global_norm"), all_clipped("all_clipped");
+  global_norm() = Expr(0.0);
+  global_norm() = join_norms(global_norm(), norms(each));
+  all_clipped() = Expr(0.0);
+  all_clipped() = join_norms(all_clipped(), clip_of(each).clipped_norm());
+  global_norm.compute_root();
+  all_clipped.compute_root();
+
+  const Halide::Var index("index");
+  Halide::Func factors("factors"), out("out");
+  factors(index) =
+      clip_of(index).among_others(field(index, offsetof(Clipping, factor)), all_clipped());
+  factors.output_buffer().dim(0).set_bounds(0, count);
+  // In the order of abi::Decided.
+  out(index) = mux(index, {Expr(global_norm()), Halide::cast<double>(skips(global_norm()))});
+  constexpr int kSize = abi::kDecidedSize;
+  out.bound(index, 0, kSize).unroll(index).output_buffer().dim(0).set_bounds(0, kSize);
+  return {{factors, out}, {count, norms, groups}, {"count", "norms", "groups", "factors", "out"}};
 }
 
 }  // namespace optim::gen

@@ -17,4 +17,7 @@ Maths update_maths(const Rule& rule, unsigned variant);
 // abi::Rule::prepare. Its sources are that function's parameters.
 Callable prepare_pipeline(Rule& rule);
 
+// abi::KernelSet::decide, likewise.
+Callable decide_pipeline();
+
 }  // namespace optim::gen

@@ -17,4 +17,7 @@ std::string rules_source(const std::map<std::string, Rule::Definition>& rules);
 // The codecs and tables that liboptim/jax/_formats.py and _random.py take.
 std::string formats_source();
 
+// `decide`, for liboptim/jax/_clipping.py.
+std::string clipping_source();
+
 }  // namespace optim::gen::jax

@@ -1,29 +1,28 @@
+// Clipping and skipping on the host. generators/clipping.h has the maths.
 #pragma once
 
+#include <array>
 #include <span>
 
-#include "generators/gpu_abi.h"
-#include "runtime/engine/norms.h"
+#include "generators/abi.h"
+#include "runtime/registry.h"
 
 namespace optim {
 
 struct Verdict {
-  double norm;
+  double norm;  // Of all groups, before clipping.
   bool skips;
 };
 
+// Decides a step. For each group, `norms` has its unscaled L2 norm and `groups` its terms. Writes
+// the factor by which each group's gradients are multiplied. The three are of one length.
+// Allocates nothing.
 inline Verdict decide(std::span<const double> norms, std::span<const abi::Clipping> groups,
                       std::span<double> factors) {
-  double norm = 0, clipped = 0;
-  for (size_t i = 0; i < norms.size(); ++i) {
-    norm = join_norms(norm, norms[i]);
-    clipped = join_norms(clipped, norms[i] * clip_coefficient(norms[i], groups[i].max_group_norm));
-  }
-  for (size_t i = 0; i < norms.size(); ++i) {
-    factors[i] = groups[i].factor * clip_coefficient(norms[i], groups[i].max_group_norm) *
-                 clip_coefficient(clipped, groups[i].max_grad_norm);
-  }
-  return {norm, !std::isfinite(norm)};
+  std::array<double, abi::kDecidedSize> out{};
+  kernels().decide(static_cast<int32_t>(groups.size()), norms.data(), groups.data(), factors.data(),
+                   out.data());
+  return {out[abi::kGlobalNorm], out[abi::kSkipped] != 0};
 }
 
 }  // namespace optim

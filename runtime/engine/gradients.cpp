@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/engine/clipping.h"
 #include "runtime/engine/convert.h"
 #include "runtime/engine/norms.h"
 #include "runtime/engine/plan.h"
@@ -58,8 +59,10 @@ double clip(std::span<const Tensor> tensors, double max_norm, double max_value) 
   }
 
   const double norm = norm_of(tensors);
-  const double factor = clip_coefficient(norm, max_norm);
-  if (!std::isfinite(norm) || (factor == 1 && norm <= max_value)) return norm;
+  const abi::Clipping terms{1, INFINITY, max_norm, 0, 0};
+  double factor = 1;
+  if (decide({&norm, 1}, {&terms, 1}, {&factor, 1}).skips) return norm;
+  if (factor == 1 && norm <= max_value) return norm;
   Plan plan;
   for (const Tensor& tensor : tensors) {
     if (tensor.present()) plan.add(kernels().scale, tensor).with(tensor).reading(factor, max_value);

@@ -73,6 +73,42 @@ Tensors spoiled(const Tensors& grads, size_t param, int64_t element, double valu
   return result;
 }
 
+TEST(Clipping, OfRandomGroupsByRandomLimitsMatchesTheReferenceAndSoDoesSkipping) {
+  Random random(1);
+  // From below PyTorch's 1e-6 upwards.
+  const auto size = [&] { return std::pow(10, random.uniform(-8, 4)); };
+  const auto limit = [&] { return random.chance(0.3) ? kNone : Option(size()); };
+  for (int trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
+    Lockstep run("sgd", {{"lr", 1}, {"max_grad_norm", limit()}, {"loss_scale", size()}});
+    // The first has more groups than a GPU has threads to decide with.
+    const int64_t count = trial == 0 ? 150 : 1 + random.below(5);
+    Tensors grads;
+    for (int64_t group = 0; group < count; ++group) {
+      run.add_group({{"max_group_norm", limit()}, {"maximize", random.chance(0.3)}},
+                    {Tensor(OPTIM_F64, filled(3, 0))});
+      grads.emplace_back(OPTIM_F64, random.values(3, size() * run.reference.loss_scale(group)));
+    }
+    if (trial % 4 == 3) {
+      grads = spoiled(grads, random.below(count), 1, random.chance(0.5) ? kInf : kNan);
+    }
+    run.step(grads);
+    for (int64_t param = 0; param < count; ++param) {
+      const Values& expected = run.reference.params[param].weight;
+      EXPECT_TRUE(near(run.library.master(param), expected, 1e-14 * l2_norm(expected))) << param;
+    }
+  }
+}
+
+TEST(Skipping, GoesByTheNormBeforeClippingSoAStepThatReportsItChangesNothing) {
+  Optimizer sgd("sgd", {{"lr", 1}});
+  for (int i = 0; i < 2; ++i) sgd.add_group({{"max_group_norm", 1e9}}, {Tensor(OPTIM_F64, {1})});
+  const Tensor huge(OPTIM_F64, {1.5e308});
+  sgd.step({Tensor(OPTIM_F64, {0}), Tensor(OPTIM_F64, {0})});  // After this, a GPU runs ahead.
+  EXPECT_EQ(sgd.step({huge, huge}).outcome, OPTIM_SKIPPED);
+  for (const Tensor& weight : sgd.params) EXPECT_EQ(weight.values(), Values{1});
+}
+
 TEST(Skipping, AnyOptionThatMeasuresCatchesTheVeryLastElement) {
   for (const Options& options :
        {Options{{"max_grad_norm", 1}}, Options{{"max_group_norm", 1}},

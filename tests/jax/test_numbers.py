@@ -121,6 +121,27 @@ def test_clipping_reports_the_norm_and_takes_the_smallest_and_largest_finite_gra
         np.testing.assert_allclose(stepped["w"], np.multiply([-3, -4], min(scale, 0.2)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_random_limits_clip_as_f64_maths_does(seed):
+    random = np.random.default_rng(seed)
+    # Some lie near PyTorch's 1e-6, where two clips in a row are more than the tighter one.
+    sizes = 10 ** random.uniform(*((-7, -5) if seed % 2 else (-9, 9)), 2)
+    limits = np.where(random.random(2) < 0.8, sizes, np.inf).tolist()
+    optimizer = liboptim.jax.sgd(
+        1.0, max_group_norm=limits[0], max_grad_norm=limits[1], skip_nonfinite=True
+    )
+    step, params = jax.jit(step_of(optimizer)), {"w": np.zeros(50, np.float32)}
+    # The norm of the last is too large for an f32.
+    for scale in [*10 ** random.uniform(-25, 35, 10), *sizes, 3e38]:
+        grad = np.float32(scale * random.uniform(0.1, 1, 50))
+        expected = np.float64(grad)
+        for limit in limits:
+            expected *= min(1, limit / (np.linalg.norm(expected) + 1e-6))
+        stepped, state = step(params, optimizer.init(params), {"w": grad})
+        assert not state.skipped
+        np.testing.assert_allclose(stepped["w"], -expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "check", [{"max_grad_norm": 1.0}, {"max_grad_value": 1.0}, {"skip_nonfinite": True}], ids=str
 )

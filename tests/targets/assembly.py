@@ -26,7 +26,7 @@ def read_kernels(path, name):
     listing = run("llvm-objdump-19", "-dr", "--no-show-raw-insn", *options, path)
     kernels = {}
     for kernel, body in re.findall(rf"<_?liboptim_{name}_(\w+)>:\n((?:.+\n)+)", listing):
-        if "f64" in kernel or kernel.endswith("_prepare"):
+        if "f64" in kernel or kernel.endswith(("_prepare", "decide")):
             continue
         lines = re.findall(r"^ +([0-9a-f]+):\s+(.*?)(?:\t+\w+: +R_.*)?$", body, re.MULTILINE)
         kernels[kernel] = Kernel(

@@ -1,5 +1,6 @@
 #include "generators/schedules/gpu/norms.h"
 
+#include "generators/clipping.h"
 #include "generators/norm_ranges.h"
 
 namespace optim::gen::gpu {
@@ -12,13 +13,6 @@ using Halide::Internal::make_const;
 using Join = std::function<Expr(const Expr&, const Expr&)>;
 
 Expr sum_of(const Expr& a, const Expr& b) { return a + b; }
-
-// The norm of two vectors end to end. A NaN wins over an inf.
-Expr join_norms(const Expr& a, const Expr& b) {
-  const Expr high = select(a < b, b, a);
-  const Expr ratio = select(a < b, a, b) / high;
-  return select(is_nan(ratio), a + b, high * sqrt(1 + ratio * ratio));
-}
 
 Expr in_pairs(std::vector<Expr> terms, const Join& join) {
   for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(join(terms[i], terms[i + 1]));
@@ -73,11 +67,6 @@ void share_out(Thread& thread, const Expr& count, const std::function<void(const
   const Expr turns = (count - thread_index() + abi::kGpuThreads - 1) / abi::kGpuThreads;
   thread.repeat(thread.let(turns),
                 [&](const Expr& turn) { body(turn * abi::kGpuThreads + thread_index()); });
-}
-
-Expr clip_coefficient(const Expr& norm, const Expr& max_norm) {
-  const Expr ratio = max_norm / (norm + Expr(abi::kClipEpsilon));
-  return select(ratio < 1, ratio, 1);
 }
 
 // A power of two near the factor's root, if an f32 might not hold the factor itself.
@@ -158,31 +147,34 @@ Program decide_program() {
   const auto field = [&](const Expr& group, Type type, size_t offset) {
     return thread.load(type, record(group, sizeof(Clipping)) + offset);
   };
-  struct Clipped {
-    Expr factor, norm;
+  const auto factor_of = [&](const Expr& group) {
+    return field(group, Float(64), offsetof(Clipping, factor));
   };
-  const auto clip_group = [&](const Expr& group) {
-    const Expr factor = field(group, Float(64), offsetof(Clipping, factor));
+  const auto clip_of = [&](const Expr& group) {
     const Pointer measured = in_results(field(group, Int(32), offsetof(Clipping, norm)));
-    const Expr norm = thread.let(load_norm(thread, measured, Float(64)) * abs(factor));
-    const Expr coefficient = thread.let(
-        clip_coefficient(norm, field(group, Float(64), offsetof(Clipping, max_group_norm))));
-    return Clipped{factor * coefficient, norm * coefficient};
+    return GroupClip{thread.let(load_norm(thread, measured, Float(64)) * abs(factor_of(group))),
+                     field(group, Float(64), offsetof(Clipping, max_group_norm)),
+                     field(group, Float(64), offsetof(Clipping, max_grad_norm))};
   };
 
-  const Thread::Local total = thread.local(Expr(0.0));
+  const Thread::Local whole = thread.local(Expr(0.0)), clipped = thread.local(Expr(0.0));
   share_out(thread, record_count(), [&](const Expr& group) {
-    thread.set(total, join_norms(thread.get(total), clip_group(group).norm));
+    const GroupClip own = clip_of(group);
+    thread.set(whole, join_norms(thread.get(whole), own.norm));
+    thread.set(clipped, join_norms(thread.get(clipped), thread.let(own.clipped_norm())));
   });
-  const Pointer shared_norm = thread.shared(abi::kGpuAlignment);
-  join_threads(thread, {thread.get(total)}, join_norms,
-               [&](const std::vector<Expr>& joined) { thread.store(shared_norm, joined[0]); });
+  const Pointer totals = thread.shared(2 * sizeof(double));
+  join_threads(thread, {thread.get(whole), thread.get(clipped)}, join_norms,
+               [&](const std::vector<Expr>& joined) {
+                 thread.store(totals, joined[0]);
+                 thread.store(totals + sizeof(double), joined[1]);
+               });
   thread.barrier();
 
-  const Expr norm = thread.load(Float(64), shared_norm);
+  const Expr global_norm = thread.load(Float(64), totals);
+  const Expr all_clipped = thread.load(Float(64), totals + sizeof(double));
   share_out(thread, record_count(), [&](const Expr& group) {
-    const Expr max_norm = field(group, Float(64), offsetof(Clipping, max_grad_norm));
-    const Expr factor = thread.let(clip_group(group).factor * clip_coefficient(norm, max_norm));
+    const Expr factor = thread.let(clip_of(group).among_others(factor_of(group), all_clipped));
     const Expr coarse = thread.let(coarse_part(factor));
     const Pointer verdict = in_results(field(group, Int(32), offsetof(Clipping, verdict)));
     for (size_t at = 0; const Expr& part : {coarse, factor / coarse}) {
@@ -190,7 +182,7 @@ Program decide_program() {
       thread.store(verdict + offsetof(Verdict, wide) + at, part);
       at += sizeof(abi::Number);
     }
-    thread.store(verdict + offsetof(Verdict, skip), cast<int32_t>(!is_finite(norm)));
+    thread.store(verdict + offsetof(Verdict, skip), cast<int32_t>(skips(global_norm)));
   });
   return thread.finish();
 }

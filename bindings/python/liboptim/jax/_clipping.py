@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from liboptim.jax._formats import maths_dtype
+from liboptim.jax._generated import shipped
 from liboptim.jax._shards import Axes
 
 _SHRINK = 2.0**-80  # Brings the squares of the largest f32 into range, with room for their sum.
@@ -20,18 +21,17 @@ class Measurement(NamedTuple):
     fine: Any
     limit: float
     norm: Any = np.nan
-    finite: Array | None = None  # None if no option called for the pass.
+    skips: Array | None = None  # None if no option called for the pass.
 
 
 def measure(
     grads: Sequence[Array], sharded: Sequence[Axes], options: Mapping[str, Any]
 ) -> Measurement:
     sign = -1.0 if options["maximize"] else 1.0
-    norms = options["max_group_norm"], options["max_grad_norm"]  # Both are of these gradients.
-    max_norm = min((norm for norm in norms if norm is not None), default=None)
-    max_value = options["max_grad_value"]
-    reading = Measurement(1.0, sign, np.inf if max_value is None else max_value)
-    if max_norm is None and max_value is None and not options["skip_nonfinite"]:
+    limits = [options[name] for name in ("max_group_norm", "max_grad_norm", "max_grad_value")]
+    *max_norms, max_value = (np.inf if limit is None else limit for limit in limits)
+    reading = Measurement(1.0, sign, max_value)
+    if limits == [None] * 3 and not options["skip_nonfinite"]:
         return reading
 
     # All three sums come from one pass. The barrier keeps XLA from squaring a factor first.
@@ -40,11 +40,11 @@ def measure(
     out_of_range = [~jnp.isfinite(plain), plain < _FAINT]
     scale = jnp.select(out_of_range, factors[1:], 1.0)
     scaled_norm = jnp.sqrt(jnp.select(out_of_range, [shrunk, grown], plain))
-    reading = reading._replace(norm=scaled_norm / scale, finite=jnp.isfinite(scaled_norm))
-    if max_norm is None:
+    fine, skips = shipped.decide(scaled_norm, 1 / scale, *max_norms)
+    reading = reading._replace(norm=scaled_norm / scale, skips=skips)
+    if min(max_norms) == np.inf:  # Shrinking and growing again would lose the smallest elements.
         return reading
-    clip = jnp.minimum(1 / scale, max_norm / (scaled_norm + 1e-6 * scale))
-    return reading._replace(coarse=scale, fine=sign * clip)
+    return reading._replace(coarse=scale, fine=sign * fine)
 
 
 def _sum_squares(grads: Sequence[Array], sharded: Sequence[Axes], factor: Any) -> Any:

@@ -69,9 +69,9 @@ class Transformation:
             for parameter, grad, kind, rounding in zip(old, grads, kinds, roundings, strict=True)
         ]
         carried = prepared[_PLAIN].carried
-        if measured.finite is not None:
-            choices = (new, step, carried), (old, state.step, state.carried)
-            new, step, carried = jax.tree.map(partial(jnp.where, measured.finite), *choices)
+        if measured.skips is not None:
+            choices = (old, state.step, state.carried), (new, step, carried)
+            new, step, carried = jax.tree.map(partial(jnp.where, measured.skips), *choices)
 
         changes = [_change(weight, each.weight) for weight, each in zip(weights, new, strict=True)]
         if _wrappers.in_branch():
@@ -81,7 +81,7 @@ class Transformation:
             carried=carried,
             **self._gather(tree, new),
             grad_norm=jnp.asarray(measured.norm, float),
-            skipped=jnp.asarray(False) if measured.finite is None else ~measured.finite,
+            skipped=jnp.asarray(False) if measured.skips is None else measured.skips,
         )
 
     def _measure(
@@ -97,7 +97,7 @@ class Transformation:
                 )
             _shards.require_whole_norm(grads, sharded)
         measured = measure(grads, sharded, self._options.common)
-        if measured.finite is not None:
+        if measured.skips is not None:
             _wrappers.require_windows_to_recover()
         return measured
 
