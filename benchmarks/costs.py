@@ -33,7 +33,7 @@ def save(settings: Settings) -> Iterator[Result]:
     workload = gpt2(settings.small)
     optimizer = AdamW(workload.params, lr=LR)
     optimizer.step()
-    state = [slot.numpy().data for param in workload.params for slot in slots(optimizer, param)]
+    state = [slot.numpy().data for each in slots(optimizer) for slot in each]
     with tempfile.TemporaryDirectory(dir=settings.results) as folder:
         path = Path(folder, "checkpoint")
 

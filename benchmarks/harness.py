@@ -53,6 +53,7 @@ def settle() -> None:
     time.sleep(SETTLE_SECONDS)
 
 
-def slots(optimizer: Optimizer, parameter: Tensor) -> list[Tensor]:
-    """A parameter's state, without its counters."""
-    return [slot for slot in optimizer.state[parameter].values() if slot.numel() > 1]
+def slots(optimizer: Optimizer) -> list[list[Tensor]]:
+    """Each parameter's state as it is stored, without its counters."""
+    entries = optimizer.state_dict()["state"].values()
+    return [[s for s in e.values() if isinstance(s, Tensor) and s.numel() > 1] for e in entries]

@@ -102,7 +102,7 @@ class Race:
     def _bare_step(
         self, workload: Workload, optimizer: torch.optim.Optimizer, settings: Settings
     ) -> Action:
-        updated = [[param, *slots(optimizer, param)] for param in workload.params]
+        updated = [[p, *each] for p, each in zip(workload.params, slots(optimizer), strict=True)]
         passes = [list(zip(workload.grads, updated, strict=True))]
         if "max_grad_norm" in self.options:
             passes.insert(0, [(grad, []) for grad in workload.grads])

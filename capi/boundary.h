@@ -48,9 +48,9 @@ optim_status guarded(const Body& body) noexcept {
 
 // Once for each call, and before its tensors are read.
 inline Optimizer& core(const optim_optimizer* optimizer) {
-  Optimizer& settled = enter(optimizer);
-  settled.finish();
-  return settled;
+  Optimizer& finished = enter(optimizer);
+  finished.finish();
+  return finished;
 }
 
 template <typename T>

@@ -58,8 +58,8 @@ constexpr Format int_format(int bits) {
   return static_cast<Format>(static_cast<int>(Format::kInt2) + bits - 2);
 }
 
-// A format has one or two planes: values and residuals, or codes and scales. This gives the bytes
-// that a block takes in each.
+// A format has one or two components: values and residuals, or codes and scales. This gives the
+// bytes that a block takes in each.
 constexpr std::array<int, 2> block_bytes(Format format) {
   using enum Format;
   switch (format) {
@@ -138,7 +138,7 @@ enum GradScalar : uint8_t { kCoarseFactor, kFineFactor, kLimit, kGradScalars };
 inline constexpr int kPartialSums = 8;
 
 struct Call {
-  std::array<std::array<void*, 2>, kMaxOperands> planes;
+  std::array<std::array<void*, 2>, kMaxOperands> components;
   const double* scalars;
   double* sums;
   int32_t blocks;

@@ -1,7 +1,7 @@
 // What GPU kernels and the runtime agree on.
 //
 // Every kernel runs in groups of kGpuThreads, and takes the same arguments: the table, which the
-// host writes; the results, which kernels write; a buffer for each plane; and where its records
+// host writes; the results, which kernels write; a buffer for each component; and where its records
 // start in the table, and how many there are. Offsets are in bytes.
 #pragma once
 
@@ -10,12 +10,12 @@
 namespace optim::abi {
 
 inline constexpr int kGpuThreads = 128;
-inline constexpr int kGpuPlanes = 2 * kMaxOperands;
+inline constexpr int kGpuComponents = 2 * kMaxOperands;
 
 // The elements that one group of threads works through.
 inline constexpr int kGpuChunk = 8192;
 
-// What a fused kernel needs of each plane's address, but for a packed format's units.
+// What a fused kernel needs of each component's address, but for a packed format's units.
 inline constexpr int kGpuAlignment = 16;
 
 // An f64, or an f32 in the low half: the kernel's own type, since some GPUs have no f64.
@@ -27,8 +27,8 @@ struct Dim {
 
 // A stretch of one operation on one set of tensors. One launch serves many.
 struct Piece {
-  struct Plane {
-    int64_t offset;  // Of element 0, in the plane's buffer.
+  struct Component {
+    int64_t offset;  // Of element 0, in the component's buffer.
     int32_t dims;    // Innermost first, in the table.
     int32_t rank;    // 0 for row-major.
   };
@@ -39,7 +39,7 @@ struct Piece {
   std::array<Format, kMaxOperands> formats;
   int64_t begin, end;  // `begin` is a multiple of kBlock.
   uint64_t random_key;
-  std::array<Plane, kGpuPlanes> planes;
+  std::array<Component, kGpuComponents> components;
   std::array<Number, kMaxScalars> scalars;
 };
 

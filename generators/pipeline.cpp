@@ -10,8 +10,8 @@ using Halide::Func;
 using Halide::ImageParam;
 using Halide::Internal::graph_substitute;
 
-std::string plane_source(size_t operand, size_t plane) {
-  return "call.planes[" + std::to_string(operand) + "][" + std::to_string(plane) + "]";
+std::string component_source(size_t operand, size_t component) {
+  return "call.components[" + std::to_string(operand) + "][" + std::to_string(component) + "]";
 }
 
 void fix_shape(Halide::OutputImageParam buffer, int lanes, const Expr& blocks) {
@@ -31,15 +31,16 @@ Expr add_common_inputs(Callable& callable, const Scalars& scalars) {
 
 // Returns the operand's value at (lane, block).
 Expr add_operand(Callable& callable, const Codec& codec, size_t operand, const Expr& blocks) {
-  std::vector<ImageParam> planes;
-  for (const Plane& plane : codec.planes()) {
-    const ImageParam input(plane.type, 2, "in" + std::to_string(callable.inputs.size()));
-    fix_shape(input, plane.lanes, blocks);
-    callable.add_input(input, plane_source(operand, planes.size()));
-    planes.push_back(input);
+  std::vector<ImageParam> components;
+  for (const Component& component : codec.components()) {
+    const ImageParam input(component.type, 2, "in" + std::to_string(callable.inputs.size()));
+    fix_shape(input, component.lanes, blocks);
+    callable.add_input(input, component_source(operand, components.size()));
+    components.push_back(input);
   }
-  return codec.decode([&](int plane, const Expr& index) { return planes[plane](index, block()); },
-                      lane());
+  return codec.decode(
+      [&](int component, const Expr& index) { return components[component](index, block()); },
+      lane());
 }
 
 Rounding add_rounding(MapPipeline& pipeline, bool always_stochastic) {
@@ -53,7 +54,7 @@ Rounding add_rounding(MapPipeline& pipeline, bool always_stochastic) {
   return Draw{stochastic, pipeline.draw(block())[0], pipeline.draw(block())[1]}.at(lane());
 }
 
-// Returns the planes' values at (lane, block).
+// Returns the components' values at (lane, block).
 std::vector<Expr> add_packing(MapPipeline& pipeline, const PackedCodec& codec, const Expr& element,
                               const Rounding& rounding, const Expr& blocks) {
   Func value("result");
@@ -155,8 +156,8 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
     const auto codec = codec_for(formats[operand]);
     const bool packed = abi::is_packed(formats[operand]);
     pipeline.packed |= packed;
-    for (const Plane& plane : codec->planes()) {
-      pipeline.narrowest_bits = std::min(pipeline.narrowest_bits, plane.type.bits());
+    for (const Component& component : codec->components()) {
+      pipeline.narrowest_bits = std::min(pipeline.narrowest_bits, component.type.bits());
     }
     if ((maths.reads >> operand & 1) != 0) {
       values[operand] = cast(element_type(formats), add_operand(pipeline, *codec, operand, blocks));
@@ -182,10 +183,10 @@ MapPipeline map_pipeline(const Maths& maths, const std::vector<abi::Format>& for
         abi::is_packed(format)
             ? add_packing(pipeline, *packed_codec(format), values[operand], rounding, blocks)
             : element_codec(format)->encode(values[operand], rounding);
-    for (size_t plane = 0; plane < encoded.size(); ++plane) {
-      OutputGroup& group = groups[codec_for(format)->planes()[plane].lanes];
-      group.values.push_back(encoded[plane]);
-      group.sources.push_back(plane_source(operand, plane));
+    for (size_t component = 0; component < encoded.size(); ++component) {
+      OutputGroup& group = groups[codec_for(format)->components()[component].lanes];
+      group.values.push_back(encoded[component]);
+      group.sources.push_back(component_source(operand, component));
     }
   }
   add_outputs(pipeline, groups, blocks);

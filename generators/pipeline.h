@@ -60,8 +60,8 @@ struct MapPipeline : Callable {
   Expr common_case;
   Halide::Func draw{"draw"};  // (block): a Draw's offset and stride.
   std::vector<BlockScale> scales;
-  std::vector<int> output_lanes;  // Planes of equal shape share an output. Widest first.
-  int narrowest_bits = 64;        // Among element planes.
+  std::vector<int> output_lanes;  // Components of equal shape share an output. Widest first.
+  int narrowest_bits = 64;        // Among element components.
   bool packed = false;
 };
 

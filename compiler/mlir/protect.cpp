@@ -66,8 +66,8 @@ class Protector {
       if (!would_fit || !is_signed) continue;
       mlir::emitWarning(slot.value.getLoc())
           << "'" << slot.name << "' divides, so this rule's state takes 16 bits or more. To allow "
-          << "8 and 4, declare it non_negative, and rename it if a checkpoint has it at those "
-             "widths";
+          << "8 and 4, declare it non_negative, and rename it if a checkpoint of 0.1.0 has it at "
+             "those widths";
     }
     for (const Port& slot : arguments_) {
       if (slot.role == "state" && !may_pack) mark(slot, "optim.unpacked");

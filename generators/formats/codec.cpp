@@ -8,8 +8,8 @@ namespace {
 using abi::Format;
 using enum abi::Format;
 
-int element_bits(Format format, int plane) {
-  return abi::block_bytes(format)[plane] * 8 / abi::kBlock;
+int element_bits(Format format, int component) {
+  return abi::block_bytes(format)[component] * 8 / abi::kBlock;
 }
 
 }  // namespace

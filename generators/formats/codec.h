@@ -13,28 +13,28 @@
 
 namespace optim::gen {
 
-// A plane has `lanes` values of `type` for each block.
-struct Plane {
+// A component has `lanes` values of `type` for each block.
+struct Component {
   Halide::Type type;
   int lanes;
 };
 
-// Reads a plane's value, at an index within the block.
-using PlaneReader = std::function<Expr(int plane, const Expr& index)>;
+// Reads a component's value, at an index within the block.
+using ComponentReader = std::function<Expr(int component, const Expr& index)>;
 
 class Codec {
  public:
   virtual ~Codec() = default;
 
-  [[nodiscard]] virtual std::vector<Plane> planes() const = 0;
+  [[nodiscard]] virtual std::vector<Component> components() const = 0;
   // Element `lane` of a block: f64 for kF64, f32 for all others.
-  [[nodiscard]] virtual Expr decode(const PlaneReader& read, const Expr& lane) const = 0;
+  [[nodiscard]] virtual Expr decode(const ComponentReader& read, const Expr& lane) const = 0;
 };
 
 // A format whose elements are independent. The others are a PackedCodec.
 class ElementCodec : public Codec {
  public:
-  // A value for each plane.
+  // A value for each component.
   [[nodiscard]] virtual std::vector<Expr> encode(const Expr& value,
                                                  const Rounding& rounding) const = 0;
 };

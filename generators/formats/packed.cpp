@@ -18,11 +18,11 @@ constexpr int32_t kLargestFloatBits = 0x7f7fffff;
 PackedCodec::PackedCodec(int bits, float top, bool is_signed)
     : bits_(bits), is_signed_(is_signed), top_(top), word_bits_(8 * std::gcd(bits, 4)) {}
 
-std::vector<Plane> PackedCodec::planes() const {
+std::vector<Component> PackedCodec::components() const {
   return {{Halide::UInt(word_bits_), kColumns * words_per_column()}, {Halide::Float(32), 1}};
 }
 
-Expr PackedCodec::decode(const PlaneReader& read, const Expr& lane) const {
+Expr PackedCodec::decode(const ComponentReader& read, const Expr& lane) const {
   const Expr first_bit = lane / kColumns * bits_;
   const auto word = [&](const Expr& index) {
     return cast<uint32_t>(read(0, index * kColumns + lane % kColumns));

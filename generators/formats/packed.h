@@ -12,7 +12,7 @@ namespace optim::gen {
 inline constexpr int kColumns = 8;
 inline constexpr int kRows = abi::kBlock / kColumns;
 
-// The value of one unit of code. It is what plane 1 holds.
+// The value of one unit of code. It is what component 1 holds.
 struct Unit {
   Expr value, inverse;
 };
@@ -22,14 +22,14 @@ class PackedCodec : public Codec {
   // The block's largest magnitude becomes `top` units.
   PackedCodec(int bits, float top, bool is_signed);
 
-  [[nodiscard]] std::vector<Plane> planes() const final;
-  [[nodiscard]] Expr decode(const PlaneReader& read, const Expr& lane) const final;
+  [[nodiscard]] std::vector<Component> components() const final;
+  [[nodiscard]] Expr decode(const ComponentReader& read, const Expr& lane) const final;
 
   // Encoding, in order. A block's peak is the largest of 0 and its elements' magnitudes, as i32.
   [[nodiscard]] Expr magnitude(const Expr& value) const;
   [[nodiscard]] Unit unit(const Expr& peak) const;
   [[nodiscard]] Expr code(const Expr& value, const Unit& unit, const Rounding& rounding) const;
-  // What plane 0 holds at `index`.
+  // What component 0 holds at `index`.
   [[nodiscard]] Expr word(const Expr& index,
                           const std::function<Expr(const Expr& lane)>& code_at) const;
 

@@ -24,12 +24,13 @@ std::string function_of(Format format, const char* verb, const std::string& para
 
 std::string decoder_of(Format format) {
   const auto codec = codec_for(format);
-  const std::vector<Plane> planes = codec->planes();
-  const auto read = [&](int plane, const Expr&) {
-    const bool is_code = abi::is_packed(format) && plane == 0;
-    return variable(is_code ? UInt(8) : planes[plane].type, concat("plane", plane));
+  const std::vector<Component> components = codec->components();
+  const auto read = [&](int component, const Expr&) {
+    const bool is_code = abi::is_packed(format) && component == 0;
+    return variable(is_code ? UInt(8) : components[component].type, concat("component", component));
   };
-  return function_of(format, "decode", planes.size() == 1 ? "plane0" : "plane0, plane1",
+  return function_of(format, "decode",
+                     components.size() == 1 ? "component0" : "component0, component1",
                      {codec->decode(read, 0)});
 }
 

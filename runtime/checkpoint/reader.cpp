@@ -17,13 +17,13 @@ constexpr int64_t kChunkElements = kChunkBytes / sizeof(double);
 // A stretch of a tensor's blocks has its codes in one place and its scales in another. This calls
 // move(offset in the tensor, offset in a tensor of that stretch alone, bytes) for each place.
 template <typename Move>
-void for_each_plane(Format format, int64_t elements, int64_t begin, int64_t count, Move move) {
+void for_each_component(Format format, int64_t elements, int64_t begin, int64_t count, Move move) {
   int64_t in_tensor = 0;
   int64_t in_stretch = 0;
-  for (int plane = 0; plane < (abi::is_packed(format) ? 2 : 1); ++plane) {
-    const auto [from, to] = plane_range(format, plane, begin, begin + count);
+  for (int component = 0; component < (abi::is_packed(format) ? 2 : 1); ++component) {
+    const auto [from, to] = component_range(format, component, begin, begin + count);
     move(in_tensor + from, in_stretch, to - from);
-    in_tensor += plane_range(format, plane, 0, elements).end;
+    in_tensor += component_range(format, component, 0, elements).end;
     in_stretch += to - from;
   }
 }
@@ -33,10 +33,10 @@ void put_chunk(std::byte* chunk, int64_t begin, int64_t count, const Tensor& out
     scatter({out.data, out.shape, out.strides, element_bytes(out.format), begin, count}, chunk);
     return;
   }
-  for_each_plane(out.format, out.elements, begin, count,
-                 [&](int64_t whole, int64_t part, int64_t bytes) {
-                   transfer({chunk + part}, out.address() + whole, bytes);
-                 });
+  for_each_component(out.format, out.elements, begin, count,
+                     [&](int64_t whole, int64_t part, int64_t bytes) {
+                       transfer({chunk + part}, out.address() + whole, bytes);
+                     });
 }
 
 }  // namespace
@@ -122,10 +122,10 @@ void Reader::read(const Entry& entry, Format format, const Tensor& out) {
   }
   for (int64_t begin = 0; begin < out.elements; begin += kChunkElements) {
     const int64_t count = std::min(kChunkElements, out.elements - begin);
-    for_each_plane(format, out.elements, begin, count,
-                   [&](int64_t whole, int64_t part, int64_t bytes) {
-                     read_bytes(entry, whole, bytes, stored_.get() + part);
-                   });
+    for_each_component(format, out.elements, begin, count,
+                       [&](int64_t whole, int64_t part, int64_t bytes) {
+                         read_bytes(entry, whole, bytes, stored_.get() + part);
+                       });
     Tensor chunk{stored_.get(), {&count, 1}, nullptr, count, format};
     if (format != out.format) {
       const Tensor converted{converted_.get(), chunk.shape, nullptr, count, out.format};

@@ -16,7 +16,7 @@ using Event = void*;
 
 // The arguments of every kernel; see gpu_abi.h.
 struct KernelArguments {
-  std::array<void*, 2 + abi::kGpuPlanes> buffers;
+  std::array<void*, 2 + abi::kGpuComponents> buffers;
   int32_t first_record, record_count;
 };
 

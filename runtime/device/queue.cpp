@@ -162,12 +162,12 @@ void Queue::send_table(int64_t bytes) {
   device_.mark(stream(), tables_sent_[table_index_]);
 }
 
-void Queue::launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> planes,
+void Queue::launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> components,
                    int64_t first_record, int64_t record_count) {
   KernelArguments arguments{{argument_for(table_), argument_for(results_)},
                             static_cast<int32_t>(first_record),
                             static_cast<int32_t>(record_count)};
-  std::ranges::copy(planes, arguments.buffers.begin() + 2);
+  std::ranges::copy(components, arguments.buffers.begin() + 2);
   device_.launch(stream(), kernel, groups, arguments);
 }
 

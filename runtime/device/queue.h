@@ -45,7 +45,7 @@ class Queue final : public Space {
   void reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes);
   [[nodiscard]] std::byte* next_table();
   void send_table(int64_t bytes);
-  void launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> planes,
+  void launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> components,
               int64_t first_record, int64_t record_count);
   void read_back(int64_t result_offset, int64_t bytes);
   void submit();

@@ -8,8 +8,8 @@ namespace {
 
 // Null if it has none.
 const Place* place_of_strides(const Operand& operand) {
-  for (const Operand::Plane& plane : operand.used_planes()) {
-    if (plane.strides != nullptr) return &plane.address.place;
+  for (const Operand::Component& component : operand.used_components()) {
+    if (component.strides != nullptr) return &component.address.place;
   }
   return nullptr;
 }

@@ -13,15 +13,15 @@
 namespace optim {
 namespace {
 
-using Planes = std::array<void*, 2>;
+using Components = std::array<void*, 2>;
 
 constexpr int64_t kTile = 512;
 
-Planes planes_at(const Operand& operand, int64_t begin) {
+Components components_at(const Operand& operand, int64_t begin) {
   const auto bytes = abi::block_bytes(operand.format);
   const int64_t block = begin / abi::kBlock;
-  return {(operand.planes[0].address + block * bytes[0]).data,
-          (operand.planes[1].address + block * bytes[1]).data};
+  return {(operand.components[0].address + block * bytes[0]).data,
+          (operand.components[1].address + block * bytes[1]).data};
 }
 
 double launch(const abi::Kernel& kernel, abi::Call& call) {
@@ -36,8 +36,8 @@ double launch(const abi::Kernel& kernel, abi::Call& call) {
 // One operand's elements for one tile.
 class Job::Tile {
  public:
-  // Returns the planes to hand to a kernel that wants `format`.
-  Planes open(const Job& job, int index, Format format, int64_t begin, int64_t count) {
+  // Returns the components to hand to a kernel that wants `format`.
+  Components open(const Job& job, int index, Format format, int64_t begin, int64_t count) {
     job_ = &job;
     operand_ = &job.operands_[index];
     format_ = format;
@@ -45,9 +45,9 @@ class Job::Tile {
     count_ = count;
     const bool read = (job.operation_->reads >> index & 1) != 0;
 
-    stored_ = planes_at(*operand_, begin);
-    for_each_staged_plane([&](int plane, const StridedRange& range, std::byte* stage) {
-      stored_[plane] = stage;
+    stored_ = components_at(*operand_, begin);
+    for_each_staged_component([&](int component, const StridedRange& range, std::byte* stage) {
+      stored_[component] = stage;
       if (!read) return;
       gather(range, stage);
       zero_padding(stage, range.element_bytes);
@@ -65,20 +65,21 @@ class Job::Tile {
       zero_padding(values_.data(), element_bytes(format_));
       convert(format_, {values_.data()}, operand_->format, stored_);
     }
-    for_each_staged_plane(
+    for_each_staged_component(
         [](int, const StridedRange& range, const std::byte* stage) { scatter(range, stage); });
   }
 
  private:
   template <typename Visit>
-  void for_each_staged_plane(Visit visit) {
+  void for_each_staged_component(Visit visit) {
     if (abi::is_packed(operand_->format)) return;
     std::byte* stage = staged_.data();
-    for (int plane = 0; plane < 2; ++plane) {
-      const auto [address, strides] = operand_->planes[plane];
-      const int bytes = element_bytes(operand_->format, plane);
+    for (int component = 0; component < 2; ++component) {
+      const auto [address, strides] = operand_->components[component];
+      const int bytes = element_bytes(operand_->format, component);
       if (bytes == 0 || (strides == nullptr && count_ % abi::kBlock == 0)) continue;
-      visit(plane, StridedRange{address.data, job_->shape_, strides, bytes, begin_, count_}, stage);
+      visit(component, StridedRange{address.data, job_->shape_, strides, bytes, begin_, count_},
+            stage);
       stage += kTile * bytes;
     }
   }
@@ -88,12 +89,12 @@ class Job::Tile {
     if (padding > 0) std::memset(values + count_ * bytes, 0, padding * bytes);
   }
 
-  void convert(Format from, const Planes& source, Format to, const Planes& target) const {
+  void convert(Format from, const Components& source, Format to, const Components& target) const {
     const abi::Signature signature = abi::signature_entry(0, from) | abi::signature_entry(1, to);
     if (const abi::Kernel* kernel = find_kernel(kernels().copy, signature)) {
       abi::Call call = job_->call_for(begin_, count_);
-      call.planes[0] = source;
-      call.planes[1] = target;
+      call.components[0] = source;
+      call.components[1] = target;
       kernel->run(call);
       return;
     }
@@ -106,7 +107,7 @@ class Job::Tile {
   alignas(64) std::array<std::byte, kTile * sizeof(double)> values_;
   const Job* job_;
   const Operand* operand_;
-  Planes stored_;
+  Components stored_;
   Format format_;
   int64_t begin_, count_;
 };
@@ -126,7 +127,7 @@ double Job::run_tile(int64_t begin, int64_t count) const {
   abi::Call call = call_for(begin, count);
   const int operands = static_cast<int>(count_);
   for (int i = 0; i < operands; ++i) {
-    call.planes[i] = tiles[i].open(*this, i, abi::format_at(kernel.signature, i), begin, count);
+    call.components[i] = tiles[i].open(*this, i, abi::format_at(kernel.signature, i), begin, count);
   }
   const double sum = launch(kernel, call);
   for (int i = 0; i < operands; ++i) {
@@ -140,7 +141,7 @@ double Job::run(int64_t begin, int64_t end) const {
   if (const int64_t whole = (end - begin) / abi::kBlock * abi::kBlock;
       whole > 0 && contiguous_ && fused_ != nullptr) {
     abi::Call call = call_for(begin, whole);
-    for (size_t i = 0; i < count_; ++i) call.planes[i] = planes_at(operands_[i], begin);
+    for (size_t i = 0; i < count_; ++i) call.components[i] = components_at(operands_[i], begin);
     sum = launch(*fused_, call);
     begin += whole;
   }

@@ -29,13 +29,13 @@ double from_number(abi::Number number, bool wide) {
   return wide ? std::bit_cast<double>(number) : std::bit_cast<float>(static_cast<uint32_t>(number));
 }
 
-// Far planes will be, once they are staged.
+// Far components will be, once they are staged.
 bool is_aligned(const Job& job) {
   for (const Operand& operand : job.operands()) {
-    const size_t vectors = abi::is_packed(operand.format) ? 1 : operand.plane_count();
-    for (const Operand::Plane& plane : operand.used_planes().first(vectors)) {
-      const bool near = plane.address.place.space == job.site();
-      if (near && plane.address.offset() % abi::kGpuAlignment != 0) return false;
+    const size_t vectors = abi::is_packed(operand.format) ? 1 : operand.component_count();
+    for (const Operand::Component& component : operand.used_components().first(vectors)) {
+      const bool near = component.address.place.space == job.site();
+      if (near && component.address.offset() % abi::kGpuAlignment != 0) return false;
     }
   }
   return true;
@@ -44,8 +44,8 @@ bool is_aligned(const Job& job) {
 void check_access(const Job& job) {
   for (int i = 0; const Operand& operand : job.operands()) {
     const bool writes = (job.operation().writes >> i++ & 1) != 0;
-    for (const Operand::Plane& plane : operand.used_planes()) {
-      const auto [space, buffer] = plane.address.place;
+    for (const Operand::Component& component : operand.used_components()) {
+      const auto [space, buffer] = component.address.place;
       if (space == job.site() && buffer != nullptr)
         job.site()->device().check_access(buffer, writes);
     }
@@ -115,8 +115,8 @@ const abi::GpuKernel& GpuRun::general_kernel(const char* operation, bool wide) {
 void GpuRun::cut(const Job& job) {
   Stretch stretch{nullptr, {}, &job, job.begin(), job.end()};
   for (size_t i = 0; const Operand& operand : job.operands()) {
-    for (const Operand::Plane& plane : operand.planes)
-      stretch.buffers[i++] = plane.address.place.buffer;
+    for (const Operand::Component& component : operand.components)
+      stretch.buffers[i++] = component.address.place.buffer;
   }
   // A chunk's norm comes from one kernel.
   const int64_t unit = groups_ > 0 && job.end() % abi::kBlock != 0 ? abi::kGpuChunk : abi::kBlock;
@@ -147,7 +147,7 @@ void GpuRun::admit(Job& job) {
   cut(job);
   job.first_norm = chunks_;
   chunks_ += gpu_chunks(job.elements());
-  if (!job.is_contiguous()) dims_ += abi::kGpuPlanes * std::ssize(job.shape());
+  if (!job.is_contiguous()) dims_ += abi::kGpuComponents * std::ssize(job.shape());
 }
 
 void GpuRun::sort_norms_by_group() {
@@ -187,13 +187,13 @@ abi::Piece GpuRun::piece_for(const Stretch& stretch, Table& table) const {
                          [&](double scalar) { return to_number(scalar, job.is_wide()); });
   for (size_t i = 0; const Operand& operand : job.operands()) {
     piece.formats[i / 2] = operand.format;
-    for (const auto& [address, strides] : operand.planes) {
-      abi::Piece::Plane& plane = piece.planes[i++];
-      plane = {static_cast<intptr_t>(address.offset()), table.size(), 0};
+    for (const auto& [address, strides] : operand.components) {
+      abi::Piece::Component& component = piece.components[i++];
+      component = {static_cast<intptr_t>(address.offset()), table.size(), 0};
       for (size_t dim = job.shape().size(); strides != nullptr && dim-- > 0;) {
         if (job.shape()[dim] == 1) continue;
         table.append(abi::Dim{job.shape()[dim], strides[dim]});
-        ++plane.rank;
+        ++component.rank;
       }
     }
   }

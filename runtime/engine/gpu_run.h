@@ -30,7 +30,7 @@ class GpuRun {
   [[nodiscard]] double norm(const Job& job) const;
 
  private:
-  using Buffers = std::array<void*, abi::kGpuPlanes>;
+  using Buffers = std::array<void*, abi::kGpuComponents>;
 
   struct Stretch {
     const abi::GpuKernel* kernel;

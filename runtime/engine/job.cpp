@@ -22,7 +22,7 @@ bool is_dithered(Format format) {
 Operand::Operand(const Tensor& weight, const Tensor& residual) : Operand(weight) {
   if (!residual.present() || !is_half(format)) return;
   format = abi::master_format(format, 16 + 8 * element_bytes(residual.format));
-  planes[1] = {residual.address(), residual.strides};
+  components[1] = {residual.address(), residual.strides};
 }
 
 Job Job::measurer() const {
@@ -53,14 +53,14 @@ Job& Job::with_scalars(std::span<const double> rule_scalars) {
   return *this;
 }
 
-// Elements are numbered in row-major order. Where no result depends on that number, and all planes
-// are the same permutation of a contiguous array, they can be taken as they lie.
+// Elements are numbered in row-major order. Where no result depends on that number, and all
+// components are the same permutation of a contiguous array, they can be taken as they lie.
 bool Job::may_walk_in_memory_order() const {
-  const int64_t* strides = operands_[0].planes[0].strides;
+  const int64_t* strides = operands_[0].components[0].strides;
   for (unsigned written = operation_->writes; const Operand& operand : operands()) {
     if (random_key_ != 0 && (written & 1) != 0 && is_dithered(operand.format)) return false;
-    for (const Operand::Plane& plane : operand.used_planes()) {
-      if (!same_strides(shape_, strides, plane.strides)) return false;
+    for (const Operand::Component& component : operand.used_components()) {
+      if (!same_strides(shape_, strides, component.strides)) return false;
     }
     written >>= 1;
   }
@@ -68,9 +68,9 @@ bool Job::may_walk_in_memory_order() const {
 }
 
 void Job::seal() {
-  if (!contiguous_ && operands_[0].planes[0].strides != nullptr && may_walk_in_memory_order()) {
+  if (!contiguous_ && operands_[0].components[0].strides != nullptr && may_walk_in_memory_order()) {
     for (Operand& operand : std::span(operands_).first(count_)) {
-      operand.planes[0].strides = operand.planes[1].strides = {};
+      operand.components[0].strides = operand.components[1].strides = {};
     }
     contiguous_ = true;
   }
@@ -78,8 +78,8 @@ void Job::seal() {
   choose_kernels();
 }
 
-bool Job::lies_at_site(const Operand::Plane& plane) const {
-  return plane.address.place.space == *site_;
+bool Job::lies_at_site(const Operand::Component& component) const {
+  return component.address.place.space == *site_;
 }
 
 void Job::choose_site() {
@@ -89,18 +89,18 @@ void Job::choose_site() {
   }
   Queue* some_gpu = nullptr;
   for (const Operand& operand : operands()) {
-    for (const auto& [address, strides] : operand.used_planes()) {
+    for (const auto& [address, strides] : operand.used_components()) {
       if (Queue* queue = queue_of(address.place)) some_gpu = queue;
       if (strides != nullptr && !site_) site_ = queue_of(address.place);
     }
   }
   if (!site_) site_ = some_gpu;
   for (const Operand& operand : operands()) {
-    for (const Operand::Plane& plane : operand.used_planes()) {
-      if (lies_at_site(plane) || elements_ == 0) continue;
-      if (plane.strides != nullptr)
+    for (const Operand::Component& component : operand.used_components()) {
+      if (lies_at_site(component) || elements_ == 0) continue;
+      if (component.strides != nullptr)
         refuse("a tensor on another device than the rest must be contiguous");
-      far_space_ = *site_ != nullptr ? *site_ : plane.address.place.space;
+      streamed_space_ = *site_ != nullptr ? *site_ : component.address.place.space;
     }
   }
 }
@@ -109,12 +109,12 @@ Job Job::staged(int64_t begin, int64_t end, const Address& stage) const {
   Job slice = *this;
   slice.begin_ = begin;
   slice.end_ = end;
-  slice.far_space_ = nullptr;
-  // Planes are addressed from element 0, which now lies before the stage.
-  for_each_far_plane(begin, end, [&](const FarPlane& far) {
-    Operand& operand = slice.operands_[far.operand];
-    const int64_t skipped = plane_range(operand.format, far.plane, begin, end).begin;
-    operand.planes[far.plane].address = stage + (far.staged_at - skipped);
+  slice.streamed_space_ = nullptr;
+  // Components are addressed from element 0, which now lies before the stage.
+  for_each_streamed_component(begin, end, [&](const StreamedComponent& streamed) {
+    Operand& operand = slice.operands_[streamed.operand];
+    const int64_t skipped = component_range(operand.format, streamed.component, begin, end).begin;
+    operand.components[streamed.component].address = stage + (streamed.staged_at - skipped);
   });
   return slice;
 }

@@ -12,26 +12,26 @@
 namespace optim {
 
 struct Operand {
-  struct Plane {
+  struct Component {
     Address address;
     const int64_t* strides = nullptr;
   };
 
   Operand() = default;
   Operand(const Tensor& tensor)  // NOLINT(google-explicit-constructor)
-      : planes{{{tensor.address(), tensor.strides}, {}}}, format(tensor.format) {
+      : components{{{tensor.address(), tensor.strides}, {}}}, format(tensor.format) {
     if (!abi::is_packed(format)) return;
-    planes[1].address = tensor.address() + plane_range(format, 0, 0, tensor.elements).end;
+    components[1].address = tensor.address() + component_range(format, 0, 0, tensor.elements).end;
   }
   // A 16-bit weight joined with its residual, if that is present.
   Operand(const Tensor& weight, const Tensor& residual);
 
-  [[nodiscard]] int plane_count() const { return abi::block_bytes(format)[1] > 0 ? 2 : 1; }
-  [[nodiscard]] std::span<const Plane> used_planes() const {
-    return std::span(planes).first(plane_count());
+  [[nodiscard]] int component_count() const { return abi::block_bytes(format)[1] > 0 ? 2 : 1; }
+  [[nodiscard]] std::span<const Component> used_components() const {
+    return std::span(components).first(component_count());
   }
 
-  std::array<Plane, 2> planes;
+  std::array<Component, 2> components;
   Format format = Format::kNone;
 };
 
@@ -60,8 +60,9 @@ class Job {
     random_key_ = random_key | 1;
     return *this;
   }
-  // Where to compute; null for the host. By default it is where a strided plane lies, or else a GPU
-  // that has a plane, or else the host. Planes that lie elsewhere are far, and must be contiguous.
+  // Where to compute; null for the host. By default it is where a strided component lies, or else a
+  // GPU that has a component, or else the host. Components that lie elsewhere are streamed, and
+  // must be contiguous.
   Job& on(Queue* site) {
     site_ = site;
     return *this;
@@ -89,10 +90,10 @@ class Job {
   // For a sum of squares: the L2 norm of the range, without overflow or underflow.
   [[nodiscard]] double norm(int64_t begin, int64_t end);
 
-  // ---- Staging a range of the far planes at the site, one after another.
+  // ---- Staging a range of the streamed components at the site, one after another.
 
-  struct FarPlane {
-    int operand, plane;
+  struct StreamedComponent {
+    int operand, component;
     Address address;  // Of the range.
     int64_t bytes;
     int64_t staged_at;
@@ -100,11 +101,11 @@ class Job {
   };
   // Returns the bytes that they take together.
   template <typename Visit>
-  int64_t for_each_far_plane(int64_t begin, int64_t end, const Visit& visit) const;
+  int64_t for_each_streamed_component(int64_t begin, int64_t end, const Visit& visit) const;
   [[nodiscard]] int64_t staged_bytes(int64_t begin, int64_t end) const {
-    return for_each_far_plane(begin, end, [](const FarPlane&) {});
+    return for_each_streamed_component(begin, end, [](const StreamedComponent&) {});
   }
-  // A job for just that range, with nothing far.
+  // A job for just that range, with nothing streamed.
   [[nodiscard]] Job staged(int64_t begin, int64_t end, const Address& stage) const;
 
   [[nodiscard]] const abi::Operation& operation() const { return *operation_; }
@@ -124,11 +125,11 @@ class Job {
 
   // Once sealed.
   [[nodiscard]] Queue* site() const { return *site_; }
-  [[nodiscard]] bool is_far() const { return far_space_ != nullptr; }
-  // One that a far job has to do with.
-  [[nodiscard]] Space& some_space() const { return *far_space_; }
+  [[nodiscard]] bool is_streamed() const { return streamed_space_ != nullptr; }
+  // One that a streamed job has to do with.
+  [[nodiscard]] Space& some_space() const { return *streamed_space_; }
   [[nodiscard]] bool runs_as_it_lies_on(const Queue* site) const {
-    return !is_far() && *site_ == site;
+    return !is_streamed() && *site_ == site;
   }
 
   // Where the engine that runs it keeps its chunks' norms, and its own.
@@ -140,7 +141,7 @@ class Job {
 
   void choose_site();
   void choose_kernels();
-  [[nodiscard]] bool lies_at_site(const Operand::Plane& plane) const;
+  [[nodiscard]] bool lies_at_site(const Operand::Component& component) const;
   [[nodiscard]] bool may_walk_in_memory_order() const;
   [[nodiscard]] abi::Call call_for(int64_t begin, int64_t count) const;
   double run_tile(int64_t begin, int64_t count) const;  // NOLINT(modernize-use-nodiscard)
@@ -149,7 +150,7 @@ class Job {
   int64_t elements_;
   int64_t begin_ = 0, end_;
   std::optional<Queue*> site_;
-  Space* far_space_ = nullptr;
+  Space* streamed_space_ = nullptr;
   const abi::Operation* operation_;
   const abi::Kernel* fused_ = nullptr;  // For just these formats, if there is one.
   const abi::Kernel* plain_ = nullptr;  // All f32, or all f64.
@@ -175,7 +176,7 @@ Job& Job::with(const Sources&... sources) {
   const Operand& operand = *std::construct_at(&operands_[count_], sources...);
   signature_ |= abi::signature_entry(static_cast<int>(count_++), operand.format);
   wide_ |= operand.format == Format::kF64;
-  for (const auto& [address, strides] : operand.planes) {
+  for (const auto& [address, strides] : operand.components) {
     contiguous_ &= strides == nullptr;
     all_on_host_ &= address.place.space == nullptr;
   }
@@ -183,15 +184,16 @@ Job& Job::with(const Sources&... sources) {
 }
 
 template <typename Visit>
-int64_t Job::for_each_far_plane(int64_t begin, int64_t end, const Visit& visit) const {
+int64_t Job::for_each_streamed_component(int64_t begin, int64_t end, const Visit& visit) const {
   constexpr int64_t kAlignment = 256;
   int64_t staged = 0;
   for (int i = 0; const Operand& operand : operands()) {
-    for (int plane = 0; plane < operand.plane_count(); ++plane) {
-      if (lies_at_site(operand.planes[plane])) continue;
-      const auto [from, to] = plane_range(operand.format, plane, begin, end);
-      visit(FarPlane{i, plane, operand.planes[plane].address + from, to - from, staged,
-                     (operation_->reads >> i & 1) != 0, (operation_->writes >> i & 1) != 0});
+    for (int component = 0; component < operand.component_count(); ++component) {
+      if (lies_at_site(operand.components[component])) continue;
+      const auto [from, to] = component_range(operand.format, component, begin, end);
+      visit(StreamedComponent{i, component, operand.components[component].address + from, to - from,
+                              staged, (operation_->reads >> i & 1) != 0,
+                              (operation_->writes >> i & 1) != 0});
       staged += divide_up(to - from, kAlignment) * kAlignment;
     }
     ++i;

@@ -153,19 +153,20 @@ class Streamer::Pipeline {
     const bool arriving = lane == Lane::kArriving;
     Traffic::Way& way = arriving ? streamer_.traffic.in : streamer_.traffic.out;
     for (const Segment& segment : streamer_.segments_of(streamer_.windows_[window])) {
-      segment.job->for_each_far_plane(segment.begin, segment.end, [&](const Job::FarPlane& plane) {
-        if (!(arriving ? plane.read : plane.written)) return;
-        const Address near = frame_of(window) + segment.offset + plane.staged_at;
-        double seconds = 0;
-        timed(seconds, [&] {
-          transfer(arriving ? plane.address : near, arriving ? near : plane.address, plane.bytes,
-                   lane);
-        });
-        const std::lock_guard lock(mutex_);
-        way.seconds += seconds;
-        ++way.transfers;
-        way.bytes += plane.bytes;
-      });
+      segment.job->for_each_streamed_component(
+          segment.begin, segment.end, [&](const Job::StreamedComponent& component) {
+            if (!(arriving ? component.read : component.written)) return;
+            const Address near = frame_of(window) + segment.offset + component.staged_at;
+            double seconds = 0;
+            timed(seconds, [&] {
+              transfer(arriving ? component.address : near, arriving ? near : component.address,
+                       component.bytes, lane);
+            });
+            const std::lock_guard lock(mutex_);
+            way.seconds += seconds;
+            ++way.transfers;
+            way.bytes += component.bytes;
+          });
     }
     advance(window);
     return true;

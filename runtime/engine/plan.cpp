@@ -34,7 +34,7 @@ void Plan::prepare(size_t groups) {
   for (Job& job : jobs_) {
     job.seal();
     if (job.site() != nullptr) gpu_run(*job.site());
-    if (job.is_far()) streamer_ = &job.some_space().owner().streamer();
+    if (job.is_streamed()) streamer_ = &job.some_space().owner().streamer();
   }
   cpu_.begin(measures_);
   for (GpuRun& gpu : gpus_) gpu.begin(groups);

@@ -1,5 +1,5 @@
 // A list of jobs, each handed to the engine for its site: the host's threads, or a GPU. Those with
-// far planes reach their engine through the streamer.
+// streamed components reach their engine through the streamer.
 #pragma once
 
 #include <vector>
@@ -48,7 +48,7 @@ class Plan {
   bool measures_ = false;
   CpuRun cpu_;
   std::vector<GpuRun> gpus_;
-  Streamer* streamer_ = nullptr;  // If any job is far.
+  Streamer* streamer_ = nullptr;  // If any job is streamed.
   bool had_frames_ = false;
 };
 

@@ -63,18 +63,19 @@ void Streamer::prepare(std::span<const Job> jobs) {
   windows_.clear();
   queues_.clear();
   for (Ring& ring : rings_) ring.staged = 0;
-  size_t far_jobs = 0;
+  size_t streamed_jobs = 0;
   for (const Job& job : jobs) {
-    if (!job.is_far()) continue;
-    ++far_jobs;
+    if (!job.is_streamed()) continue;
+    ++streamed_jobs;
     cut(job);
     note_queue(job.site());
-    job.for_each_far_plane(
-        0, 0, [&](const Job::FarPlane& plane) { note_queue(queue_of(plane.address.place)); });
+    job.for_each_streamed_component(0, 0, [&](const Job::StreamedComponent& component) {
+      note_queue(queue_of(component.address.place));
+    });
   }
   for (Queue* queue : queues_) queue->open_lanes();
-  slices_.reserve(far_jobs);
-  segments_.reserve(far_jobs + windows_.size());
+  slices_.reserve(streamed_jobs);
+  segments_.reserve(streamed_jobs + windows_.size());
   for (Ring& ring : rings_) {
     if (ring.staged > 0)
       ring.memory.reserve(pool_for(ring), std::min(ring.staged, settings_.bytes()));

@@ -1,4 +1,4 @@
-// Runs jobs that have planes away from their site, a window at a time: while one window is
+// Runs jobs that have components away from their site, a window at a time: while one window is
 // computed, the next ones arrive and the last ones leave.
 #pragma once
 
@@ -42,8 +42,8 @@ class Streamer {
 
   void configure(const Settings& settings);
 
-  // Takes the far ones among `jobs`. After this, run() allocates nothing that it cannot do without,
-  // and neither does preparing for some of the same jobs.
+  // Takes the streamed ones among `jobs`. After this, run() allocates nothing that it cannot do
+  // without, and neither does preparing for some of the same jobs.
   void prepare(std::span<const Job> jobs);
   // Waits for what is queued on the GPUs that those jobs touch.
   void await_devices() const;

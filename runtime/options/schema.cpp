@@ -52,7 +52,8 @@ bool means_none(const Option& option, const Value& value) {
   if (const auto* word = std::get_if<std::string_view>(&value)) {
     return !option.takes_path() && (*word == "none" || *word == "None");
   }
-  const bool is_limit = option.type != Type::kWord && option.words.empty();
+  const std::string_view key = option.key;
+  const bool is_limit = key.starts_with("max_") || key == "memory_budget";
   return type_of(value) == Type::kNone || (is_limit && number_of(value) == INFINITY);
 }
 

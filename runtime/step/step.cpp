@@ -23,6 +23,7 @@ void Step::open(const Intent& intent) {
   const bool measures = (intent.shares_norms || needs_norms(options_, progress_)) &&
                         intent.phase != Phase::kOpen && !after.weightless();
   first_pass_.open(measures ? options_.groups().size() : 0, intent.shares_norms);
+  terms_.reserve(options_.groups().size());
   intent_ = intent;
   loss_scale_ = progress_.scaler.snapshot().scale();
   adds_ = intent.phase != Phase::kDirect && intent.weight > 0;

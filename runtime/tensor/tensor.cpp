@@ -67,8 +67,8 @@ ByteRange reach_of(const Tensor& tensor) {
   return range;
 }
 
-ByteRange plane_range(Format format, int plane, int64_t begin, int64_t end) {
-  const int bytes = abi::block_bytes(format)[plane];
+ByteRange component_range(Format format, int component, int64_t begin, int64_t end) {
+  const int bytes = abi::block_bytes(format)[component];
   if (abi::is_packed(format)) return {begin / abi::kBlock * bytes, block_count(end) * bytes};
   return {begin * (bytes / abi::kBlock), end * (bytes / abi::kBlock)};
 }

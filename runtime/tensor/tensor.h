@@ -25,9 +25,9 @@ constexpr bool is_compressed(Format format) { return format >= Format::kInt2; }
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t block_count(int64_t elements) { return divide_up(elements, abi::kBlock); }
 
-// Of a plane that is not packed.
-constexpr int element_bytes(Format format, int plane = 0) {
-  return abi::block_bytes(format)[plane] / abi::kBlock;
+// Of a component that is not packed.
+constexpr int element_bytes(Format format, int component = 0) {
+  return abi::block_bytes(format)[component] / abi::kBlock;
 }
 
 // A packed tensor is all its codes, padded to whole blocks, and then all its scales.
@@ -67,8 +67,8 @@ struct ByteRange {
 };
 ByteRange reach_of(const Tensor& tensor);
 
-// Where one plane keeps the elements from `begin`, a multiple of abi::kBlock, to `end`.
-ByteRange plane_range(Format format, int plane, int64_t begin, int64_t end);
+// Where one component keeps the elements from `begin`, a multiple of abi::kBlock, to `end`.
+ByteRange component_range(Format format, int component, int64_t begin, int64_t end);
 
 // Whether the view is row-major after some reordering of its dimensions.
 bool is_dense(Shape shape, const int64_t* strides);

@@ -123,7 +123,7 @@ TEST_F(Damage, CountsMustBeInRange) {
 
 TEST_F(Damage, TensorsMustFitTheirSlots) {
   EXPECT_TRUE(rejects(edited("w.step", "w.stop"), {"'w.stop'", "no slot"}));
-  EXPECT_TRUE(rejects(edited("I16", "F16"), {"'w.residual'", "dtype"}));
+  EXPECT_TRUE(rejects(edited("I16", "F16"), {"'residual' of parameter 'w'", "dtype"}));
   EXPECT_TRUE(rejects(edited("F32", "I32"), {"dtype must be"}));
   EXPECT_TRUE(rejects(edited(R"("shape":[3])", R"("shape":[3,1])"), {"shape (3)", "(3, 1)"}));
   EXPECT_TRUE(rejects(edited(R"("shape":[3])", R"("shape":[4])"), {"data_offsets"}));

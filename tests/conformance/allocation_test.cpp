@@ -23,6 +23,7 @@ TEST(Allocation, ASteadyStepMakesNone) {
       const int64_t before = allocations_so_far();
       for (int step = 0; step < steps; ++step) {
         check(optim_set_float(optimizer.c(), 0, "lr", 0.01 / (1 + step)));
+        EXPECT_GE(optimizer.loss_scale(), 1);
         check(optim_step(optimizer.c(), params.data(), grads[step % 2].data(), 3, nullptr));
       }
       return allocations_so_far() - before;
@@ -44,6 +45,7 @@ TEST(Allocation, ASkippedStepAndRebindingStateMakeNone) {
   const Tensors grads{weights(3), f32({1, kInf, 1})};
   const auto rebind_and_step = [&](const Tensor& grad) {
     check(optim_bind_state(sgd.c(), 0, "momentum_buffer", buffer.c()));
+    EXPECT_GT(sgd.loss_scale(), 1);
     check(optim_step(sgd.c(), sgd.params[0].c(), grad.c(), 1, nullptr));
   };
   rebind_and_step(grads[0]);
@@ -70,6 +72,7 @@ class FailingAllocation : public testing::Test {
     for (int64_t successes = 0;; ++successes) {
       const Optimizer optimizer = start();
       const auto params = c_array(optimizer.params);
+      ASSERT_GE(optimizer.loss_scale(), 1);
       fail_allocation_after(successes);
       const optim_status status =
           optim_step(optimizer.c(), params.data(), grads.data(), optimizer.count(), nullptr);

@@ -13,7 +13,7 @@ TEST(MeasureApply, GivesTheSameBitsAsAStep) {
     const Optimizer whole = recipe.start({{5}, {4099}});
     const Optimizer halves = recipe.start({{5}, {4099}});
     for (int step = 0; step < 4; ++step) {
-      const Tensors grads = recipe.gradients(whole, step);
+      const Tensors grads = recipe.gradients(halves, step);
       const optim_result expected = whole.step(grads, 1 + step);
       Values norms(exchanges ? 1 : 0);
       check(optim_measure(halves.c(), c_array(grads).data(), halves.count(), 1 + step, norms.data(),

@@ -127,7 +127,11 @@ std::vector<Option> values_outside(const optim_option_info& info) {
   if (info.type == OPTIM_TYPE_BOOL) values.insert(values.end(), {2, -1, 0.5});
   if (info.type == OPTIM_TYPE_STRING) values.insert(values.end(), {1, 1.0, true});
   if (info.type == OPTIM_TYPE_FLOAT) {
-    values.insert(values.end(), {std::nextafter(info.min, -kInf), std::nextafter(info.max, kInf)});
+    values.emplace_back(std::nextafter(info.min, -kInf));
+    // As a limit, infinity is none.
+    const bool is_limit =
+        std::string_view(info.key).starts_with("max_") && info.default_type == OPTIM_TYPE_NONE;
+    if (!is_limit) values.emplace_back(std::nextafter(info.max, kInf));
   }
   if (info.type == OPTIM_TYPE_INT) {
     values.emplace_back(info.default_number + 0.5);

@@ -27,7 +27,7 @@ def test_every_kernel_assembles_without_spills(architecture, tmp_path):
     )
 
 
-def test_fused_kernels_move_their_widest_planes_128_bits_at_a_time():
+def test_fused_kernels_move_their_widest_components_128_bits_at_a_time():
     fused = {name: path for name, path in KERNELS.items() if not UNFUSED.fullmatch(name)}
     assert "adam3_f32_f32_f32_f32" in fused
     for name, path in fused.items():

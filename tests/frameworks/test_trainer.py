@@ -1,10 +1,12 @@
 """Transformers' Trainer and ours, each against the former with torch's AdamW."""
 
+import inspect
 import math
 
 import pytest
 import torch
 import transformers
+from accelerate.optimizer import AcceleratedOptimizer
 from tiny import (
     LIMIT,
     LR,
@@ -287,3 +289,16 @@ def test_bad_optim_args_are_refused(make, text, cause):
     )
     with pytest.raises(ValueError, match=cause):
         trainer.train()
+
+
+@pytest.mark.parametrize(
+    ("owner", "use"),
+    [
+        (Stock, "self._clip_grad_norm("),
+        (Stock, "self._get_grad_norm("),
+        (Stock, "self._load_optimizer_and_scheduler("),
+        (AcceleratedOptimizer, "return self._is_overflow"),
+    ],
+)
+def test_the_private_names_that_ours_relies_on_have_not_moved(owner, use):
+    assert use in inspect.getsource(owner)

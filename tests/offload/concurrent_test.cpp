@@ -46,7 +46,7 @@ TEST_F(Concurrent, GivesTheSameBitsAtEitherPaceWithOrWithoutOffload) {
     const Optimizer other = recipe.start(shapes);
     for (int step = 0; step < 4; ++step) {
       if (step == 2) other.set(offloaded({{"memory_budget", kMiB}}));
-      const Tensors grads = recipe.gradients(plain, step);
+      const Tensors grads = recipe.gradients(other, step);
       check(try_begin(other, grads, step % 2 == 0 ? OPTIM_SLICED : OPTIM_BACKGROUND));
       while (!advance(other, step == 0 ? 0 : 0.2)) {
       }

@@ -11,6 +11,7 @@ function(add_tool_test name)
 endfunction()
 
 add_tool_test(dev)
+add_tool_test(layers)
 add_tool_test(links)
 add_tool_test(tidy)
 if(GTest_FOUND)

@@ -145,8 +145,6 @@ def test_pytorch_raises_over_packed_state(rule, bits, fused):
     with pytest.raises((KeyError, AttributeError, TypeError)):
         run(other, steps=1)
     torch.testing.assert_close(params_of(other), before, rtol=0, atol=0)
-    with pytest.raises(liboptim.CheckpointError, match="cast"):
-        opt.load_state_dict(other.state_dict())
 
 
 @pytest.mark.parametrize("rule", ["SGD", "AdamW"])
@@ -220,3 +218,11 @@ def test_a_dampening_that_no_step_takes_still_loads(load, tmp_path):
     loader.set_options(dampening=0.5)
     run(loader, steps=1)
     assert loader.stats()["steps"] == 5
+
+
+def test_a_moment_that_was_packed_under_another_sign_is_refused():
+    saved = trained(state_bits=8).state_dict()
+    group = saved["param_groups"][0]
+    group["liboptim"] = group["liboptim"].replace('"exp_avg_sq": true', '"exp_avg_sq": false')
+    with pytest.raises(liboptim.CheckpointError, match="'exp_avg_sq' was packed while it was not"):
+        ours("AdamW", make_params()).load_state_dict(saved)

@@ -83,7 +83,7 @@ def test_a_converting_step_gives_the_result_of_the_librarys_own(options, first):
         opt.step()
         assert plain.step([param.grad for param in params]) == opt.last_step
     torch.testing.assert_close(params, list(plain.params.values()), rtol=0, atol=0, equal_nan=True)
-    assert opt.state[params[0]]["exp_avg"].dtype == torch.uint8
+    assert opt.state[params[0]]["exp_avg"].nbytes == 69 * 36
 
 
 def by_state_dict(opt, source, _):
@@ -115,4 +115,4 @@ def test_a_width_from_a_checkpoint_gives_way_to_the_next_unless_chosen(tmp_path,
     for each in (opt, twin):
         second(each, wide, tmp_path)
     assert [each.options(0)["state_bits"] for each in (opt, twin)] == [4, 32]
-    assert opt.state[params[0]]["exp_avg"].dtype == torch.uint8
+    assert opt.state[params[0]]["exp_avg"].nbytes == 69 * 36

@@ -14,7 +14,7 @@ using abi::Piece;
 using Halide::cast;
 using Halide::Int;
 
-// As many elements as make the widest plane's access 128 bits; one if anything is left open.
+// As many elements as make the widest component's access 128 bits; one if anything is left open.
 int width_of(const MapKernel& kernel) {
   int widest = 2;
   for (const std::vector<abi::Format>& formats : kernel.formats) {

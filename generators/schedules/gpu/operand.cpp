@@ -13,8 +13,8 @@ using Halide::Int;
 // How many peaks narrow_peaks() makes one of.
 constexpr int kNarrowing = 8;
 
-Pointer plane_record(const Pointer& piece, int plane) {
-  return piece + offsetof(Piece, planes) + plane * sizeof(Piece::Plane);
+Pointer component_record(const Pointer& piece, int component) {
+  return piece + offsetof(Piece, components) + component * sizeof(Piece::Component);
 }
 
 bool is_elementwise(Format format) { return !abi::is_packed(format); }
@@ -25,8 +25,8 @@ Operand::Operand(Thread& thread, const Pointer& piece, int index, std::vector<Fo
                  int width)
     : thread_(thread), piece_(piece), index_(index), formats_(std::move(formats)), width_(width) {
   format_ = thread.load(Halide::UInt(8), piece + offsetof(Piece, formats) + Expr(index));
-  for (int plane = 0; plane < 2; ++plane) {
-    offsets_[plane] = thread.load(Int(64), plane_record(piece, 2 * index + plane));
+  for (int component = 0; component < 2; ++component) {
+    offsets_[component] = thread.load(Int(64), component_record(piece, 2 * index + component));
   }
   if (!may_be_packed()) return;
   peaks_ = thread.shared(abi::kGpuThreads * kWordBytes);
@@ -56,10 +56,11 @@ void Operand::locate(const Place& place) {
   const auto has_residual = [](Format format) {
     return is_elementwise(format) && abi::block_bytes(format)[1] > 0;
   };
-  for (int plane = 0; plane < (std::ranges::any_of(formats_, has_residual) ? 2 : 1); ++plane) {
-    const Pointer at = plane_record(piece_, 2 * index_ + plane);
-    const Expr dims = thread_.load(Int(32), at + offsetof(Piece::Plane, dims));
-    const Expr rank = thread_.load(Int(32), at + offsetof(Piece::Plane, rank));
+  for (int component = 0; component < (std::ranges::any_of(formats_, has_residual) ? 2 : 1);
+       ++component) {
+    const Pointer at = component_record(piece_, 2 * index_ + component);
+    const Expr dims = thread_.load(Int(32), at + offsetof(Piece::Component, dims));
+    const Expr rank = thread_.load(Int(32), at + offsetof(Piece::Component, rank));
     const Thread::Local rest = thread_.local(cast<uint64_t>(place.element));
     const Thread::Local position = thread_.local(select(rank == 0, place.element, 0));
     thread_.repeat(rank, [&](const Expr& i) {
@@ -72,18 +73,19 @@ void Operand::locate(const Place& place) {
                   thread_.get(position) + cast<int64_t>(before - after * extent) * stride);
       thread_.set(rest, after);
     });
-    positions_[plane] = thread_.get(position);
+    positions_[component] = thread_.get(position);
   }
 }
 
-Pointer Operand::element_at(int plane, Type type) const {
-  return in_plane(2 * index_ + plane, offsets_[plane] + positions_[plane] * type.bytes());
+Pointer Operand::element_at(int component, Type type) const {
+  return in_component(2 * index_ + component,
+                      offsets_[component] + positions_[component] * type.bytes());
 }
 
-Pointer Operand::in_block(const Place& place, int plane, const Plane& shape,
+Pointer Operand::in_block(const Place& place, int component, const Component& shape,
                           const Expr& index) const {
   const Expr position = place.element / abi::kBlock * shape.lanes + index;
-  return in_plane(2 * index_ + plane, offsets_[plane] + position * shape.type.bytes());
+  return in_component(2 * index_ + component, offsets_[component] + position * shape.type.bytes());
 }
 
 // Neighbouring elements read neighbouring values, or the one that their block has. So the first
@@ -94,12 +96,12 @@ std::vector<Expr> Operand::decode(const Place& place, Format format) {
   std::vector<Expr> values;
   for (int k = 0; k < width_; ++k) {
     size_t reads = 0;
-    const auto read = [&](int plane, const Expr& index) {
-      const Plane shape = codec->planes()[plane];
+    const auto read = [&](int component, const Expr& index) {
+      const Component shape = codec->components()[component];
       const int count = std::min(shape.lanes, width_);
       if (k == 0) {
-        const Pointer at = abi::is_packed(format) ? in_block(place, plane, shape, index)
-                                                  : element_at(plane, shape.type);
+        const Pointer at = abi::is_packed(format) ? in_block(place, component, shape, index)
+                                                  : element_at(component, shape.type);
         fetched.push_back(thread_.load(shape.type, at, count));
       }
       return fetched[reads++][k % count];
@@ -125,15 +127,15 @@ void Operand::write(const Place& place, const std::vector<Expr>& values) {
   for_format(is_elementwise, [&](Format format) {
     const auto codec = element_codec(format);
     const Type type = Halide::Float(format == Format::kF64 ? 64 : 32);
-    std::vector<std::vector<Expr>> planes(codec->planes().size());
+    std::vector<std::vector<Expr>> components(codec->components().size());
     for (int k = 0; k < width_; ++k) {
       const auto encoded = codec->encode(cast(type, values[k]), place.draw.at(place.lane + k));
-      for (size_t plane = 0; plane < planes.size(); ++plane)
-        planes[plane].push_back(encoded[plane]);
+      for (size_t component = 0; component < components.size(); ++component)
+        components[component].push_back(encoded[component]);
     }
-    for (int plane = 0; const Plane& shape : codec->planes()) {
-      thread_.store(element_at(plane, shape.type), planes[plane]);
-      ++plane;
+    for (int component = 0; const Component& shape : codec->components()) {
+      thread_.store(element_at(component, shape.type), components[component]);
+      ++component;
     }
   });
 }
@@ -174,7 +176,7 @@ void Operand::share_codes(const Place& place, const std::vector<Expr>& values) {
     }
     thread_.store(codes_ + thread_index() * (width_ * kWordBytes), codes);
     thread_.when(place.has_block && place.lane == 0,
-                 [&] { thread_.store(in_block(place, 1, codec.planes()[1], 0), unit.value); });
+                 [&] { thread_.store(in_block(place, 1, codec.components()[1], 0), unit.value); });
   });
 }
 
@@ -185,7 +187,7 @@ void Operand::write_codes(const Place& place) {
     return thread_.load(Halide::UInt(32), block + lane * kWordBytes);
   };
   for_packed_format([&](const PackedCodec& codec) {
-    const Plane words = codec.planes()[0];
+    const Component words = codec.components()[0];
     for (int first = 0; first < words.lanes; first += threads) {
       const Expr index = first + thread_index() % threads;
       thread_.when(place.has_block && index < words.lanes, [&] {

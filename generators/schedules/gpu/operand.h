@@ -39,8 +39,8 @@ class Operand {
   template <typename Keep>
   void for_format(const Keep& keep, const std::function<void(abi::Format)>& body);
   void for_packed_format(const std::function<void(const PackedCodec&)>& body);
-  [[nodiscard]] Pointer element_at(int plane, Type type) const;
-  [[nodiscard]] Pointer in_block(const Place& place, int plane, const Plane& shape,
+  [[nodiscard]] Pointer element_at(int component, Type type) const;
+  [[nodiscard]] Pointer in_block(const Place& place, int component, const Component& shape,
                                  const Expr& index) const;
   std::vector<Expr> decode(const Place& place, abi::Format format);
   Expr largest(const Pointer& first, int count);
@@ -51,7 +51,7 @@ class Operand {
   std::vector<abi::Format> formats_;
   int width_;
   Expr format_;
-  std::array<Expr, 2> offsets_;    // Of element 0 in each plane.
+  std::array<Expr, 2> offsets_;    // Of element 0 in each component.
   std::array<Expr, 2> positions_;  // Of this thread's first element, in elements from there.
   Pointer peaks_, narrow_peaks_, codes_;
 };

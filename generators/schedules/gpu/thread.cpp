@@ -43,8 +43,8 @@ ir::Stmt loop(const std::string& name, const Expr& count, ir::ForType type, cons
 
 Pointer in_table(const Expr& offset) { return {"table", offset}; }
 Pointer in_results(const Expr& offset) { return {"results", offset}; }
-Pointer in_plane(int plane, const Expr& offset) {
-  return {"plane" + std::to_string(plane), offset};
+Pointer in_component(int component, const Expr& offset) {
+  return {"component" + std::to_string(component), offset};
 }
 Expr record_count() { return integer("record_count"); }
 
@@ -60,7 +60,8 @@ std::vector<ir::DeviceArgument> kernel_arguments() {
   };
   add(in_table(0).buffer, true);
   add(in_results(0).buffer, true);
-  for (int plane = 0; plane < abi::kGpuPlanes; ++plane) add(in_plane(plane, 0).buffer, true);
+  for (int component = 0; component < abi::kGpuComponents; ++component)
+    add(in_component(component, 0).buffer, true);
   add("first_record", false);
   add("record_count", false);
   return arguments;

@@ -32,7 +32,7 @@ struct Pointer {
 // The kernel's arguments, in the order of gpu_abi.h.
 Pointer in_table(const Expr& offset);
 Pointer in_results(const Expr& offset);
-Pointer in_plane(int plane, const Expr& offset);
+Pointer in_component(int component, const Expr& offset);
 Expr record_count();
 Pointer record(const Expr& index, size_t record_bytes);
 std::vector<Halide::Internal::DeviceArgument> kernel_arguments();

@@ -160,8 +160,9 @@ class WholeVectors final : public IRMutator {
     if (span >= whole || !op->param.defined()) return gathered({load_from(first)}, offsets);
 
     // In the upper half of a page the wanted bytes end the load, and in the lower they begin it.
-    const Expr plane = cast<uint32_t>(reinterpret<uint64_t>(Variable::make(Handle(), op->name)));
-    const Expr address = plane + cast<uint32_t>(first * op->type.bytes());
+    const Expr component =
+        cast<uint32_t>(reinterpret<uint64_t>(Variable::make(Handle(), op->name)));
+    const Expr address = component + cast<uint32_t>(first * op->type.bytes());
     const Expr is_upper = (address & Expr(kHalfOfSmallestPage)) != 0;
     return with_let(load_from(first - select(is_upper, whole - span, 0)), [&](const Expr& loaded) {
       return gathered({select(is_upper, rotated(loaded, whole - span), loaded)}, offsets);

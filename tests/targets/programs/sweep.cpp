@@ -1,5 +1,5 @@
 // `sweep SET` runs every kernel of a set on seeded operands, and prints a line for each: its name,
-// and a digest of all that it wrote. Planes lie against memory that may not be touched.
+// and a digest of all that it wrote. Components lie against memory that may not be touched.
 //
 // It needs so little of a C library that hexagon_start.c can stand in for one.
 #include <sys/mman.h>
@@ -18,7 +18,7 @@ using namespace optim::abi;
 using enum Format;
 
 constexpr int kPage = 1 << 16;  // The largest of any target.
-constexpr int kMargin = 128;    // Beside each plane, to show stray writes.
+constexpr int kMargin = 128;    // Beside each component, to show stray writes.
 constexpr int kMostBlocks = 37;
 
 // Without a C library, Hexagon cannot multiply or divide an f64.
@@ -60,14 +60,15 @@ class Trial {
   void prepare(Signature signature, unsigned positive) {
     for (int operand = 0; format_at(signature, operand) != kNone; ++operand) {
       const Format format = format_at(signature, operand);
-      for (int plane = 0; plane < 2; ++plane) place(operand, plane, format);
-      fill(call_.planes[operand], format, (positive >> operand & 1) != 0);
+      for (int component = 0; component < 2; ++component) place(operand, component, format);
+      fill(call_.components[operand], format, (positive >> operand & 1) != 0);
     }
   }
 
   // For f32, bf16 and f16: makes the last element an infinity, or with a payload a NaN.
   void spoil(Format format, uint8_t payload) {
-    auto* end = static_cast<uint8_t*>(call_.planes[0][0]) + call_.blocks * block_bytes(format)[0];
+    auto* end =
+        static_cast<uint8_t*>(call_.components[0][0]) + call_.blocks * block_bytes(format)[0];
     if (format == kF32) end[-4] = end[-3] = 0;
     end[-2] = (format == kF16 ? 0 : 0x80) | payload;
     end[-1] = format == kF16 ? 0x7c : 0x7f;
@@ -88,20 +89,20 @@ class Trial {
   float fraction() { return std::bit_cast<float>(0x3f800000 | draw() >> 9) - 1; }
 
   // At the end of a page, at its start, or one element past that.
-  void place(int operand, int plane, Format format) {
-    const int bytes = call_.blocks * block_bytes(format)[plane];
-    const int element = is_packed(format) ? 4 : block_bytes(format)[plane] / kBlock;
+  void place(int operand, int component, Format format) {
+    const int bytes = call_.blocks * block_bytes(format)[component];
+    const int element = is_packed(format) ? 4 : block_bytes(format)[component] / kBlock;
     const int start = round_ % 3 == 0 ? kPage - bytes : round_ % 3 == 1 ? 0 : element;
-    uint8_t* page = pages[4 * operand + 2 * plane + 1];
-    call_.planes[operand][plane] = page + start;
-    std::span<uint8_t>& watched = watched_[2 * operand + plane];
+    uint8_t* page = pages[4 * operand + 2 * component + 1];
+    call_.components[operand][component] = page + start;
+    std::span<uint8_t>& watched = watched_[2 * operand + component];
     watched = {page + std::max(start - kMargin, 0),
                page + std::min(start + bytes + kMargin, kPage)};
     for (uint8_t& byte : watched) byte = 0xa5;
   }
 
   // Values of 16 binades up to 2 and some zeros, stored by the set's own kernel.
-  void fill(const std::array<void*, 2>& planes, Format format, bool positive) {
+  void fill(const std::array<void*, 2>& components, Format format, bool positive) {
     static float values[kMostBlocks * kBlock];
     for (int i = 0; i < call_.blocks * kBlock; ++i) {
       const uint32_t bits = draw();
@@ -110,8 +111,8 @@ class Trial {
       values[i] = zero ? 0 : std::bit_cast<float>(0x38000000 | bits >> 5 | sign);
     }
     Call encoding = call_;
-    encoding.planes[0] = {values};
-    encoding.planes[1] = planes;
+    encoding.components[0] = {values};
+    encoding.components[1] = components;
     optim::find_kernel(set_.copy, signature_entry(0, kF32) | signature_entry(1, format))
         ->run(encoding);
   }

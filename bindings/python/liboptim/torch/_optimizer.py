@@ -101,8 +101,9 @@ class Optimizer(Controls, torch.optim.Optimizer):
         chosen = numbers if group is None else [numbers[group]]
         with self._handle.lock:
             self._handle.set_options(ALL_GROUPS, whole)
-            for each in [self.defaults] * (group is None) + [self.param_groups[n] for n in chosen]:
-                each.update(per_group)
+            self.defaults.update(per_group if group is None else {})
+            for number in chosen:
+                self.param_groups[number].update(per_group)
             self._sync.note_given(chosen, per_group)
 
     def share_norms(self, process_group: "ProcessGroup | None") -> None:

@@ -110,10 +110,11 @@ class Slots(Handle):
 
     def is_bound(self, call: Call) -> bool:
         assert call.survey is not None
-        return call.survey.fingerprints() == self._fingerprints
+        known = slice(_place(call.first).start, _place(call.first + len(call.params)).start)
+        return call.survey.fingerprints() == self._fingerprints[known]
 
     def bind(self, call: Call, *, strict: bool = True) -> None:
-        """The parameters whose state has changed. Unless `strict`, what does not fit is left out."""
+        """Whatever state has changed. Unless `strict`, what does not fit is left out."""
         now, changed = self._survey(call), {}
         for number, param in enumerate(call.params, call.first):
             if now[_place(number - call.first)] != self._fingerprints[_place(number)]:

@@ -97,7 +97,8 @@ class StateTensor(Tensor):
         if op.is_view and isinstance(base := args[0], StateTensor):
             parts = op(base._within(base._stored.outline), *args[1:], **kwargs)
             if not any(part.is_conj() or part.is_neg() for part in _private.leaves(parts)):
-                return _private.map_only(Tensor, lambda part: cls(base._stored, part), parts)
+                with torch.inference_mode(base.is_inference()):  # A view is of its base's kind.
+                    return _private.map_only(Tensor, lambda part: cls(base._stored, part), parts)
 
         written = _stand_ins([*_private.written_by(op, args, kwargs)])
         if written and torch.Tag.inplace_view in op.tags:
@@ -119,6 +120,11 @@ class StateTensor(Tensor):
         storage, part = whole.untyped_storage(), whole.new_empty(0, dtype=self.dtype)
         offset = self.storage_offset() + whole.storage_offset() * whole.itemsize // self.itemsize
         return part.set_(storage, offset, self.shape, self.stride())  # type: ignore[arg-type]
+
+    @property
+    def nbytes(self) -> int:  # type: ignore[override]
+        """Of a packed slot, those that it really takes."""
+        return self._key.nbytes if isinstance(self._key, Tensor) else super().nbytes
 
     @property
     def data(self) -> Tensor:

@@ -72,9 +72,9 @@ def step_across_ranks(
     needs_norms = native.optim_needs_norms(handle.c)
     if ranks.unjoined and needs_norms:
         raise ValueError(
-            f"{ranks.unjoined}, so clipping, loss scaling and skip_nonfinite would go by one rank's "
-            "norm: call share_norms() with the process group that holds the shards, or leave "
-            "those options out"
+            f"{ranks.unjoined}, so clipping, loss scaling and skip_nonfinite would go by one "
+            "rank's norm: call share_norms() with the process group that holds the shards, or "
+            "leave those options out"
         )
     if needs_norms and _closes_for_several(sync, grads):
         with _signals.deferred():

@@ -16,6 +16,7 @@ from liboptim._arrays import FLOAT_DTYPES, Placeholder
 from liboptim._library import option_keys, options_of
 from liboptim._options import ALL_GROUPS, plain, set_option
 from liboptim._types import OptionValue
+from liboptim.torch import _signals
 from liboptim.torch._dtensors import local
 from liboptim.torch._private import is_dtensor
 from liboptim.torch._ranks import Ranks
@@ -114,7 +115,9 @@ class Sync:
             (number,) = self.numbers([param])
             self._push_group(self._params[number].group, groups[self._params[number].group], False)
             with self.handle.serving(Call(state, [param], [local(param)], number)) as call:
-                self.handle.bind(call)
+                if not self.handle.is_bound(call):
+                    with _signals.deferred():
+                        self.handle.bind(call)
                 yield number
 
     def numbers(self, params: Sequence[Tensor]) -> list[int]:
@@ -124,13 +127,9 @@ class Sync:
 
     def push_options(self, groups: Sequence[Group], *, lr: bool = False, first: int = 0) -> None:
         """A finished scheduler can leave a negative `lr`, which only a call that uses it minds."""
-        if len(self._options) > (kept := max(len(groups), 1)):
-            self._remove_params(sum(param.group < kept for param in self._params))
-            self.handle.remove_groups(kept)
-            del self._options[kept:]
         first = min(first, len(self._options))
-        while len(self._options) < len(groups):  # A file may have set what a new group gets.
-            self._options.append(self._in_force(native.optim_add_group(self.handle.c), ()))
+        if len(self._options) != max(len(groups), 1):
+            self._resize(max(len(groups), 1))
         for number in range(first, len(groups)):
             self._push_group(number, groups[number], lr)
 
@@ -158,6 +157,7 @@ class Sync:
         for held in (self._options[number] for number in groups if number < len(self._options)):
             held.update(dict.fromkeys(held.keys() & keys, math.nan))  # Equal to no value.
 
+    @_signals.deferred()
     def push_params(self, groups: Sequence[Group], call: Call, *, strict: bool = True) -> None:
         """Adds the parameters again from the first that differs, and binds their state."""
         places = [(n, i) for n, group in enumerate(groups) for i in range(len(group["params"]))]
@@ -180,6 +180,15 @@ class Sync:
         call.shards = [*map(local, call.params)]
         self.handle.bind(call, strict=strict)
         self._layout = _layout(groups)
+
+    @_signals.deferred()
+    def _resize(self, groups: int) -> None:
+        if groups < len(self._options):
+            self._remove_params(sum(param.group < groups for param in self._params))
+            self.handle.remove_groups(groups)
+            del self._options[groups:]
+        while len(self._options) < groups:  # A file may have set what a new group gets.
+            self._options.append(self._in_force(native.optim_add_group(self.handle.c), ()))
 
     def _push_group(self, number: int, group: Group, lr: bool) -> None:
         """Sets the options that have changed. One that was deleted returns to its default."""

@@ -59,7 +59,7 @@ impl Handle {
     }
 
     /// Reports a failure of earlier work, such as a prefetch, which `shape_of` would swallow.
-    pub(super) fn settle(&self) -> Result<()> {
+    pub(super) fn finish(&self) -> Result<()> {
         get_size(|count| unsafe { sys::optim_param_count(self.0, count) }).map(drop)
     }
 

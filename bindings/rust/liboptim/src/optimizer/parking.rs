@@ -60,7 +60,7 @@ impl Optimizer {
 
     /// Lets go of the state, which may be bound memory, and of a scaler that others share.
     fn keep_only_weights(&mut self) -> Result<()> {
-        let _ = self.handle.settle(); // Nobody is left to hear that earlier work failed.
+        let _ = self.handle.finish(); // Nobody is left to hear that earlier work failed.
         for param in 0..self.param_count()? {
             for slot in self.slots(param)? {
                 self.forget_state(param, &slot.name)?;

@@ -188,7 +188,7 @@ impl Optimizer {
         param: usize,
         tensors: [Tensor; N],
     ) -> Result<Views> {
-        self.handle.settle()?;
+        self.handle.finish()?;
         Ok(Views::of(tensors, self.handle.shape_of(param)))
     }
 

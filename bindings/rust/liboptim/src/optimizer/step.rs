@@ -206,7 +206,7 @@ impl Optimizer {
     }
 
     fn report_earlier_failure(&mut self) -> Result<()> {
-        self.unreported.take().map_or_else(|| self.handle.settle(), Err)
+        self.unreported.take().map_or_else(|| self.handle.finish(), Err)
     }
 
     /// C takes one count for both lists, so it cannot check this.
