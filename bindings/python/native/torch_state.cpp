@@ -46,8 +46,13 @@ TorchState::TorchState(PyObject* state, PyObject* params, PyObject* shards, int6
   }
   find_entries(state, params);
   tensors_.resize(entries_.size() * names_.size());
+  // The time goes to cache misses. In short loops they overlap, and slots lie in the order in which
+  // they were made: one name at a time.
+  for (size_t index = 0; index < entries_.size(); ++index) find_slots(index);
   Viewer viewer;
-  for (size_t index = 0; index < entries_.size(); ++index) survey(index, viewer);
+  for (size_t slot = 0; slot < names_.size(); ++slot) {
+    for (size_t index = 0; index < entries_.size(); ++index) survey(index, slot, viewer);
+  }
 }
 
 // Hashing a tensor runs Python code, but state is usually in its parameters' order, so walking
@@ -73,30 +78,33 @@ void TorchState::find_entries(PyObject* state, PyObject* params) {
   }
 }
 
-void TorchState::survey(size_t index, Viewer& viewer) {
-  uint64_t& hash = fingerprints_[index];
+void TorchState::find_slots(size_t index) {
   PyObject *entry = entries_[index].get(), *key = nullptr, *value = nullptr;
   for (Py_ssize_t position = 0; entry != nullptr && PyDict_Next(entry, &position, &key, &value);) {
     const size_t slot = find_name(names_, key);
-    mix(hash, slot);
-    if (slot == names_.size()) continue;
-    Ref held = Ref::share(value);
-    const TorchViewer* torch = viewer.torch_viewer(value);
-    if (torch != nullptr && !torch->is_plain()) {
-      // A stand-in's key is the tensor of its bytes, or a number that is its alone.
-      PyObject* stand_ins_key = PyObject_GetAttr(value, key_name_.get());
-      PyErr_Clear();
-      held = stand_ins_key != nullptr ? Ref::own(stand_ins_key) : Ref::share(Py_None);
-      torch = viewer.torch_viewer(held.get());
-    }
-    dlpack::Tensor memory;
-    if (torch == nullptr || !torch->describe(held.get(), memory)) {
-      mix(hash, PyLong_Check(held.get()) ? PyLong_AsUnsignedLongLongMask(held.get()) : 0);
-      continue;
-    }
+    mix(fingerprints_[index], slot);
+    if (slot < names_.size()) tensors_[index * names_.size() + slot] = Ref::share(value);
+  }
+}
+
+void TorchState::survey(size_t index, size_t slot, Viewer& viewer) {
+  Ref& held = tensors_[index * names_.size() + slot];
+  if (held.get() == nullptr) return;
+  const TorchViewer* torch = viewer.torch_viewer(held.get());
+  if (torch != nullptr && !torch->is_plain()) {
+    // A stand-in's key is the tensor of its bytes, or a number that is its alone.
+    PyObject* key = PyObject_GetAttr(held.get(), key_name_.get());
+    PyErr_Clear();
+    held = key != nullptr ? Ref::own(key) : Ref::share(Py_None);
+    torch = viewer.torch_viewer(held.get());
+  }
+  uint64_t& hash = fingerprints_[index];
+  if (dlpack::Tensor memory; torch != nullptr && torch->describe(held.get(), memory)) {
     mix(hash, memory);
     if (dlpack::is_cuda(memory.device_type)) mix(hash, torch->stream_of(memory));
-    tensors_[index * names_.size() + slot] = std::move(held);
+  } else {
+    mix(hash, PyLong_Check(held.get()) ? PyLong_AsUnsignedLongLongMask(held.get()) : 0);
+    held = {};
   }
 }
 

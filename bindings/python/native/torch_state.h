@@ -31,7 +31,8 @@ class TorchState {
 
  private:
   void find_entries(PyObject* state, PyObject* params);
-  void survey(size_t index, class Viewer& viewer);
+  void find_slots(size_t index);
+  void survey(size_t index, size_t slot, class Viewer& viewer);
 
   int64_t first_;
   Ref shards_;
