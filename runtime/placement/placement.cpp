@@ -150,7 +150,8 @@ void Placement::await_new_budget() {
 void Placement::move_all(std::span<const SlotSet> needs, bool offloaded) {
   std::vector<Move> moves;
   for (size_t index = 0; Param& param : store_.params()) {
-    const SlotSet needed = needs_of(needs, index++);
+    const SlotSet needed = needs_of(needs, index);
+    store_.look_ahead(index++, needed);
     const SlotSet own = store_.movable(param) | (needed - param.held);
     for (const size_t slot : offloaded ? own & param.offloaded : own - param.offloaded) {
       const Slot& held = param.slots[slot];

@@ -16,14 +16,17 @@ class Tensors:
     def any_on_gpu(self) -> bool: ...
     def missing(self) -> list[int]: ...
 
+class TorchSlots:
+    def __init__(self, names: tuple[str, ...], /) -> None: ...
+
 class TorchState:
     def __init__(
         self,
+        slots: TorchSlots,
         state: Mapping[Any, Any],
         params: list[Any],
         shards: list[Any],
         first: int,
-        names: tuple[str, ...],
         /,
     ) -> None: ...
     def fingerprints(self) -> bytes: ...

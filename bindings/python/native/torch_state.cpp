@@ -17,7 +17,8 @@ void mix(uint64_t& hash, const void* address) { mix(hash, reinterpret_cast<uintp
 
 void mix(uint64_t& hash, const dlpack::Tensor& tensor) {
   mix(hash, static_cast<const char*>(tensor.data) + tensor.byte_offset);
-  const auto kind = static_cast<uint32_t>(tensor.device_type << 16 | tensor.code << 8 | tensor.bits);
+  const auto kind =
+      static_cast<uint32_t>(tensor.device_type << 16 | tensor.code << 8 | tensor.bits);
   mix(hash, uint64_t{kind} << 32 | static_cast<uint32_t>(tensor.device_id << 8 | tensor.ndim));
   for (int32_t axis = 0; axis < tensor.ndim; ++axis) {
     mix(hash, static_cast<uint64_t>(tensor.shape[axis]));
@@ -26,7 +27,7 @@ void mix(uint64_t& hash, const dlpack::Tensor& tensor) {
 }
 
 // Past the last, if the key is another's. Ours are interned, and so mostly known by their address.
-size_t find_name(const std::vector<Ref>& names, PyObject* key) {
+size_t find_name(std::span<const Ref> names, PyObject* key) {
   auto found = std::ranges::find(names, key, &Ref::get);
   if (found == names.end() && PyUnicode_Check(key)) {
     found = std::ranges::find_if(
@@ -37,21 +38,31 @@ size_t find_name(const std::vector<Ref>& names, PyObject* key) {
 
 }  // namespace
 
-TorchState::TorchState(PyObject* state, PyObject* params, PyObject* shards, int64_t first,
-                       PyObject* names)
-    : first_(first), shards_(Ref::share(shards)) {
-  if (PyDict_Check(state) == 0) throw Refusal(PyExc_TypeError, "the state is not a dict");
+TorchSlots::TorchSlots(PyObject* names) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(names); ++i) {
     names_.push_back(Ref::share(PyTuple_GetItem(names, i)));
   }
+}
+
+// The time goes to cache misses, which overlap only in short loops.
+TorchState::TorchState(TorchSlots& slots, PyObject* state, PyObject* params, PyObject* shards,
+                       int64_t first)
+    : first_(first), shards_(Ref::share(shards)), names_(slots.names_) {
+  if (PyDict_Check(state) == 0) throw Refusal(PyExc_TypeError, "the state is not a dict");
   find_entries(state, params);
-  tensors_.resize(entries_.size() * names_.size());
-  // The time goes to cache misses. In short loops they overlap, and slots lie in the order in which
-  // they were made: one name at a time.
-  for (size_t index = 0; index < entries_.size(); ++index) find_slots(index);
+  find_slots();
+
+  const size_t offset = first * names_.size(), ahead = 4 * names_.size();
+  std::vector<const void*>& last_seen = slots.last_seen_;
+  last_seen.resize(std::max(last_seen.size(), offset + tensors_.size() + ahead));
   Viewer viewer;
-  for (size_t slot = 0; slot < names_.size(); ++slot) {
-    for (size_t index = 0; index < entries_.size(); ++index) survey(index, slot, viewer);
+  for (size_t at = 0; uint64_t& hash : fingerprints_) {
+    for (const size_t end = at + names_.size(); at < end; ++at) {
+      if (tensors_[at].get() == nullptr) continue;
+      __builtin_prefetch(last_seen[offset + at + ahead]);
+      const void* shape = survey(tensors_[at], hash, viewer);
+      last_seen[offset + at] = shape;
+    }
   }
 }
 
@@ -78,18 +89,24 @@ void TorchState::find_entries(PyObject* state, PyObject* params) {
   }
 }
 
-void TorchState::find_slots(size_t index) {
-  PyObject *entry = entries_[index].get(), *key = nullptr, *value = nullptr;
-  for (Py_ssize_t position = 0; entry != nullptr && PyDict_Next(entry, &position, &key, &value);) {
-    const size_t slot = find_name(names_, key);
-    mix(fingerprints_[index], slot);
-    if (slot < names_.size()) tensors_[index * names_.size() + slot] = Ref::share(value);
+void TorchState::find_slots() {
+  std::vector<PyObject*> found(entries_.size() * names_.size());
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    PyObject *entry = entries_[index].get(), *key = nullptr, *value = nullptr;
+    for (Py_ssize_t position = 0;
+         entry != nullptr && PyDict_Next(entry, &position, &key, &value);) {
+      const size_t slot = find_name(names_, key);
+      mix(fingerprints_[index], slot);
+      if (slot < names_.size()) found[index * names_.size() + slot] = value;
+    }
+  }
+  tensors_.resize(found.size());
+  for (size_t at = 0; at < found.size(); ++at) {
+    if (found[at] != nullptr) tensors_[at] = Ref::share(found[at]);
   }
 }
 
-void TorchState::survey(size_t index, size_t slot, Viewer& viewer) {
-  Ref& held = tensors_[index * names_.size() + slot];
-  if (held.get() == nullptr) return;
+const void* TorchState::survey(Ref& held, uint64_t& hash, Viewer& viewer) const {
   const TorchViewer* torch = viewer.torch_viewer(held.get());
   if (torch != nullptr && !torch->is_plain()) {
     // A stand-in's key is the tensor of its bytes, or a number that is its alone.
@@ -98,14 +115,15 @@ void TorchState::survey(size_t index, size_t slot, Viewer& viewer) {
     held = key != nullptr ? Ref::own(key) : Ref::share(Py_None);
     torch = viewer.torch_viewer(held.get());
   }
-  uint64_t& hash = fingerprints_[index];
-  if (dlpack::Tensor memory; torch != nullptr && torch->describe(held.get(), memory)) {
-    mix(hash, memory);
-    if (dlpack::is_cuda(memory.device_type)) mix(hash, torch->stream_of(memory));
-  } else {
+  dlpack::Tensor memory;
+  if (torch == nullptr || !torch->describe(held.get(), memory)) {
     mix(hash, PyLong_Check(held.get()) ? PyLong_AsUnsignedLongLongMask(held.get()) : 0);
     held = {};
+    return nullptr;
   }
+  mix(hash, memory);
+  if (dlpack::is_cuda(memory.device_type)) mix(hash, torch->stream_of(memory));
+  return memory.shape;
 }
 
 PyObject* TorchState::fingerprints() const {

@@ -68,6 +68,7 @@ class Slots(Handle):
         slots = self.slots(0)
         self.remove_params(0)
         self.slot_names = tuple(sys.intern(slot.name) for slot in slots)
+        self._slots = native.TorchSlots(self.slot_names)
         self.scalars = {slot.name for slot in slots if slot.layout == native.OPTIM_LAYOUT_SCALAR}
         self.moments = {slot.name for slot in slots if not slot.accumulates} - {"step", "residual"}
 
@@ -176,9 +177,7 @@ class Slots(Handle):
         }
 
     def _survey(self, call: Call) -> bytes:
-        survey = native.TorchState(
-            call.state, call.params, call.shards, call.first, self.slot_names
-        )
+        survey = native.TorchState(self._slots, call.state, call.params, call.shards, call.first)
         call.survey = survey
         self._allocator.serve(survey)
         return survey.fingerprints()
