@@ -29,7 +29,7 @@ if(LIBOPTIM_SANITIZE)
   add_link_options(-fsanitize=${LIBOPTIM_SANITIZE})
 endif()
 
-# Halide and the header-only libraries come as Python wheels: see pyproject.toml.
+# Halide and the header-only libraries come as Python packages: see pyproject.toml.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 function(find_wheel module variable)
   execute_process(

@@ -25,7 +25,7 @@ function(compile_in_batches target)
       PROPERTY ${property} $<TARGET_PROPERTY:${target},${property}>)
   endforeach()
   # That copy forgets which folders are SYSTEM.
-  set(installed "/site-packages/|/include/python3|^/usr/(lib|include)/")
+  set(installed "/site-packages/|/_deps/|/include/python3|^/usr/(lib|include)/")
   target_include_directories(${target}_by_file SYSTEM
     PRIVATE "$<FILTER:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,INCLUDE,${installed}>")
 endfunction()
