@@ -9,12 +9,14 @@ constexpr abi::Range kAnyNumber{.min = -std::numeric_limits<double>::infinity(),
                                 .includes_min = false};
 
 void sgd(Rule& rule) {
-  const Expr lr = rule.number("lr", 1e-3, kNonNegative, "Learning rate.");
+  const Expr lr = rule.number("lr", 1e-3, kScheduled, "Learning rate.");
   const Expr momentum = rule.number("momentum", 0, kNonNegative, "Decay of the velocity.");
   const Expr dampening =
       rule.number("dampening", 0, kAnyNumber, "Share of the gradient kept out of the velocity.");
-  const Expr decay = rule.number("weight_decay", 0, kNonNegative, "L2 penalty.");
+  const Expr decay = rule.number("weight_decay", 0, kScheduled, "L2 penalty.");
   const Expr nesterov = rule.flag("nesterov", "Look ahead along the velocity.");
+  // Not its range, or a checkpoint that has another value would not open.
+  rule.require(dampening >= 0 && dampening <= 1, "dampening must be in [0, 1]");
   rule.require(!nesterov || (momentum > 0 && dampening == 0),
                "nesterov needs a momentum and zero dampening");
 
@@ -24,7 +26,7 @@ void sgd(Rule& rule) {
   rule.l2_decay(decay);
 
   const Expr step_size = rule.per_step(lr);
-  const Expr keep = rule.per_step(select(rule.first_update(), 0, momentum));
+  const Expr keep = rule.per_step(momentum);
   const Expr gain = rule.per_step(select(rule.first_update(), 1, 1 - dampening));
   const Expr look_ahead = rule.per_step(select(nesterov, momentum, 0));
 
