@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.shell import ROOT, output, run, succeeds
-from tools.tidy import clang_tidy
+from tools.tidy import clang_tidy, compile_commands
 
 C_UNITS = ("*.c", "*.cc", "*.cpp")
 C_FILES = (*C_UNITS, "*.h")
@@ -63,9 +63,14 @@ def main() -> int:
     parser.add_argument("name", choices=LINTERS)
     parser.add_argument("build", type=Path, help="the folder of compile_commands.json")
     parser.add_argument("files", nargs="*", help="instead of all the files of its language")
+    parser.add_argument("--built", action="store_true", help="only files that the build compiles")
     args = parser.parse_args()
     linter = LINTERS[args.name]
-    return 0 if linter.check(args.files or sources(linter.pathspecs), args.build) else 1
+    files = args.files or sources(linter.pathspecs)
+    if args.built:
+        compiled = compile_commands(args.build)
+        files = [name for name in files if (ROOT / name).resolve() in compiled]
+    return 0 if linter.check(files, args.build) else 1
 
 
 if __name__ == "__main__":

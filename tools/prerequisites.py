@@ -1,6 +1,7 @@
 """Installs what a command needs: Python packages into .venv, and system packages with apt."""
 
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -24,6 +25,15 @@ class SystemPackage:
 JAVA_PACKAGES = (
     SystemPackage("default-jdk-headless", "the Java package", "javac --release 17 --version"),
     SystemPackage("maven", "the Java package", "command -v mvn"),
+)
+
+# Debian's plain cargo is too old.
+CARGO_PACKAGE = SystemPackage("cargo-web", "the Rust crates", "tests/rust/require.sh cargo -- true")
+
+RUST_PACKAGES = (
+    CARGO_PACKAGE,
+    SystemPackage("rustfmt-web", "Rust's formatter", "tests/rust/require.sh rustfmt -- true"),
+    SystemPackage("rust-web-clippy", "Rust's linter", "tests/rust/require.sh clippy -- true"),
 )
 
 ABI_PACKAGES = (SystemPackage("abigail-tools", "the ABI's baseline", "command -v abidiff"),)
@@ -50,13 +60,14 @@ TARGET_PACKAGES = (
     SystemPackage("bochs", "the suite on AVX-512", "command -v bochs"),
 )
 
-TEST_PACKAGES = (
-    *JAVA_PACKAGES,
+TEST_PACKAGES = (*JAVA_PACKAGES, GTEST_PACKAGE)
+
+ALL_TEST_PACKAGES = (
+    *TEST_PACKAGES,
     *MLIR_PACKAGES,
     SystemPackage("g++-riscv64-linux-gnu", "the porting guide", "command -v riscv64-linux-gnu-g++"),
     *ABI_PACKAGES,
     *TARGET_PACKAGES,
-    GTEST_PACKAGE,
     SystemPackage("pkg-config", "the tests of the C archive", "command -v pkg-config"),
     SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),
     SystemPackage("ocl-icd-libopencl1", "the suites on OpenCL", "ls /usr/lib/*/libOpenCL.so.1"),
@@ -96,13 +107,6 @@ def install_peers() -> Path:
     return folder
 
 
-def install_rust_linters() -> None:
-    """Adds them to a toolchain that rustup manages. Without them, their tests are skipped."""
-    present = capture("tests/rust/require.sh", "rustfmt", "clippy", "--", "true").returncode == 0
-    if not present and shutil.which("rustup"):
-        succeeds("rustup", "component", "add", "rustfmt", "clippy")
-
-
 def _apt() -> list[str] | None:
     """How to run apt-get without being asked for a password, if there is a way."""
     command = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
@@ -120,9 +124,30 @@ def install_system(packages: tuple[SystemPackage, ...]) -> list[SystemPackage]:
     missing = [package for package in packages if not package.present()]
     if missing and (apt := _apt()):
         succeeds(*apt, "update")
-        install = [*apt, "install", "--yes", "--no-install-recommends"]
+        install = [*apt, "install", "--yes", "--no-remove", "--no-install-recommends"]
         if not succeeds(*install, *(package.name for package in missing)):
             # A package which this release lacks must not hold back the others.
             for package in missing:
                 succeeds(*install, package.name)
     return [package for package in missing if not package.present()]
+
+
+def install_rust() -> list[SystemPackage]:
+    """As install_system(), but rustup's toolchain would hide Debian's, so it is completed."""
+    if not shutil.which("rustup"):
+        return install_system(RUST_PACKAGES)
+    if missing := [package for package in RUST_PACKAGES if not package.present()]:
+        succeeds("rustup", "component", "add", "rustfmt", "clippy")
+    return [package for package in missing if not package.present()]
+
+
+def remedy(missing: list[SystemPackage]) -> str:
+    """What the user must do to get the packages."""
+    steps = []
+    if names := [package.name for package in missing if package not in RUST_PACKAGES]:
+        steps.append("run sudo apt-get install " + " ".join(names))
+    if set(missing) & set(RUST_PACKAGES):
+        manifest = (ROOT / "bindings/rust/Cargo.toml").read_text("utf-8")
+        (oldest,) = re.findall(r'rust-version = "(.*)"', manifest)
+        steps.append(f"install Rust {oldest} or newer with rustup")
+    return ", and ".join(steps)

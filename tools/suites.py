@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from tools.builds import Build
-from tools.prerequisites import SystemPackage
+from tools.prerequisites import SystemPackage, remedy
 from tools.shell import ROOT, output, succeeds
 
 # What no installation can provide, so that even CI may go without.
 OPTIONAL_LABELS = {"hardware", "download"}
+
+# The label of the tests that only `./dev test --all` runs.
+EXTENDED = "extended"
 
 TEST_ENVIRONMENT = {
     # Tests share the cores, so PyTorch's idle threads must not spin.
@@ -26,6 +29,7 @@ class Outcome:
     passed: bool
     ran: int
     skipped: dict[str, set[str]]  # Each test's labels.
+    left_out: int  # Extended tests.
 
 
 def select(build: Build, arguments: list[str]) -> dict[str, set[str]]:
@@ -42,22 +46,31 @@ def select(build: Build, arguments: list[str]) -> dict[str, set[str]]:
     }
 
 
-def run_tests(build: Build, arguments: list[str]) -> Outcome:
+def all_extended(build: Build, arguments: list[str]) -> bool:
+    """Whether the arguments choose extended tests and, but for their fixtures, no others."""
+    chosen = select(build, [*arguments, "--fixture-exclude-any", ".*"])
+    return bool(chosen) and all(EXTENDED in labels for labels in chosen.values())
+
+
+def run_tests(build: Build, arguments: list[str], *, extended: bool) -> Outcome:
     labels = select(build, arguments)
+    left_out = [name for name in labels if EXTENDED in labels[name] and not extended]
+    # By name, since ctest would join an -LE of ours and the user's with "and".
+    exclusions = build.folder / "left_out.txt"
+    exclusions.write_text("".join(f"{name}\n" for name in left_out))
     report = build.folder / "ctest.xml"
     report.unlink(missing_ok=True)
     passed = succeeds(
         *("ctest", "--test-dir", build.folder, "--output-junit", report),
         *("--output-on-failure", "--no-tests=error", "--parallel", str(os.cpu_count() or 1)),
-        *arguments,
+        *("--exclude-from-file", exclusions, *arguments),
         cwd=ROOT,
         **TEST_ENVIRONMENT,
     )
     cases = ElementTree.parse(report).findall("testcase") if report.exists() else []
     skipped = [case.attrib["name"] for case in cases if case.get("status") not in ("run", "fail")]
-    return Outcome(
-        build.name, passed, len(cases) - len(skipped), {name: labels[name] for name in skipped}
-    )
+    ran = len(cases) - len(skipped)
+    return Outcome(build.name, passed, ran, {name: labels[name] for name in skipped}, len(left_out))
 
 
 def summarize(outcomes: list[Outcome], missing: list[SystemPackage], *, strict: bool) -> bool:
@@ -67,6 +80,8 @@ def summarize(outcomes: list[Outcome], missing: list[SystemPackage], *, strict: 
     for outcome in outcomes:
         verdict = "passed" if outcome.passed else "FAILED"
         counts = f"{outcome.ran} ran, {len(outcome.skipped)} skipped"
+        if outcome.left_out:
+            counts += f", {outcome.left_out} left to --all"
         print(f"build/{outcome.build}: {verdict}, {counts}")
         for name, labels in outcome.skipped.items():
             print(f"  skipped: {name}")
@@ -74,7 +89,7 @@ def summarize(outcomes: list[Outcome], missing: list[SystemPackage], *, strict: 
     for package in missing:
         print(f"skipped: {package.needed_by}, for want of {package.name}")
     if missing:
-        print("To run them: sudo apt-get install", *(package.name for package in missing))
+        print("To have them,", remedy(missing))
     if strict and incomplete:
         print("FAILED: with CI=true, only", " and ".join(sorted(OPTIONAL_LABELS)), "tests may skip")
         return False

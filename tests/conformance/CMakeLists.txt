@@ -43,6 +43,14 @@ set_tests_properties(conformance.${baseline_set} PROPERTIES LABELS native)
 add_test(NAME conformance.threads COMMAND optim_conformance --gtest_filter=Threads.*)
 set_tests_properties(conformance.threads PROPERTIES LABELS "native;threads")
 
+if(NOT LIBOPTIM_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(optim_huge_test huge/huge_test.cpp)
+  target_link_libraries(optim_huge_test PRIVATE optim_test_support liboptim::optim GTest::gtest_main)
+  target_compile_options(optim_huge_test PRIVATE -O0)
+  add_test(NAME conformance.huge COMMAND optim_huge_test)
+  mark_extended(conformance.huge)
+endif()
+
 # Nehalem has SSE4.2 and no AVX, and QEMU stops at any instruction that its CPU lacks. These tests
 # are quick, and between them reach every kind of kernel.
 if(sse41 IN_LIST LIBOPTIM_KERNEL_SETS AND NOT LIBOPTIM_SANITIZE)
@@ -54,6 +62,6 @@ if(sse41 IN_LIST LIBOPTIM_KERNEL_SETS AND NOT LIBOPTIM_SANITIZE)
     COMMAND ${QEMU_X86_64} -cpu Nehalem $<TARGET_FILE:optim_conformance>
             --gtest_brief=1 --gtest_filter=${quick})
   set_tests_properties(conformance.nehalem PROPERTIES
-    ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset: LABELS qemu
+    ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset: LABELS "qemu;extended"
     DISABLED $<NOT:$<BOOL:${QEMU_X86_64}>>)
 endif()

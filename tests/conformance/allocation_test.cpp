@@ -56,7 +56,7 @@ class FailingAllocation : public testing::Test {
  protected:
   void SetUp() override {
     SKIP_ON_A_GPU(kDriverUsesHeap);
-    if (!can_fail_allocations()) GTEST_SKIP() << "a sanitizer owns the heap";
+    if (!can_fail_allocations()) GTEST_SKIP() << "inapplicable: a sanitizer owns the heap";
   }
 
   // Fails each allocation of a step in turn, on an optimizer fresh from `start`. The step must say

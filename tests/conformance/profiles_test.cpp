@@ -89,7 +89,7 @@ TEST(Profile, ForAGpuChoosesWeightsByItsComputeCapability) {
 }
 
 TEST(Profile, ForAGpuDetectsTheOneThatHoldsTheParameters) {
-  if (!on_a_gpu()) GTEST_SKIP() << "the parameters are on the CPU";
+  if (!on_a_gpu()) GTEST_SKIP() << "inapplicable: the parameters are on the CPU";
   const Optimizer optimizer("adamw", {}, {weights(64)});
   const optim_profile profile = profiled(optimizer, on_gpu(OPTIM_DETECT), OPTIM_DETECT);
   EXPECT_EQ(profile.weight_dtype == OPTIM_NONE, test_device().kind == OPTIM_DEVICE_OPENCL);
@@ -99,7 +99,7 @@ TEST(Profile, ForAGpuDetectsTheOneThatHoldsTheParameters) {
 }
 
 TEST(Profile, OnAFullGpuTrainingStaysUnder75PercentOfTheMemory) {
-  if (!on_a_gpu()) GTEST_SKIP() << "the parameters are on the CPU";
+  if (!on_a_gpu()) GTEST_SKIP() << "inapplicable: the parameters are on the CPU";
   constexpr int64_t kElements = 1 << 19;
   const Optimizer optimizer("adamw", {}, {Tensor::zeros(OPTIM_BF16, {kElements})});
   const int64_t memory = memory_needed(optimizer, on_gpu(80));

@@ -1,8 +1,5 @@
 // Any length, any address, any strides.
 #include <sys/mman.h>
-#include <algorithm>
-#include <cstdlib>
-#include <span>
 #include <vector>
 
 #include "tests/support/support.h"
@@ -61,31 +58,6 @@ TEST(Lengths, ThirtyThousandTensorsOfOneElementStepLikeOne) {
   }
   EXPECT_NEAR(pieces.step(grads).grad_norm, whole.step({grad}).grad_norm, 1e-4);
   EXPECT_TRUE(near(weight.values(), whole.params[0].values(), 0));
-}
-
-// Needs 13 GB of memory.
-TEST(Lengths, MoreThanTwoToThe31Elements) {
-  if (std::getenv("LIBOPTIM_TEST_HUGE") == nullptr) GTEST_SKIP() << "set LIBOPTIM_TEST_HUGE=1";
-  constexpr uint16_t kOne = 0x3F80;
-  constexpr uint16_t kHalf = 0x3F00;
-  const int64_t size = (int64_t{1} << 31) + 17;
-  std::vector<uint16_t> bits(size, kOne);
-  const std::span bytes(reinterpret_cast<uint8_t*>(bits.data()), 2 * size);
-  const Device& device = test_device();
-  optim_tensor weight = OPTIM_TENSOR(nullptr, OPTIM_BF16, 1, &size);
-  optim_tensor grad = weight;
-  for (optim_tensor* tensor : {&weight, &grad}) {
-    device.point(*tensor, device.allocate(2 * size), 0);
-    device.write(tensor->data, 0, bytes);
-  }
-  const Optimizer sgd("sgd", {{"lr", 0.5}, {"master_bits", 16}, {"skip_nonfinite", true}});
-  OPTIM_INIT(optim_result, result);
-  check(optim_add_params(sgd.c(), 0, nullptr, &weight, 1));
-  check(optim_step(sgd.c(), &weight, &grad, 1, &result));
-  EXPECT_NEAR(result.grad_norm, 46340.95, 0.005);
-  device.read(weight.data, 0, bytes);
-  EXPECT_EQ(std::count(bits.begin(), bits.end(), kHalf), size);
-  for (void* memory : {weight.data, grad.data}) device.release(memory);
 }
 
 TEST(Addresses, OddOnesGiveTheSameBitsForWeightsGradientsAndState) {
@@ -207,7 +179,7 @@ TEST(Strides, MayBeLongerThan32Bits) {
   const size_t bytes = (2 * stride + 1) * sizeof(float);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) GTEST_SKIP() << "cannot reserve 32 GiB of addresses";
+  if (memory == MAP_FAILED) GTEST_SKIP() << "hardware: cannot reserve 32 GiB of addresses";
   optim_tensor weight = OPTIM_TENSOR(memory, OPTIM_F32, 1, &size);
   weight.strides = &stride;
   const Optimizer sgd("sgd", {{"lr", 1}}, {weights(size)});

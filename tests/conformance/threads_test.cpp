@@ -131,7 +131,7 @@ TEST(Fork, AChildCanStepEvenIfAnotherThreadWasInMidStep) {
 
 TEST(Fork, AChildNeverGoesOnFromHalfAStep) {
   SKIP_ON_A_GPU("no driver survives a fork");
-  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "a sanitizer's heap may stay locked in the child";
+  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "inapplicable: a sanitizer's heap may stay locked";
   const Tensors grads{f32(Values(300'007, 1))};
   std::optional<Optimizer> optimizer(Optimizer("sgd", {{"lr", 1}}, {grads[0].clone()}));
   optimizer->step(grads);
@@ -152,7 +152,7 @@ TEST(Fork, AChildNeverGoesOnFromHalfAStep) {
 
 TEST(Fork, AStepThatGoesOnAfterItsCallStaysWithTheParent) {
   SKIP_ON_A_GPU("no driver survives a fork");
-  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "a sanitizer's heap may stay locked in the child";
+  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "inapplicable: a sanitizer's heap may stay locked";
   const Tensors grads{weights(300'007)};
   for (const optim_pace pace : {OPTIM_BACKGROUND, OPTIM_SLICED}) {
     std::optional<Optimizer> begun(Optimizer("adam", {}, {grads[0].clone()}));
@@ -172,7 +172,7 @@ TEST(Fork, AStepThatGoesOnAfterItsCallStaysWithTheParent) {
 
 TEST(Fork, AChildFindsNoLockHeld) {
   SKIP_ON_A_GPU("no driver survives a fork");
-  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "a sanitizer's heap may stay locked in the child";
+  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "inapplicable: a sanitizer's heap may stay locked";
   const Optimizer mine("sgd");
   const Optimizer theirs("sgd");
   const std::string folder(4000, '/');  // Long, so that much of the time goes by under a lock.
@@ -190,7 +190,7 @@ TEST(Fork, AChildFindsNoLockHeld) {
 
 TEST(Fork, AChildCanUseAScalerThatItSharesWithABusyOptimizer) {
   SKIP_ON_A_GPU("no driver survives a fork");
-  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "a sanitizer's heap may stay locked in the child";
+  if (SANITIZER_OWNS_HEAP) GTEST_SKIP() << "inapplicable: a sanitizer's heap may stay locked";
   const Optimizer mine("sgd");
   const Optimizer theirs("sgd", {{"loss_scale", "dynamic"}});
   check(optim_share_scaler(mine.c(), theirs.c()));
@@ -203,7 +203,7 @@ TEST(Fork, AChildCanUseAScalerThatItSharesWithABusyOptimizer) {
 }
 
 TEST(Fork, AChildIsRefusedItsParentsGpu) {
-  if (!on_a_gpu()) GTEST_SKIP() << "it needs a GPU";
+  if (!on_a_gpu()) GTEST_SKIP() << "inapplicable: it needs a GPU";
   const Tensors grads{weights(1000)};
   const Optimizer optimizer("sgd", {}, {grads[0].clone()});
   optimizer.step(grads);

@@ -13,5 +13,6 @@ function(add_example_test name)
 endfunction()
 
 add_example_test(digits)
-add_example_test(finetune LABELS download SKIP_REGULAR_EXPRESSION "[0-9]+ skipped")
+add_example_test(finetune LABELS download SKIP_REGULAR_EXPRESSION "${only_skips}")
 add_example_test(benchmarks)
+mark_extended(examples.finetune examples.benchmarks)

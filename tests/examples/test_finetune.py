@@ -15,7 +15,7 @@ def downloaded():
         AutoModelForCausalLM.from_pretrained(PRETRAINED)
         AutoTokenizer.from_pretrained(PRETRAINED)
     except OSError as error:
-        pytest.skip(f"cannot download {PRETRAINED}: {error}")
+        pytest.skip(f"download: {PRETRAINED} is out of reach: {error}")
 
 
 def test_the_loss_falls_as_it_does_with_pytorch_under_a_tenth_of_the_memory(run, tmp_path):

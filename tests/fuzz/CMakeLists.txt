@@ -1,4 +1,6 @@
 # libFuzzer needs Clang, so the fuzzer is a project of its own, built when its test runs.
+set_directory_properties(PROPERTIES LABELS extended)
+
 if(LIBOPTIM_SANITIZE)
   return()
 endif()

@@ -44,14 +44,14 @@ endfunction()
 
 if(opencl IN_LIST LIBOPTIM_GPUS AND NOT LIBOPTIM_SANITIZE)
   # These take turns, so that PoCL compiles each kernel once.
-  set(in_turn RESOURCE_LOCK pocl COST 150)
+  set(in_turn RESOURCE_LOCK pocl COST 150 LABELS extended)
   run_on(pocl gpu optim_gpu_tests "-Cuda.*:StandIn*:NoDriver.*" ${in_turn})
   run_on(pocl conformance optim_conformance "*" ${in_turn})
   run_on(pocl checkpoint optim_checkpoint_tests "-Memory.*" ${in_turn})
   run_on(pocl offload optim_offload_tests "-RealMemory.*" ${in_turn})
   # Oclgrind only prints what it finds.
   run_on(oclgrind gpu optim_gpu_tests "Gpu.GivesTheSameBitsUnderALimit*"
-         FAIL_REGULAR_EXPRESSION "Kernel:|Oclgrind - ")
+         FAIL_REGULAR_EXPRESSION "Kernel:|Oclgrind - " LABELS extended)
 endif()
 
 if(cuda IN_LIST LIBOPTIM_GPUS)

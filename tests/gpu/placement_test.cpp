@@ -162,7 +162,7 @@ TEST_F(Gpu, TakesTensorsAndStridesOfOverFourGibibytes) {
   try {
     memory = device.allocate(kGap + 4096);
   } catch (const std::runtime_error& error) {
-    GTEST_SKIP() << error.what();
+    GTEST_SKIP() << "hardware: " << error.what();
   }
   // Two rows as parameters of their own, then as one.
   const Tensor grad = weights(2 * 192).view({2, 192});

@@ -28,7 +28,10 @@ set_tests_properties(java.junit PROPERTIES
 add_test(NAME java.covers_the_c_api
   COMMAND ${CMAKE_COMMAND} -DHEADER=${PROJECT_SOURCE_DIR}/capi/include/liboptim.h
           -DLOG=${maven_output}/jni.log -P ${CMAKE_CURRENT_SOURCE_DIR}/coverage.cmake)
-set_tests_properties(java.covers_the_c_api PROPERTIES FIXTURES_REQUIRED java_calls)
+add_test(NAME java.skips
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/support/expected_skips.py
+          ${maven_output}/surefire-reports)
+set_tests_properties(java.covers_the_c_api java.skips PROPERTIES FIXTURES_REQUIRED java_calls)
 
 add_test(NAME java.exports_only_jni COMMAND ${CMAKE_NM} -D --defined-only $<TARGET_FILE:optim_jni>)
 set_tests_properties(java.exports_only_jni PROPERTIES

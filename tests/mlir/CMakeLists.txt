@@ -1,4 +1,6 @@
 # optim-opt's passes and diagnostics, under the lit and FileCheck of MLIR's own LLVM.
+set_directory_properties(PROPERTIES LABELS extended)
+
 set(lit "${LIBOPTIM_MLIR_ROOT}/build/utils/lit/lit.py")
 if(TARGET optimc)
   add_test(NAME mlir

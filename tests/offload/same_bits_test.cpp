@@ -115,7 +115,7 @@ TEST_F(Offload, SavedInOneModeItLoadsInAnotherAndKeepsTheLoadersSettings) {
 }
 
 TEST_F(Offload, TheHostCanUpdateAGpusParameters) {
-  if (!on_a_gpu()) GTEST_SKIP() << "it takes a GPU";
+  if (!on_a_gpu()) GTEST_SKIP() << "inapplicable: it takes a GPU";
   const Optimizer plain = adamw({300'001});
   const Optimizer by_host = adamw({300'001}, offloaded({{"offload_compute", "host"}}));
   plain.train(2);
@@ -127,7 +127,7 @@ TEST_F(Offload, TheHostCanUpdateAGpusParameters) {
 }
 
 TEST_F(Offload, AGpusGradientsMayHaveLeftForTheHost) {
-  if (!on_a_gpu()) GTEST_SKIP() << "it takes a GPU";
+  if (!on_a_gpu()) GTEST_SKIP() << "inapplicable: it takes a GPU";
   for (const int64_t window : {1, 2}) {
     const Options run{{"max_grad_norm", 1.0}, {"accumulation_steps", window}};
     const Optimizer plain = adamw({40'001, 129}, run);

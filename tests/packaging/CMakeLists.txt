@@ -1,4 +1,6 @@
 # Makes each language's packages as ./dev package does, and uses them outside the checkout.
+set_directory_properties(PROPERTIES LABELS extended)
+
 if(LIBOPTIM_SANITIZE)
   return()
 endif()

@@ -1,4 +1,6 @@
 # Packs that optimc makes, loaded and built in; and users' rules, from the decorator to the kernels.
+set_directory_properties(PROPERTIES LABELS extended)
+
 if(NOT TARGET optimc OR NOT LIBOPTIM_BUILD_PYTHON OR LIBOPTIM_SANITIZE)
   return()
 endif()

@@ -23,13 +23,14 @@ set(everything --locked --workspace --all-features)
 file(GLOB consumer_sources CONFIGURE_DEPENDS consumer/src/bin/*.rs)
 
 add_rust_test(tests rust cargo cargo test ${everything} --no-fail-fast)
-add_rust_test(bindings rust "cargo;libclang" cargo test ${everything} --test bindings -- --ignored)
+add_rust_test(bindings "rust;extended" "cargo;libclang" cargo test ${everything} --test bindings -- --ignored)
+# Every other test with #[ignore], so that none goes unrun.
 if(TARGET cuda_stand_in AND cuda IN_LIST LIBOPTIM_GPUS)
-  add_rust_test(cuda rust cargo
+  add_rust_test(ignored rust cargo
     ${CMAKE_COMMAND} -E env LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>
-    cargo test ${everything} --test api -- --ignored)
+    cargo test ${everything} -- --ignored --skip bindings_match_the_header)
 endif()
-add_rust_test(programs rust cargo
+add_rust_test(programs "rust;extended" cargo
   ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
 add_rust_test(rustfmt "rust;lint" rustfmt cargo fmt --all --check -- ${consumer_sources})
 add_rust_test(clippy "rust;lint" clippy cargo clippy ${everything} --all-targets -- -D warnings)

@@ -12,3 +12,10 @@ target_compile_features(optim_test_support PUBLIC cxx_std_20)
 target_compile_options(optim_test_support PRIVATE -O1)
 target_link_libraries(optim_test_support PUBLIC GTest::gtest ${CMAKE_DL_LIBS})
 compile_in_batches(optim_test_support)
+
+# Nothing refers to it, so the linker would not take it from an archive.
+add_library(optim_skip_check OBJECT skips/skips.cpp)
+target_link_libraries(optim_skip_check PRIVATE GTest::gtest)
+target_compile_options(optim_skip_check PRIVATE -O0)
+target_link_libraries(optim_test_support INTERFACE $<TARGET_OBJECTS:optim_skip_check>)
+add_dependencies(optim_test_support optim_skip_check)

@@ -40,4 +40,4 @@ inline bool on_a_gpu() { return test_device().kind != OPTIM_DEVICE_CPU; }
 }  // namespace optim_test
 
 #define SKIP_ON_A_GPU(reason) \
-  if (optim_test::on_a_gpu()) GTEST_SKIP() << (reason)
+  if (optim_test::on_a_gpu()) GTEST_SKIP() << "inapplicable: " << (reason)

@@ -1,4 +1,5 @@
 # Other processors, in emulators or in their assembly, and the minimal configuration.
+set_directory_properties(PROPERTIES LABELS extended)
 
 # Never built: it puts files that only cross builds compile in compile_commands.json.
 file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/runtime/platform/cpu/*.cpp")

@@ -1,4 +1,4 @@
-"""clang-tidy finds in a batch whatever it finds in a file alone."""
+"""clang-tidy finds in a batch whatever it finds in a file alone, and repeats no clean run."""
 
 import pytest
 
@@ -11,6 +11,7 @@ cmake_minimum_required(VERSION 3.28)
 project(planted CXX)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include("{ROOT}/cmake/Batches.cmake")
+add_compile_definitions(${{DEFINED}})
 add_library(planted OBJECT first.cpp second.cpp third.cpp)
 compile_in_batches(planted)
 """
@@ -43,7 +44,7 @@ def lint(project, capsys):
 
 def test_clean_files_take_one_run(lint):
     second = "using shapes::sides;\nint twice = 2 * sides();\n"
-    assert lint(second) == (True, "clang-tidy: 0 of 3 files have findings; 0 ran alone\n")
+    assert lint(second) == (True, "clang-tidy: 0 of 3 files have findings; runs: 1\n")
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,17 @@ def test_a_finding_in_a_header_is_reported(lint):
     passed, printed = lint(header="int defined_here = 1;\n")
     assert not passed
     assert "shapes.h:6:" in printed and "misc-definitions-in-headers" in printed
+
+
+def test_only_a_failure_or_a_change_is_checked_again(lint, project):
+    second = "#ifdef PLANT\nint* pointer = 0;\n#endif\n"
+    assert lint(second)[0]
+    assert lint(second) == (True, "clang-tidy: 0 of 3 files have findings; runs: 0\n")
+    for _ in range(2):
+        assert not lint(second, header="#define PLANT\n")[0]
+        assert not lint("#define PLANT\n" + second)[0]
+
+    run("cmake", "-B", "out", "-DDEFINED=PLANT", cwd=project)
+    passed, _ = lint(second)
+    run("cmake", "-B", "out", "-DDEFINED=", cwd=project)
+    assert not passed

@@ -159,7 +159,7 @@ def test_a_parameter_that_was_left_out_joins_in_once_it_has_a_gradient():
     torch.testing.assert_close(layer.weight.detach(), before - 0.5)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU has no misaligned tensors")
+@pytest.mark.skipif(DEVICE != "cpu", reason="inapplicable: a GPU has no misaligned tensors")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_a_misaligned_parameter_gets_the_bits_of_an_aligned_one(dtype):
     (aligned,) = make_params(dtype, [(67, 65)])

@@ -204,7 +204,7 @@ class TensorTest {
   }
 
   @Test
-  @EnabledForJreRange(min = JRE.JAVA_22)
+  @EnabledForJreRange(min = JRE.JAVA_22, disabledReason = "inapplicable: it has no arenas")
   void theMemoryOfAClosedArenaIsRefused() throws Exception {
     Class<?> type = Class.forName("java.lang.foreign.Arena");
     AutoCloseable arena = (AutoCloseable) type.getMethod("ofShared").invoke(null);
