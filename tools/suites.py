@@ -63,7 +63,8 @@ def run_tests(build: Build, arguments: list[str], *, extended: bool) -> Outcome:
     passed = succeeds(
         *("ctest", "--test-dir", build.folder, "--output-junit", report),
         *("--output-on-failure", "--no-tests=error", "--parallel", str(os.cpu_count() or 1)),
-        *("--exclude-from-file", exclusions, *arguments),
+        *("--exclude-from-file", exclusions),
+        *arguments,
         cwd=ROOT,
         **TEST_ENVIRONMENT,
     )
