@@ -39,7 +39,7 @@ def private_names(path):
                 func=ast.Name(id="getattr" | "hasattr"), args=[_, ast.Constant(str(name)), *_]
             ):
                 used.add(name)
-            case ast.ImportFrom(module=module) if not module.startswith("liboptim"):
+            case ast.ImportFrom(module=str(module)) if not module.startswith("liboptim"):
                 used.update(module.split("."), (alias.name for alias in node.names))
     return set(filter(is_private, used)), defined
 

@@ -1,6 +1,7 @@
 """Other code reads, writes, slices, shares and interrupts the state, at any width and offloaded."""
 
 import copy
+import gc
 import io
 import itertools
 import os
@@ -238,11 +239,13 @@ def with_signal_at(line, handler, action):
         return trace
 
     earlier = signal.signal(signal.SIGUSR1, handler)
+    gc.disable()  # Or the signal could land in an earlier optimizer's finalizer.
     sys.settrace(trace)
     try:
         action()
     finally:
         sys.settrace(None)
+        gc.enable()
         signal.signal(signal.SIGUSR1, earlier)
     return next(lines) > line
 

@@ -15,10 +15,8 @@ def local(value: _T) -> _T | Tensor:
     """This rank's part of a DTensor. Anything else is its own."""
     if not is_dtensor(value):
         return value
-    shard = shard_of(value)
-    plain: Tensor = (
-        shard.wait() if hasattr(shard, "wait") else shard
-    )  # A collective may be filling it.
+    shard = shard_of(value)  # A collective may still be filling it.
+    plain: Tensor = shard.wait() if hasattr(shard, "wait") else shard
     return plain
 
 

@@ -310,9 +310,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         # As a hook, so that the user's hooks see the whole dict.
         with self._handle.lock, self.register_state_dict_post_hook(finish, prepend=True):
             self._reserve_settings()
-            if (
-                self.window().count > 0
-            ):  # A distributed checkpoint loads only into slots that exist.
+            if self.window().count > 0:  # A distributed checkpoint fills only slots that exist.
                 with self._bound() as handle:
                     native.optim_make_window_slots(handle.c)
             return super().state_dict()

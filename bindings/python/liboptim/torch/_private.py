@@ -13,7 +13,7 @@ _T = TypeVar("_T", bound=Tensor)
 
 modes_off: Callable[[], AbstractContextManager[Any]] = torch._C.DisableTorchFunction
 subclasses_off: Callable[[], AbstractContextManager[Any]] = torch._C.DisableTorchFunctionSubclass
-keeping_version = torch.autograd._unsafe_preserve_version_counter
+keeping_version = torch.autograd.grad_mode._unsafe_preserve_version_counter
 leaves, map_only = _pytree.tree_leaves, _pytree.tree_map_only
 
 
@@ -24,7 +24,7 @@ def note_stepped(optimizer: torch.optim.Optimizer) -> None:
 
 def without_memory(kind: type[_T], like: Tensor, device: torch.device) -> _T:
     geometry = like.shape, like.stride(), like.storage_offset()
-    return Tensor._make_wrapper_subclass(kind, *geometry, dtype=like.dtype, device=device)  # type: ignore[arg-type]
+    return Tensor._make_wrapper_subclass(kind, *geometry, dtype=like.dtype, device=device)
 
 
 def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:

@@ -8,9 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    numbers = (
-        signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
-    )
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = map(int, signal.valid_signals() if is_main else ())
     handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
     with ExitStack() as caught, ExitStack() as restoring:
         for number, handler in handlers.items():

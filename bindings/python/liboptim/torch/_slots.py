@@ -102,7 +102,7 @@ class Slots(Handle):
             yield call
         finally:
             self._call, self._last = outer, call
-            self._allocator.serve(outer and outer.survey)
+            self._allocator.serve(outer.survey if outer else None)
             if call.survey is not None:
                 call.survey.drop_entries()
             self._publish(call)
@@ -279,6 +279,6 @@ def _as_scalar(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.is_cpu:
         if value.numel() == 1 and value.dtype in (torch.float32, torch.float64):
             return value
-        if value.is_shared():  # Each process would count in a copy of its own.
+        if value.untyped_storage().is_shared():  # Each process would count in a copy of its own.
             raise TypeError(f"a shared {name} must be one float32 or float64, not {value.dtype}")
     return _forms.scalar(float(value))

@@ -72,15 +72,7 @@ class StateTensor(Tensor):
         whole = stored.outline
         part = whole if part is None else part
         self = _private.without_memory(cls, part, stored.device)
-        is_whole = (part.shape, part.stride(), part.dtype) == (
-            whole.shape,
-            whole.stride(),
-            whole.dtype,
-        )
-        self._stored, self._key = (
-            stored,
-            stored.key if is_whole and not part.storage_offset() else None,
-        )
+        self._stored, self._key = stored, stored.key if _form(part) == _form(whole) else None
         return self
 
     @classmethod
@@ -119,7 +111,7 @@ class StateTensor(Tensor):
     def _within(self, whole: Tensor) -> Tensor:
         storage, part = whole.untyped_storage(), whole.new_empty(0, dtype=self.dtype)
         offset = self.storage_offset() + whole.storage_offset() * whole.itemsize // self.itemsize
-        return part.set_(storage, offset, self.shape, self.stride())  # type: ignore[arg-type]
+        return part.set_(storage, offset, self.shape, self.stride())
 
     @property
     def nbytes(self) -> int:  # type: ignore[override]
@@ -142,7 +134,7 @@ class StateTensor(Tensor):
     def share_memory_(self) -> "StateTensor":
         if not isinstance(self._stored.data, Tensor):
             raise RuntimeError("offloaded state cannot be shared between processes")
-        self._stored.data.share_memory_()
+        self._stored.data.untyped_storage().share_memory_()
         return self
 
     def numpy(self, *, force: bool = False) -> Any:
@@ -153,14 +145,14 @@ class StateTensor(Tensor):
     def tolist(self) -> Any:
         return self.clone().tolist()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"{type(self).__name__}({self.clone()!r})"
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.clone()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.clone().__reduce_ex__(protocol)
+        return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 class Offloaded(StateTensor):
@@ -174,6 +166,10 @@ def plain(value: Any) -> Any:
 def stored_of(value: object) -> Stored | None:
     """If the value stands for a whole slot."""
     return value._stored if isinstance(value, StateTensor) and value._key is not None else None
+
+
+def _form(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
 
 
 def _stand_ins(tree: object) -> list[StateTensor]:
