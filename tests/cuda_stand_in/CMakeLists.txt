@@ -18,5 +18,5 @@ if(cuda IN_LIST LIBOPTIM_GPUS)
   add_test(NAME cuda.ptx COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}")
   set(environment "PTX_DIR=${kernel_dir}/cuda" "PTXAS=${cuda_toolkit}/bin/ptxas"
                   "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>")
-  set_tests_properties(cuda.ptx PROPERTIES LABELS gpu ENVIRONMENT "${environment}")
+  set_tests_properties(cuda.ptx PROPERTIES LABELS "gpu;extended" ENVIRONMENT "${environment}")
 endif()

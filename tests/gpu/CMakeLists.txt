@@ -60,6 +60,6 @@ if(cuda IN_LIST LIBOPTIM_GPUS)
   string(JOIN ":" long
     LowBit.EveryRuleFits* LowBit.Idle* LowBit.Adadelta* LowBit.GradientsSeven* Master.AddsUp*
     Sequences.* Lengths.ThirtyThousand* Threads.AnyCount*)
-  run_on(cuda conformance optim_conformance "-${long}")
+  run_on(cuda conformance optim_conformance "-${long}" LABELS extended COST 50)
   run_on(cuda offload optim_offload_tests "-RealMemory.*")
 endif()
