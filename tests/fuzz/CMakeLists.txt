@@ -1,6 +1,4 @@
 # libFuzzer needs Clang, so the fuzzer is a project of its own, built when its test runs.
-set_directory_properties(PROPERTIES LABELS extended)
-
 if(LIBOPTIM_SANITIZE)
   return()
 endif()
@@ -26,7 +24,7 @@ set_tests_properties(fuzz.build PROPERTIES FIXTURES_REQUIRED fuzz_folder FIXTURE
 set_tests_properties(fuzz.checkpoint
   PROPERTIES FIXTURES_REQUIRED fuzzer ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset:)
 set_tests_properties(fuzz.configure fuzz.build fuzz.checkpoint
-  PROPERTIES LABELS fuzz DISABLED $<NOT:$<BOOL:${FUZZ_COMPILER}>>)
+  PROPERTIES LABELS "fuzz;extended" DISABLED $<NOT:$<BOOL:${FUZZ_COMPILER}>>)
 
 # Never built: it puts the file in compile_commands.json, for clang-tidy and editors.
 add_library(checkpoint_fuzzer_by_file OBJECT EXCLUDE_FROM_ALL checkpoint_fuzzer.cpp)

@@ -1,6 +1,4 @@
 # Makes each language's packages as ./dev package does, and uses them outside the checkout.
-set_directory_properties(PROPERTIES LABELS extended)
-
 if(LIBOPTIM_SANITIZE)
   return()
 endif()
@@ -47,4 +45,4 @@ if(LIBOPTIM_BUILD_PYTHON AND TARGET optim-opt)
 endif()
 
 get_directory_property(tests TESTS)
-set_tests_properties(${tests} PROPERTIES LABELS packaging ENVIRONMENT "${environment}")
+set_tests_properties(${tests} PROPERTIES LABELS "packaging;extended" ENVIRONMENT "${environment}")

@@ -1,6 +1,4 @@
 # Packs that optimc makes, loaded and built in; and users' rules, from the decorator to the kernels.
-set_directory_properties(PROPERTIES LABELS extended)
-
 if(NOT TARGET optimc OR NOT LIBOPTIM_BUILD_PYTHON OR LIBOPTIM_SANITIZE)
   return()
 endif()
@@ -8,7 +6,7 @@ endif()
 function(add_pack_test name cost)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   add_test(NAME packs.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q ${ARGN})
-  set_tests_properties(packs.${name} PROPERTIES LABELS compiler COST ${cost}
+  set_tests_properties(packs.${name} PROPERTIES LABELS "compiler;extended" COST ${cost}
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;BUILD=${PROJECT_BINARY_DIR}"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:optimc>)
 endfunction()
@@ -19,7 +17,7 @@ add_pack_test(porting 150 test_porting.py)
 find_program(RISCV_CXX riscv64-linux-gnu-g++)
 find_program(ARM64_CXX aarch64-linux-gnu-g++)
 find_program(QEMU_RISCV64 qemu-riscv64)
-set_tests_properties(packs.porting PROPERTIES LABELS "compiler;qemu" TIMEOUT 1200
+set_tests_properties(packs.porting PROPERTIES LABELS "compiler;extended;qemu" TIMEOUT 1200
   DISABLED $<NOT:$<AND:$<BOOL:${RISCV_CXX}>,$<BOOL:${ARM64_CXX}>,$<BOOL:${QEMU_RISCV64}>>>)
 
 add_pack_test(rules 30 test_tracer.py test_operations.py test_rules.py test_narrow_state.py

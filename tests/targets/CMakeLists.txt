@@ -1,5 +1,4 @@
 # Other processors, in emulators or in their assembly, and the minimal configuration.
-set_directory_properties(PROPERTIES LABELS extended)
 
 # Never built: it puts files that only cross builds compile in compile_commands.json.
 file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/runtime/platform/cpu/*.cpp")
@@ -26,7 +25,7 @@ function(add_target_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "COST;SETS_UP" "COMMAND;NEEDS;AFTER;ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${test_COMMAND} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES
-    LABELS targets COST "${test_COST}" FIXTURES_SETUP "${test_SETS_UP}"
+    LABELS "targets;extended" COST "${test_COST}" FIXTURES_SETUP "${test_SETS_UP}"
     FIXTURES_REQUIRED "${test_AFTER}" ENVIRONMENT "${test_ENVIRONMENT}"
     ENVIRONMENT_MODIFICATION LIBOPTIM_KERNELS=unset:)
   foreach(program IN LISTS test_NEEDS)

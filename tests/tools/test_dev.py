@@ -1,12 +1,15 @@
 """./dev test may not call a run a success when something failed or quietly did not run."""
 
+import os
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tools import builds
 from tools.prerequisites import RUST_PACKAGES, SystemPackage, install_rust
-from tools.suites import all_extended, run_tests, summarize
+from tools.suites import all_extended, run_tests, select, summarize
 
 SUITES = """
 add_test(passes true)
@@ -60,6 +63,14 @@ def test_extended_tests_run_only_when_asked_for(build, more, capsys):
     assert summarize([run_tests(build, chosen, extended=False)], [], strict=True)
     assert "1 ran, 0 skipped, 1 left to --all" in capsys.readouterr().out
     assert not run_tests(build, chosen, extended=True).passed
+
+
+def test_emulators_and_packages_are_left_to_all():
+    this_build = SimpleNamespace(folder=Path(os.environ["BUILD"]))
+    quick = select(this_build, ["-LE", "^extended$"])
+    assert "python" in quick
+    for name, labels in quick.items():  # With the fixtures that they require.
+        assert not labels & {"extended", "qemu", "targets", "packaging", "fuzz"}, name
 
 
 def test_choosing_only_extended_tests_asks_for_them(build):
