@@ -11,7 +11,7 @@ Group::Group(const abi::Rule& rule)
 
 void Group::set(size_t key, const Value& value) {
   values_.set(key, value);
-  if (key >= kFirstHyperparameter) read_hyperparameters();
+  read_hyperparameters();
 }
 
 void Group::unset(size_t key) {

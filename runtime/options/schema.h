@@ -43,7 +43,7 @@ enum Key : uint8_t {
   kPowerBudget,
   kInitBits,
   kWattsPerByte,
-  kOffload,
+  kOffload,  // From here to kOffloadCompute, see is_local().
   kOffloadDir,
   kMemoryBudget,
   kMinOffloadBytes,
@@ -58,14 +58,15 @@ enum Key : uint8_t {
 
 // These decide the widths.
 constexpr bool is_width(size_t key) {
-  return (key >= kStateBits && key <= kMasterBits) || (key >= kPowerBudget && key <= kWattsPerByte);
+  return key == kStateBits || key == kMinQuantizedSize || key == kMasterBits ||
+         key == kPowerBudget || key == kInitBits || key == kWattsPerByte;
 }
 // These always come from a checkpoint, as in PyTorch. Any other does only if it was not given.
 constexpr bool is_hyperparameter(size_t key) {
   return key == kMaximize || key >= kFirstHyperparameter;
 }
 // These describe the machine and not the run, so no checkpoint holds them.
-constexpr bool is_local(size_t key) { return key >= kOffload && key < kFirstHyperparameter; }
+constexpr bool is_local(size_t key) { return key >= kOffload && key <= kOffloadCompute; }
 
 struct Option {
   const char* key;

@@ -45,9 +45,8 @@ class Keys:
         self.betas = ("beta1", "beta2") if {"beta1", "beta2"} <= about.keys() else ()
         self.of_group = {"betas" if key in self.betas else key for key in self.defaults}
         # The hyperparameters that every version of torch.optim has written.
-        self.reals = {
-            key for key in self.of_group if isinstance(self.defaults.get(key, 0.0), float)
-        }
+        loaded = self.of_group.difference(self.kept)
+        self.reals = {key for key in loaded if isinstance(self.defaults.get(key, 0.0), float)}
         self._misplaced = {*self.of_whole, *self.betas} - _EVERYDAY_KEYS
 
     def options_in(self, group: Mapping[str, Any]) -> Values:
