@@ -79,6 +79,13 @@ optim_status optim_make_window_slots(optim_optimizer* optimizer) {
   return guarded([&] { make_window_slots(core(optimizer)); });
 }
 
+optim_status optim_declare_shared(optim_optimizer* optimizer, int64_t param, const char* slot) {
+  return guarded([&] {
+    Store& store = core(optimizer).store;
+    store.at(param).shared.set(store.find_slot(slot));
+  });
+}
+
 optim_status optim_recode(const char* rule, const char* slot, const optim_tensor* source,
                           const optim_tensor* target) {
   return guarded([&] {

@@ -31,6 +31,9 @@ optim_status optim_load_state_dict(optim_optimizer* optimizer, const char* setti
 // Makes the slots that the open window's update will use.
 optim_status optim_make_window_slots(optim_optimizer* optimizer);
 
+// Other processes use this bound slot, so it must stay where it is. Binding it again undoes this.
+optim_status optim_declare_shared(optim_optimizer* optimizer, int64_t param, const char* slot);
+
 // Copies floats to a rule's packed moment, or the reverse.
 optim_status optim_recode(const char* rule, const char* slot, const optim_tensor* source,
                           const optim_tensor* target);

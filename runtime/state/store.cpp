@@ -198,6 +198,7 @@ void Store::bind(Param& param, size_t slot, const Tensor& memory) {
   target.borrow(memory);
   param.held.set(slot);
   param.lent.set(slot);
+  param.shared.set(slot, false);
   if (!same_memory) param.fresh.set(slot, false);
   bytes_ += target.bytes() - before;
   note_peak();
@@ -271,6 +272,7 @@ void Store::put(Param& param, size_t slot, Slot replacement) {
   bytes_ += replacement.bytes() - param.slots[slot].bytes();
   param.held.set(slot, replacement.exists());
   param.lent.set(slot, replacement.owner() == Owner::kCaller);
+  param.shared.set(slot, false);
   param.fresh.set(slot, false);
   param.slots[slot] = std::move(replacement);
 }

@@ -50,6 +50,7 @@ struct Param {
   // The slots that exist; those of them that are the caller's; and those that have been created,
   // and not yet updated.
   SlotSet held = {}, lent = {}, fresh = {};
+  SlotSet shared = {};     // Those of the caller's that other processes use too.
   SlotSet offloaded = {};  // Those that belong a tier away.
 
   Queue* home = nullptr;  // Where its weight was last seen; null for the host.
@@ -129,7 +130,7 @@ class Store {
   [[nodiscard]] bool has_allocator() const { return allocator_ != nullptr; }
   // The slots that the library may move, convert or drop.
   [[nodiscard]] SlotSet movable(const Param& param) const {
-    return has_allocator() ? param.held : param.held - param.lent;
+    return param.held - (has_allocator() ? param.shared : param.lent);
   }
 
   // What the group's options call for.

@@ -31,11 +31,13 @@ void check_bound_slots(const Store& store, const Param& param, const Group& opti
     const Slot& slot = param.slots[index];
     const SlotSpec& spec = store.specs()[index];
     if (spec.is_count()) check_counter(param, spec.name, slot.count());
-    if (store.has_allocator()) continue;  // Then the step moves what does not fit.
+    if (store.movable(param).has(index)) continue;  // The step moves it if it does not fit.
     if (const Format wanted = store.wanted_format(param, index, options); !slot.holds(wanted)) {
       fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is ",
            to_string(slot.tensor().format), ", but the options call for ", to_string(wanted),
-           "; move the slot into memory of that form");
+           param.shared.has(index)
+               ? ", and converting it would end its sharing: share the state after the first step"
+               : "; move the slot into memory of that form");
     }
     if (!spec.is_scalar() && slot.tensor().queue() != home && param.elements > 0) {
       fail(Fault::kState, "slot '", spec.name, "' of parameter '", param.name, "' is on ",

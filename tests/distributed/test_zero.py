@@ -134,8 +134,9 @@ def test_a_consolidated_state_dict_resumes_exactly_and_loads_on_other_ranks(tmp_
 
     def codes_held(rank):
         model, opt = load()
-        held = opt.optim.state
-        return {n: held[p]["exp_avg"] for n, p in enumerate(model.parameters()) if p in held}
+        numbers = {param: number for number, param in enumerate(model.parameters())}
+        own = [numbers[param] for group in opt.optim.param_groups for param in group["params"]]
+        return {own[n]: e["exp_avg.blocks"] for n, e in opt.optim.state_dict()["state"].items()}
 
     on_ranks(2, save)
     saved = torch.load(tmp_path / "saved")[1]["state"]

@@ -62,6 +62,10 @@ ZERO = torch.distributed.optim.ZeroRedundancyOptimizer
 # Importing the module finds those that it names at its top. These are looked up later.
 PRESENT = {
     "_make_wrapper_subclass": lambda: hasattr(torch.Tensor, "_make_wrapper_subclass"),
+    "_set_storage_data_ptr_access_error_msg": lambda: (
+        torch._C._set_storage_data_ptr_access_error_msg
+    ),
+    "_cdata": lambda: torch.ones(1).untyped_storage()._cdata,
     "_schema": lambda: torch.ops.aten.zero_.default._schema.arguments[0].is_write,
     "_current_graph_task_id": lambda: torch._C._current_graph_task_id() == -1,
     "_execution_engine": lambda: torch.autograd.Variable._execution_engine.queue_callback,

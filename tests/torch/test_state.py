@@ -145,6 +145,84 @@ def test_stand_ins_can_change_places(storage):
     assert_equal(opt.read_state(second)["exp_avg_sq"], before[1]["exp_avg"].abs())
 
 
+def test_a_stand_in_formats_as_a_number(storage):
+    opt, param = trained(**storage)
+    value = opt.read_state(param)["exp_avg"][0, 0].item()
+    assert f"{opt.state[param]['exp_avg'][0, 0]:.5f}" == f"{value:.5f}"
+
+
+def through_data(moment):
+    buffer = torch.empty(SHAPE, device=DEVICE)
+    buffer.data = moment.data
+    return buffer.sum()
+
+
+@pytest.mark.parametrize("use", [through_data, torch.from_dlpack, torch.Tensor.data_ptr])
+def test_a_stand_in_has_no_address(storage, use):
+    opt, param = trained(**storage)
+    with pytest.raises(RuntimeError, match="use a clone"):
+        use(opt.state[param]["exp_avg"])
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_a_value_that_would_spoil_its_block_is_refused(storage, value):
+    opt, param = trained(**storage)
+    expected = opt.read_state(param)["exp_avg_sq"]
+    if "state_bits" in storage:
+        with pytest.raises(ValueError, match="inf or NaN"):
+            opt.state[param]["exp_avg_sq"][0, 0] = value
+    else:
+        opt.state[param]["exp_avg_sq"][0, 0] = expected[0, 0] = value
+    actual = opt.read_state(param)["exp_avg_sq"]
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"state_bits": 8}, {"offload": "disk"}], ids=str)
+def test_pruning_that_knows_only_torchs_moments_goes_on(options):
+    opt, param = trained(torch.bfloat16, accumulation_steps=2, **options)
+    expected, entry = opt.read_state(param)["exp_avg"][:48], opt.state.pop(param)
+    param = opt.param_groups[0]["params"][0] = nn.Parameter(param.data[:48].clone())
+    opt.state[param] = entry | {name: entry[name][:48] for name in ("exp_avg", "exp_avg_sq")}
+    assert_equal(opt.read_state(param)["exp_avg"], expected)
+    assert_equal(opt.read_master(param), param.float())
+    run(opt, steps=2)
+    assert opt.state[param]["step"] == 3
+
+
+def test_other_codes_keys_stay_as_they_are():
+    opt, param = trained()
+    opt.state[param] |= {"mask.values": 1, "tiles": {"blocks": 2}}
+    opt.load_state_dict(opt.state_dict())
+    run(opt, steps=1)
+    assert (opt.state[param]["mask.values"], opt.state[param]["tiles"]) == (1, {"blocks": 2})
+
+
+def test_state_made_in_inference_mode_can_be_edited(storage):
+    opt, param = trained(**storage)
+    with torch.inference_mode():
+        opt.load_state_dict(opt.state_dict())
+    for value in opt.state[param].values():
+        value.zero_()
+    assert not any(value.any() for value in opt.read_state(param).values())
+
+
+def test_a_width_that_no_update_has_used_rounds_nothing():
+    opt, param = trained(shapes=[SHAPE, (128, 64)], offload="disk")
+    expected = opt.read_state(param)
+    opt.set_options(state_bits=4)
+    opt.param_groups[0]["params"].reverse()
+    assert_equal(opt.read_state(param), expected)
+
+
+def test_a_parked_weight_follows_its_parameter_to_another_place():
+    opt, first = trained(shapes=[SHAPE] * 2, offload="disk")
+    params = params_of(opt)
+    expected = [param.detach().clone() for param in params]
+    opt.park(first)
+    opt.param_groups[0]["params"].reverse()
+    assert_equal([opt.read_master(param) for param in params[::-1]], expected[::-1])
+
+
 def test_what_would_be_lost_on_a_stand_in_raises(storage):
     opt, param = trained(**storage)
     moment = opt.state[param]["exp_avg"]
@@ -198,7 +276,7 @@ def test_accumulators_that_came_without_their_window_are_refused():
         run(resumed, steps=1)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="no driver survives a fork")
+@pytest.mark.skipif(DEVICE != "cpu", reason="inapplicable: no driver survives a fork")
 @pytest.mark.parametrize("bits", [32, 8])
 def test_forked_workers_share_one_count_and_their_moments(bits):
     opt, param = trained(state_bits=bits)
@@ -218,6 +296,25 @@ def test_forked_workers_share_one_count_and_their_moments(bits):
     assert opt.state[param]["step"].item() == 7
     assert_equal(opt.read_state(param), alone.read_state(params_of(alone)[0]))
     assert_equal(param, params_of(alone)[0])
+
+
+def with_shared_moments(**options):
+    opt = ours("Adam", make_params(torch.float32, [SHAPE]), **options)
+    (param,) = params_of(opt)
+    shared = {name: torch.zeros(SHAPE).share_memory_() for name in ("exp_avg", "exp_avg_sq")}
+    opt.state[param] = {"step": torch.zeros(1).share_memory_(), **shared}
+    return opt, shared
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="inapplicable: shared memory is the host's")
+def test_shared_moments_are_neither_offloaded_nor_converted():
+    offloading, shared = with_shared_moments(offload="disk")
+    resident, expected = with_shared_moments()
+    run(offloading, resident)
+    assert expected["exp_avg"].any()
+    assert_equal(shared, expected)
+    with pytest.raises(RuntimeError, match="would end its sharing"):
+        run(with_shared_moments(state_bits=8)[0])
 
 
 def test_a_count_that_cannot_stay_shared_is_refused():

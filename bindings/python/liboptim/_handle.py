@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -48,8 +47,7 @@ class Handle(Locked):
         self.set_options(ALL_GROUPS, options or {})
 
     def __del__(self) -> None:
-        with suppress(Exception):  # Reading the result reports it.
-            self.wait()
+        self.wait()  # Python prints a failure that nobody has asked about.
 
     @property
     def running(self) -> bool:

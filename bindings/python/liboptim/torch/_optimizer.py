@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import torch
 import torch.distributed as dist
@@ -37,6 +38,20 @@ def _eager(method: _Method) -> _Method:
     """Hides a method from torch.compile, whose traced tensors have no memory."""
     disable: Callable[[_Method], _Method] = torch.compiler.disable
     return disable(method)
+
+
+def _exclusive(method: _Method) -> _Method:
+    """Holds the lock, and leaves inference mode, whose tensors could not be edited later."""
+
+    @wraps(method)
+    def exclusive(self: "Optimizer", /, *args: Any, **kwargs: Any) -> object:
+        with self._handle.lock:
+            if not torch.is_inference_mode_enabled():
+                return method(self, *args, **kwargs)
+            with torch.inference_mode(False), torch.no_grad():
+                return method(self, *args, **kwargs)
+
+    return _eager(cast("_Method", exclusive))
 
 
 class Optimizer(Controls, torch.optim.Optimizer):
@@ -72,19 +87,20 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     # ---- Options
 
+    @_exclusive
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        with self._handle.lock:
-            self._handle.wait()
-            count = len(self.param_groups)
-            super().add_param_group(param_group)
-            try:
-                check_options(self._rule, self._sync.keys.options_in(self.param_groups[-1]))
-                self._sync.push_options(self.param_groups, first=count)
-                self._handle.check_options()
-            except BaseException:
-                del self.param_groups[count:]
-                raise
+        self._handle.wait()
+        count = len(self.param_groups)
+        super().add_param_group(param_group)
+        try:
+            check_options(self._rule, self._sync.keys.options_in(self.param_groups[-1]))
+            self._sync.push_options(self.param_groups, first=count)
+            self._handle.check_options()
+        except BaseException:
+            del self.param_groups[count:]
+            raise
 
+    @_exclusive
     def options(self, group: int | None = None) -> dict[str, OptionValue]:
         """The options of the whole optimizer, or all those in force in one group."""
         with self._configured(lr=group is not None) as handle:
@@ -92,6 +108,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
                 return handle.options(ALL_GROUPS, per_group=False)
             return handle.options(range(len(self.param_groups))[group], per_group=True)
 
+    @_exclusive
     def set_options(self, group: int | None = None, **options: OptionInput) -> None:
         """Changes one group, or every group and the whole optimizer. A bad value changes none."""
         whole, per_group = self._split(options)
@@ -99,20 +116,19 @@ class Optimizer(Controls, torch.optim.Optimizer):
         if group is not None and whole:
             raise ValueError(f"{min(whole)} belongs to the whole optimizer, and not to a group")
         chosen = numbers if group is None else [numbers[group]]
-        with self._handle.lock:
-            self._handle.set_options(ALL_GROUPS, whole)
-            self.defaults.update(per_group if group is None else {})
-            for number in chosen:
-                self.param_groups[number].update(per_group)
-            self._sync.note_given(chosen, per_group)
+        self._handle.set_options(ALL_GROUPS, whole)
+        self.defaults.update(per_group if group is None else {})
+        for number in chosen:
+            self.param_groups[number].update(per_group)
+        self._sync.note_given(chosen, per_group)
 
+    @_exclusive
     def share_norms(self, process_group: "ProcessGroup | None") -> None:
         """From now on, clips and skips by the norm over these ranks, which hold other parameters.
 
         DTensors need no such call. Every rank must have the same param groups, and step together.
         """
-        with self._handle.lock:
-            self._sync.ranks.chosen = process_group
+        self._sync.ranks.chosen = process_group
 
     # ---- Steps
 
@@ -146,7 +162,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         self._step(weight, grads)
         return loss
 
-    @_eager
+    @_exclusive
     def _step(self, weight: float, given: Grads | None) -> None:
         with self._stepping() as call:
             weights, grads = self._view(call, given)
@@ -158,7 +174,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
                 native.optim_make_window_slots(self._handle.c)
                 self._handle.discard()
 
-    @_eager
+    @_exclusive
     def begin_step(
         self,
         *,
@@ -190,7 +206,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         self._evictor.forget()
         super().zero_grad(set_to_none)
 
-    @_eager
+    @_exclusive
     def accumulate(self, *, weight: float = 1.0, grads: Grads | None = None) -> StepResult:
         """Adds a micro-batch to the window and never updates."""
         with self._stepping() as call:
@@ -198,7 +214,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             self._evictor.forget()
         return result
 
-    @_eager
+    @_exclusive
     def flush(self) -> StepResult:
         """Updates with what the window holds."""
         _private.note_stepped(self)
@@ -207,7 +223,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             joint = _stepping.step_across_ranks(self._sync, weights, None, 1)
             return joint or self._handle.flush(weights)
 
-    @_eager
+    @_exclusive
     def measure(
         self, *, weight: float = 1.0, grads: Grads | None = None, flush: bool = False
     ) -> list[float]:
@@ -219,7 +235,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
                 self._sync, None if flush else self._view(call, grads)[1], weight
             )
 
-    @_eager
+    @_exclusive
     def apply(self, norms: Iterable[float]) -> StepResult:
         """The second half, which clips or skips by these norms. The gradients must be unchanged."""
         _private.note_stepped(self)
@@ -234,11 +250,13 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     # ---- One parameter's state
 
+    @_exclusive
     def read_state(self, param: Tensor) -> dict[str, Tensor]:
         """Copies of a parameter's counts, moments and accumulated gradient, decoded to floats."""
         with self._bound_alone(param) as number:
             return state_dicts.read_state(self._handle, number, param, param.device)
 
+    @_exclusive
     def write_state(self, param: Tensor, slot: str, values: Tensor | float) -> None:
         """Sets one of the slots that `read_state` gives, at whatever width it is kept."""
         values = shard_for(param, decoded(values))
@@ -247,6 +265,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         with self._bound_alone(param) as number:
             self._handle.write_state(number, slot, values)
 
+    @_exclusive
     def read_master(self, param: Tensor) -> Tensor:
         """A weight at the full precision that is kept for it."""
         self.fetch(param)
@@ -255,6 +274,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             self._handle.read_master(number, local(param), master)
             return spread_like(param, master)
 
+    @_exclusive
     def write_master(self, param: Tensor, values: Tensor) -> None:
         """Sets a weight, and its residual, from full-precision values."""
         self.fetch(param)
@@ -264,39 +284,44 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     # ---- Offload
 
+    @_exclusive
     def prefetch(self, *params: Tensor) -> None:
         """Starts to bring these parameters' state back, and keeps it before all others'."""
         with self._bound() as handle:
             handle.prefetch(self._sync.numbers(params))
 
+    @_exclusive
     def evict(self, *params: Tensor) -> None:
         """Offloads these parameters' state, until it is prefetched."""
         with self._bound() as handle:
             native.optim_evict(handle.c, self._sync.numbers(params))
 
+    @_exclusive
     def park(self, *params: Tensor) -> None:
         """Offloads these weights and frees their memory. Any use of one fetches it."""
         for param in params:
             with self._bound_alone(param) as number:
                 self._handle.parking.park(self._handle, number, param)
 
+    @_exclusive
     def fetch(self, *params: Tensor) -> None:
         """Gives parked parameters their weights back, in new memory."""
         for param in params:
             with self._bound_alone(param):
                 self._handle.parking.fetch(self._handle, param)
 
+    @_exclusive
     def evict_grads(self, enabled: bool = True) -> None:
         """From now on, each gradient goes to the host as soon as backward has finished it.
 
         `.grad` stays None. Backward passes add up until a step takes their sum, or `zero_grad`.
         """
-        with self._handle.lock:
-            self._evictor.enabled = enabled
-            self._evictor.watch(all_params(self.param_groups))
+        self._evictor.enabled = enabled
+        self._evictor.watch(all_params(self.param_groups))
 
     # ---- Checkpoints and copies
 
+    @_exclusive
     def state_dict(self) -> dict[str, Any]:
         """torch's state dict, with the scaler, the window and the rest in its first param group.
 
@@ -308,20 +333,21 @@ class Optimizer(Controls, torch.optim.Optimizer):
                 state_dicts.finish(handle, self.param_groups, state_dict)
 
         # As a hook, so that the user's hooks see the whole dict.
-        with self._handle.lock, self.register_state_dict_post_hook(finish, prepend=True):
+        with self.register_state_dict_post_hook(finish, prepend=True):
             self._reserve_settings()
             if self.window().count > 0:  # A distributed checkpoint fills only slots that exist.
                 with self._bound() as handle:
                     native.optim_make_window_slots(handle.c)
             return super().state_dict()
 
+    @_exclusive
     def export_state_dict(self) -> dict[str, Any]:
         """A state dict for torch.optim: decoded moments, and no residuals or open window."""
-        with self._handle.lock:
-            state_dict = self.state_dict()
-            with self._bound() as handle:
-                return state_dicts.export(handle, self.param_groups, state_dict)
+        state_dict = self.state_dict()
+        with self._bound() as handle:
+            return state_dicts.export(handle, self.param_groups, state_dict)
 
+    @_exclusive
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads ours or torch.optim's, at this optimizer's widths. A refusal changes nothing."""
 
@@ -330,15 +356,17 @@ class Optimizer(Controls, torch.optim.Optimizer):
             with self._sync.bound(self.param_groups, self.state, strict=False) as call:
                 return state_dicts.load(self._sync, call, self.param_groups, saved)
 
-        with self._handle.lock, _signals.deferred(), self.register_load_state_dict_pre_hook(load):
+        with _signals.deferred(), self.register_load_state_dict_pre_hook(load):
             super().load_state_dict(state_dict)
 
+    @_exclusive
     def save(self, path: FilePath) -> None:
         """Writes everything but the weights to a safetensors file, replacing it atomically."""
         with self._configured(lr=True):
             self._refuse_shards("save")
             super().save(path)
 
+    @_exclusive
     def load(self, path: FilePath) -> None:
         """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
         self._refuse_shards("load")
@@ -346,6 +374,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             native.optim_load(handle.c, os.fsencode(path))
             self._sync.pull_options(self.param_groups, hyperparameters=True)
 
+    @_exclusive
     def __getstate__(self) -> dict[str, Any]:
         with self._bound(strict=False) as handle:
             state = defaultdict(dict, handle.snapshots(self.state, for_copy=True))
@@ -398,7 +427,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     @contextmanager
     def _bound(self, *, strict: bool = True) -> Iterator[Slots]:
-        with self._sync.bound(self.param_groups, self.state, strict=strict):
+        with self._handle.lock, self._sync.bound(self.param_groups, self.state, strict=strict):
             yield self._handle
 
     def _bound_alone(self, param: Tensor) -> AbstractContextManager[int]:
@@ -414,12 +443,12 @@ class Optimizer(Controls, torch.optim.Optimizer):
     def _cuda_index(self) -> int:
         return next((p.device.index for p in all_params(self.param_groups) if p.is_cuda), 0)
 
+    @_exclusive
     def _use_profile(self, use: Callable[..., Any], *hardware: float) -> Profile:
-        with self._handle.lock:
-            profile = super()._use_profile(use, *hardware)
-            self.set_options(None, **profile.options)
-            # At once, or a return to the value from before would look like no change.
-            self._sync.push_options(self.param_groups)
+        profile = super()._use_profile(use, *hardware)
+        self.set_options(None, **profile.options)
+        # At once, or a return to the value from before would look like no change.
+        self._sync.push_options(self.param_groups)
         dtype = profile.weight_dtype and getattr(torch, profile.weight_dtype)
         return replace(profile, weight_dtype=dtype)
 

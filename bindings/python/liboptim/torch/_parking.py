@@ -106,7 +106,8 @@ class Parking:
             del self.parked[param], param.__dict__["_fetch"]
             version.close()
 
-    def fetch_from(self, handle: Handle, first: int) -> None:
-        """Before the library forgets parameter number `first`, and all later ones."""
-        for param in [param for param, parked in self.parked.items() if parked.number >= first]:
-            self.fetch(handle, param)
+    def fetch_all_but(self, handle: Handle, staying: Sequence[Tensor]) -> None:
+        """A weight is parked under its number, so it comes back before that changes."""
+        for param, parked in [*self.parked.items()]:
+            if parked.number >= len(staying) or staying[parked.number] is not param:
+                self.fetch(handle, param)

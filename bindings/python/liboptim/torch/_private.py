@@ -23,8 +23,12 @@ def note_stepped(optimizer: torch.optim.Optimizer) -> None:
 
 
 def without_memory(kind: type[_T], like: Tensor, device: torch.device) -> _T:
+    """Code that goes for its address gets an error, where it would have read from null."""
     geometry = like.shape, like.stride(), like.storage_offset()
-    return Tensor._make_wrapper_subclass(kind, *geometry, dtype=like.dtype, device=device)
+    tensor = Tensor._make_wrapper_subclass(kind, *geometry, dtype=like.dtype, device=device)
+    why = "packed or offloaded state has no memory of this form: use a clone() of it"
+    torch._C._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, why)
+    return tensor
 
 
 def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:

@@ -21,7 +21,7 @@ from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS, get_option
 from liboptim.torch import _forms, _private
 from liboptim.torch._checkpoint.parts import nest
-from liboptim.torch._dtensors import shard_for
+from liboptim.torch._dtensors import local, shard_for
 from liboptim.torch._parking import Parking
 from liboptim.torch._state_tensor import Offloaded, StateTensor, Stored, plain, stored_of
 
@@ -81,7 +81,6 @@ class Slots(Handle):
         self._fingerprints += _UNKNOWN * len(names)
 
     def remove_params(self, first: int) -> None:
-        self.parking.fetch_from(self, first)
         self._let_go([key for key in self._offloaded if key[0] >= first])
         super().remove_params(first)
         del self._fingerprints[_place(first).start :]
@@ -138,7 +137,7 @@ class Slots(Handle):
         """Puts what other code has written into forms that the runtime takes, and returns their
         memory. A slot that is offloaded, and in its place, has none."""
         if any("." in str(key) for key in entry):
-            nested = nest(entry)
+            nested = nest(entry, self.slot_names)
             entry.clear()
             entry.update(nested)
         if isinstance(residual := entry.get("residual"), Tensor) and residual.is_floating_point():
@@ -193,10 +192,13 @@ class Slots(Handle):
     def _bind(self, number: int, param: Tensor, entry: Entry, strict: bool) -> bool:
         names = [name for name in self.slot_names if (number, name) not in self._offloaded]
         try:
+            _drop_leftovers(entry, param)
             memory = self.adopt(entry, param, number)
             for name in names:
                 tensor = view(memory[name], name, writable=True) if name in memory else None
                 native.optim_bind_state(self.c, number, name, tensor)
+                if name in memory and _is_shared(memory[name]):
+                    native.optim_declare_shared(self.c, number, name)
         except (TypeError, ValueError) as error:
             for name in names:  # Their memory may be gone.
                 native.optim_bind_state(self.c, number, name, None)
@@ -263,7 +265,9 @@ class Slots(Handle):
             native.optim_get_slot(self.c, n, self.slot_names.index(name))
             for n, name in alive.values()
         )
-        outlines = [_forms.outline(s.outline, slot) for s, slot in zip(alive, slots, strict=True)]
+        # One that is yet to change its width is decoded, which loses nothing.
+        pairs = zip((stored.outline for stored in alive), slots, strict=True)
+        outlines = [_forms.outline(like, slot) if slot.ready else like for like, slot in pairs]
         if alive and get_option(self.c, ALL_GROUPS, "offload") == "disk":
             tensors = _forms.on_disk(outlines, get_option(self.c, ALL_GROUPS, "offload_dir"))
         else:
@@ -275,10 +279,22 @@ def _place(number: int) -> slice:
     return slice(len(_UNKNOWN) * number, len(_UNKNOWN) * (number + 1))
 
 
+def _is_shared(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.untyped_storage().is_shared()
+
+
+def _drop_leftovers(entry: Entry, param: Tensor) -> None:
+    """Code that resizes a parameter knows only torch's slots. These two can start afresh."""
+    shapes = (param.shape, local(param).shape)
+    for name in ("residual",) if entry.get("grad_count") else ("residual", "grad_sum"):
+        if isinstance(value := entry.get(name), Tensor) and value.shape not in shapes:
+            del entry[name]
+
+
 def _as_scalar(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.is_cpu:
         if value.numel() == 1 and value.dtype in (torch.float32, torch.float64):
             return value
-        if value.untyped_storage().is_shared():  # Each process would count in a copy of its own.
+        if _is_shared(value):  # Each process would count in a copy of its own.
             raise TypeError(f"a shared {name} must be one float32 or float64, not {value.dtype}")
     return _forms.scalar(float(value))

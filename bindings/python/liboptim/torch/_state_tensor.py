@@ -40,7 +40,21 @@ class Stored:
         return out
 
     def write(self, values: Tensor) -> None:
+        finite = values.isfinite()
+        if not finite.all() and self._is_packed() and (self.read().isfinite() & ~finite).any():
+            raise ValueError(
+                f"a packed {self.slot[1]} cannot take inf or NaN, which would spoil the other "
+                "values of its block"
+            )
         self._copy(values, native.optim_write_state, lambda data: (values, data))
+
+    def _is_packed(self) -> bool:
+        if not isinstance(self.data, tuple):
+            return self.data is not None and self.data.dtype == torch.uint8
+        handle, number = self.data
+        with handle.lock:
+            layouts = {slot.name: slot.layout for slot in handle.slots(number)}
+        return bool(layouts[self.slot[1]] == native.OPTIM_LAYOUT_PACKED)
 
     def _copy(
         self, values: Tensor, call: Any, ends: Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -92,7 +106,11 @@ class StateTensor(Tensor):
                 with torch.inference_mode(base.is_inference()):  # A view is of its base's kind.
                     return _private.map_only(Tensor, lambda part: cls(base._stored, part), parts)
 
-        written = _stand_ins([*_private.written_by(op, args, kwargs)])
+        # A collective does not declare what it writes, and writes it after it has returned.
+        is_collective = op.namespace == "c10d" and op.__name__.partition(".")[0].endswith("_")
+        if is_collective and op.__name__.startswith("recv"):  # Waiting here could deadlock.
+            raise RuntimeError("packed or offloaded state cannot receive: copy_() it from a buffer")
+        written = _stand_ins(args[0] if is_collective else [*_private.written_by(op, args, kwargs)])
         if written and torch.Tag.inplace_view in op.tags:
             raise RuntimeError(
                 f"{op} cannot reshape packed or offloaded state: assign a new tensor"
@@ -103,6 +121,8 @@ class StateTensor(Tensor):
         }
         args, kwargs = _private.map_only(StateTensor, lambda each: plain[id(each)], (args, kwargs))
         result = op(*args, **kwargs)
+        if is_collective and (work := torch.distributed.Work.unbox(_private.leaves(result)[-1])):
+            work.wait()
         for stored in {each._stored for each in written}:
             stored.write(wholes[stored])
         originals = {id(plain[id(each)]): each for each in written}
@@ -137,6 +157,9 @@ class StateTensor(Tensor):
         self._stored.data.untyped_storage().share_memory_()
         return self
 
+    def is_shared(self) -> bool:
+        return isinstance(data := self._stored.data, Tensor) and data.untyped_storage().is_shared()
+
     def numpy(self, *, force: bool = False) -> Any:
         array = self.clone().numpy(force=force)
         array.flags.writeable = False  # Writing to it would change nothing.
@@ -147,6 +170,9 @@ class StateTensor(Tensor):
 
     def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"{type(self).__name__}({self.clone()!r})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.clone(), spec)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.clone()

@@ -78,6 +78,8 @@ class _Param(NamedTuple):
 
 
 class Sync:
+    """Its callers hold the handle's lock."""
+
     def __init__(self, rule: str, options: Values) -> None:
         self.handle, self.keys, self.ranks = Slots(rule, options), keys_of(rule), Ranks()
         # What the runtime holds: the options of each group, and the parameters.
@@ -91,33 +93,29 @@ class Sync:
         self, groups: Sequence[Group], state: State, *, stepping: bool = False, strict: bool = True
     ) -> Iterator[Call]:
         """A call on all parameters. One that is `stepping` checks their shapes itself."""
-        with self.handle.lock:
-            self.handle.wait()
-            self.push_options(groups, lr=stepping)
-            params = all_params(groups)
-            shards = [*map(local, params)] if self.ranks.has_meshes else params
-            with self.handle.serving(Call(state, params, shards)) as call:
-                if not (
-                    stepping and _layout(groups) == self._layout and self.handle.is_bound(call)
-                ):
-                    self.push_params(groups, call, strict=strict)
-                yield call
+        self.handle.wait()
+        self.push_options(groups, lr=stepping)
+        params = all_params(groups)
+        shards = [*map(local, params)] if self.ranks.has_meshes else params
+        with self.handle.serving(Call(state, params, shards)) as call:
+            if not (stepping and _layout(groups) == self._layout and self.handle.is_bound(call)):
+                self.push_params(groups, call, strict=strict)
+            yield call
 
     @contextmanager
     def bound_alone(self, groups: Sequence[Group], state: State, param: Tensor) -> Iterator[int]:
         """A call on one parameter, whose number it gives. It visits no other, if it can help it."""
-        with self.handle.lock:
-            self.handle.wait()
-            if not self._is_in_place(groups, param):
-                with self.bound(groups, state):
-                    pass
-            (number,) = self.numbers([param])
-            self._push_group(self._params[number].group, groups[self._params[number].group], False)
-            with self.handle.serving(Call(state, [param], [local(param)], number)) as call:
-                if not self.handle.is_bound(call):
-                    with _signals.deferred():
-                        self.handle.bind(call)
-                yield number
+        self.handle.wait()
+        if not self._is_in_place(groups, param):
+            with self.bound(groups, state):
+                pass
+        (number,) = self.numbers([param])
+        self._push_group(self._params[number].group, groups[self._params[number].group], False)
+        with self.handle.serving(Call(state, [param], [local(param)], number)) as call:
+            if not self.handle.is_bound(call):
+                with _signals.deferred():
+                    self.handle.bind(call)
+            yield number
 
     def numbers(self, params: Sequence[Tensor]) -> list[int]:
         if not all(id(param) in self._places for param in params):
@@ -128,7 +126,7 @@ class Sync:
         """A finished scheduler can leave a negative `lr`, which only a call that uses it minds."""
         first = min(first, len(self._options))
         if len(self._options) != max(len(groups), 1):
-            self._resize(max(len(groups), 1))
+            self._resize(max(len(groups), 1), all_params(groups))
         for number in range(first, len(groups)):
             self._push_group(number, groups[number], lr)
 
@@ -163,9 +161,8 @@ class Sync:
         placeholders = [*map(_placeholder, call.params)]
         wanted = [*map(_Param, _names(groups), (n for n, _ in places), placeholders)]
         pairs = enumerate(zip(wanted, self._params, strict=False))
-        self._remove_params(
-            next((n for n, (a, b) in pairs if a != b), min(len(wanted), len(self._params)))
-        )
+        same = next((n for n, (a, b) in pairs if a != b), min(len(wanted), len(self._params)))
+        self._keep(call.params[:same])
         for group, members in groupby(wanted[len(self._params) :], key=lambda param: param.group):
             added = list(members)
             names = [param.name for param in added]
@@ -181,9 +178,9 @@ class Sync:
         self._layout = _layout(groups)
 
     @_signals.deferred()
-    def _resize(self, groups: int) -> None:
+    def _resize(self, groups: int, params: list[Tensor]) -> None:
         if groups < len(self._options):
-            self._remove_params(sum(param.group < groups for param in self._params))
+            self._keep(params[: sum(param.group < groups for param in self._params)])
             self.handle.remove_groups(groups)
             del self._options[groups:]
         while len(self._options) < groups:  # A file may have set what a new group gets.
@@ -217,8 +214,10 @@ class Sync:
         found = groups[group]["params"][index : index + 1]
         return bool(found) and found[0] is param and _placeholder(param) == placeholder
 
-    def _remove_params(self, first: int) -> None:
-        if first < len(self._params):
+    def _keep(self, params: list[Tensor]) -> None:
+        """The runtime forgets all later parameters."""
+        self.handle.parking.fetch_all_but(self.handle, params)
+        if (first := len(params)) < len(self._params):
             self._layout = []
             self.handle.remove_params(first)
             del self._params[first:]

@@ -4,7 +4,7 @@ In a state dict, such a slot has a key for each of its parts, such as "exp_avg.b
 them because torch.distributed.checkpoint looks for a slot's parts by that prefix.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -28,20 +28,20 @@ def flatten(entry: Mapping[Any, Any], rule: str, names: Iterable[str]) -> dict[A
     return flat
 
 
-def nest(entry: Mapping[Any, Any]) -> dict[Any, Any]:
+def nest(entry: Mapping[Any, Any], names: Collection[str]) -> dict[Any, Any]:
     """The reverse. Of two forms of a slot the later holds: a full state dict is laid over the
     loader's own."""
     nested: dict[Any, Any] = {}
     for key, value in entry.items():
         name, _, part = str(key).rpartition(".")
-        form = next((form for form in _FORMS if name and part in form), None)
+        form = next((form for form in _FORMS if name in names and part in form), None)
         if form is not None:
             earlier = nested.get(name)
             kept = earlier if isinstance(earlier, dict) and earlier.keys() <= form else {}
             nested[name] = {**kept, part: value}
         elif not (key == "momentum_buffer" and isinstance(value, dict) and not value):
             nested[key] = value
-    for name, value in nested.items():
-        if isinstance(value, dict) and value.keys() == {"blocks"}:
+    for name in names:
+        if isinstance(value := nested.get(name), dict) and value.keys() == {"blocks"}:
             nested[name] = value["blocks"].to(torch.uint8)  # torch.optim casts it, and exactly.
     return nested

@@ -48,7 +48,8 @@ def load(
         merged = [_merge(sync, *pair) for pair in zip(groups, saved_groups, strict=True)]
         for number, (id_, param) in enumerate(zip(ids, call.params, strict=True)):
             owner = f"parameter {handle.names[number]}"
-            entry = resharding.gather(parts.nest(saved["state"].get(id_, {})), param, handle)
+            entry = parts.nest(saved["state"].get(id_, {}), handle.slot_names)
+            entry = resharding.gather(entry, param, handle)
             settings.check_entry(found, number, entry, param)
             _check_rule(entry, handle.slots(number))
             slots += map(handle.adopt(entry, param).get, handle.slot_names)
@@ -92,7 +93,8 @@ def export(handle: Slots, groups: Sequence[Group], state_dict: Mapping[str, Any]
     state, ids = dict(state_dict["state"]), all_params(state_dict["param_groups"])
     for number, (id_, param) in enumerate(zip(ids, all_params(groups), strict=True)):
         device = "cpu" if handle.offloads else param.device
-        entry = parts.nest(state.pop(id_, {})) | read_state(handle, number, param, device)
+        entry = parts.nest(state.pop(id_, {}), handle.slot_names)
+        entry |= read_state(handle, number, param, device)
         for name in ("residual", "grad_sum", "grad_count"):
             entry.pop(name, None)
         entry.update({name: entry[name].float() for name in handle.scalars & entry.keys()})
@@ -105,11 +107,8 @@ def export(handle: Slots, groups: Sequence[Group], state_dict: Mapping[str, Any]
 
 def read_state(handle: Slots, number: int, param: Tensor, device: Any) -> dict[str, Tensor]:
     def allocate(is_scalar: bool) -> Tensor:
-        return (
-            _forms.scalar(0)
-            if is_scalar
-            else torch.empty_like(_forms.outline(param), device=device)
-        )
+        like = _forms.outline(param)
+        return _forms.scalar(0) if is_scalar else torch.empty_like(like, device=device)
 
     copies = handle.read_state(number, allocate)
     return {k: v if k in handle.scalars else spread_like(param, v) for k, v in copies.items()}
