@@ -135,7 +135,10 @@ def test_a_full_state_dict_replaces_the_loaders_state_of_another_width(saved_bit
         options = StateDictOptions(full_state_dict=True)
         set_state_dict(*second, **parts_of(*first, options), options=options)
         moments = [opt.read_state(model.module.gains)["exp_avg"] for model, opt in (first, second)]
-        assert (moments[0] - moments[1]).norm() < 0.02 * moments[0].norm()
+        model, opt = started(DistributedDataParallel, state_bits=bits)
+        opt.write_state(model.module.gains, "exp_avg", moments[0])  # The nearest at that width.
+        assert moments[1].any()
+        assert torch.equal(moments[1], opt.read_state(model.module.gains)["exp_avg"])
 
     on_ranks(2, body)
 

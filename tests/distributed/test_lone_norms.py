@@ -8,7 +8,7 @@ import torch.distributed as dist
 from jobs import loss_of, net
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -23,7 +23,7 @@ def true_norm(model, loss):
 
 
 @pytest.mark.parametrize("use_orig_params", [False, True])
-def test_fsdp1_is_refused_until_its_group_is_given(use_orig_params):
+def test_fsdp1_is_refused_until_its_group_is_given(use_orig_params, tmp_path):
     def body(_):
         model = FullyShardedDataParallel(
             net(), device_id=torch.device("cpu"), use_orig_params=use_orig_params
@@ -36,6 +36,8 @@ def test_fsdp1_is_refused_until_its_group_is_given(use_orig_params):
         with pytest.raises(TypeError, match="shards"):
             clip_grad_norm_(model.parameters(), 1.0)
         opt.step()  # With no norm, there is nothing to join.
+        with pytest.raises(TypeError, match="shards"):
+            opt.save(tmp_path / "saved")
         opt.set_options(max_grad_norm=1)
         opt.share_norms(dist.group.WORLD)
         opt.step()
@@ -43,6 +45,23 @@ def test_fsdp1_is_refused_until_its_group_is_given(use_orig_params):
 
     norms, whole = on_ranks(2, body), in_a_child(lambda: net())
     assert norms == pytest.approx([whole] * 2, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The `NO_SHARD` sharding strategy is deprecated")
+def test_whole_copies_under_fsdp1_share_norms_with_nobody():
+    def body(rank):
+        model = FullyShardedDataParallel(
+            net(), device_id=torch.device("cpu"), sharding_strategy=ShardingStrategy.NO_SHARD
+        )
+        opt = SGD(model.parameters(), max_grad_norm=1)
+        loss_of(model, 0).backward()
+        with pytest.raises(ValueError, match="NO_SHARD, this rank alone"):
+            opt.step()
+        opt.share_norms(dist.new_subgroups(1)[0])
+        opt.step()
+        return opt.last_step.grad_norm
+
+    assert on_ranks(2, body) == pytest.approx([in_a_child(net)] * 2, rel=1e-5)
 
 
 def in_a_child(make_model, loss=lambda model: loss_of(model, 0, alone=True)):

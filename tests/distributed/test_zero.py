@@ -132,17 +132,18 @@ def test_a_consolidated_state_dict_resumes_exactly_and_loads_on_other_ranks(tmp_
         assert (opt.optim.loss_scale, opt.optim.window().count) == (131072, 1)
         return model, opt
 
-    def codes_held(rank):
+    def state_held(rank):
         model, opt = load()
         numbers = {param: number for number, param in enumerate(model.parameters())}
         own = [numbers[param] for group in opt.optim.param_groups for param in group["params"]]
-        return {own[n]: e["exp_avg.blocks"] for n, e in opt.optim.state_dict()["state"].items()}
+        return {own[n]: e for n, e in opt.optim.state_dict()["state"].items()}
 
     on_ranks(2, save)
     saved = torch.load(tmp_path / "saved")[1]["state"]
-    held = [item for rank in on_ranks(3, codes_held) for item in rank.items()]
+    held = [item for rank in on_ranks(3, state_held) for item in rank.items()]
     assert sorted(number for number, _ in held) == sorted(saved)
-    assert all(torch.equal(codes, saved[number]["exp_avg.blocks"]) for number, codes in held)
+    assert any("exp_avg.blocks" in entry for _, entry in held)
+    torch.testing.assert_close(dict(held), saved, rtol=0, atol=0)
 
 
 def test_what_would_clip_by_a_local_norm_is_refused():

@@ -68,6 +68,38 @@ def test_a_step_of_chosen_groups_leaves_the_others_alone():
     assert_same(opt, plain)
 
 
+def test_a_gradient_that_changes_under_a_begun_step_is_reported():
+    opt, _ = twins()
+    backward(opt)
+    opt.begin_step(sliced=True)
+    opt.wait(0)
+    params_of(opt)[0].grad.zero_()  # That group is done with it.
+    opt.wait()
+    opt.begin_step(sliced=True)
+    backward(opt)
+    with pytest.raises(RuntimeError, match="gradient changed"):
+        opt.wait()
+
+
+@pytest.mark.parametrize(
+    "change", [lambda p: p.grad.mul_(1000), lambda p: setattr(p, "grad", p.grad * 1000)]
+)
+def test_apply_refuses_gradients_that_have_changed(change):
+    opt, plain = twins()
+    backward(opt, plain)
+    norms = opt.measure()
+    for each in (opt, plain):
+        change(params_of(each)[1])
+    with pytest.raises(RuntimeError, match="changed since measure"):
+        opt.apply(norms)
+    opt.discard()
+    norms = opt.measure()
+    opt.zero_grad()
+    opt.apply(norms)
+    plain.step()
+    assert_same(opt, plain)
+
+
 def test_a_begun_first_step_that_is_skipped_leaves_no_state():
     opt, _ = twins()
     give_grads(opt)

@@ -78,6 +78,29 @@ def test_any_use_of_a_parked_weight_sees_its_values(parked, use):
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
 
 
+def through_data(weight):
+    other = torch.ones(1)
+    other.data = weight
+    return other.sum()
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize(
+    "use",
+    [
+        torch.tensor,
+        lambda weight: torch.as_tensor(weight, dtype=torch.half),
+        lambda weight: weight.as_subclass(torch.Tensor).sum(),
+        through_data,
+    ],
+)
+def test_a_use_that_cannot_be_intercepted_raises(parked, use):
+    model, _, before = parked
+    with pytest.raises(RuntimeError, match="is parked"):
+        use(model.weight)
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+
 def test_what_is_written_to_a_parked_weight_stays(parked):
     model, opt, _ = parked
     new = nn.Linear(16, 8).state_dict()

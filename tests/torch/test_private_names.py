@@ -65,6 +65,7 @@ PRESENT = {
     "_set_storage_data_ptr_access_error_msg": lambda: (
         torch._C._set_storage_data_ptr_access_error_msg
     ),
+    "_version": lambda: torch.ones(1).add_(1)._version == 1,
     "_cdata": lambda: torch.ones(1).untyped_storage()._cdata,
     "_schema": lambda: torch.ops.aten.zero_.default._schema.arguments[0].is_write,
     "_current_graph_task_id": lambda: torch._C._current_graph_task_id() == -1,

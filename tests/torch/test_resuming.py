@@ -159,12 +159,15 @@ def test_entries_of_a_state_dict_can_be_put_straight_into_the_state(rule):
     assert_same(opt, other)
 
 
-def test_named_parameters_in_another_order_are_refused():
+@pytest.mark.parametrize("prefix", ["", "_orig_mod."])
+def test_named_parameters_in_another_order_are_refused(prefix):
     named = list(zip("ab", make_params(shapes=[(5,), (5,)]), strict=True))
     opt = ours("Adam", named)
     run(opt)
     with pytest.raises(liboptim.CheckpointError, match="'a' where this optimizer has 'b'"):
-        ours("Adam", named[::-1]).load_state_dict(opt.state_dict())
+        ours("Adam", [(prefix + name, p) for name, p in named[::-1]]).load_state_dict(
+            opt.state_dict()
+        )
 
 
 class Number(float):

@@ -196,6 +196,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             weights, views = self._view(call, {**(grads or {}), **others})
             if not _stepping.step_across_ranks(self._sync, weights, views, weight):
                 self._handle.begin_step(weights, views, weight, (), sliced)
+                _stepping.lend_grads(self._sync, call, self.param_groups)
             self._evictor.forget(but=others)
         _private.note_stepped(self)
 
@@ -231,9 +232,10 @@ class Optimizer(Controls, torch.optim.Optimizer):
         if flush and grads is not None:
             raise ValueError("a flush takes no gradients")
         with self._stepping() as call:
-            return _stepping.measure(
-                self._sync, None if flush else self._view(call, grads)[1], weight
-            )
+            views = None if flush else self._view(call, grads)[1]
+            norms = _stepping.measure(self._sync, views, weight)
+            _stepping.lend_grads(self._sync, call, self.param_groups)
+        return norms
 
     @_exclusive
     def apply(self, norms: Iterable[float]) -> StepResult:
@@ -242,8 +244,10 @@ class Optimizer(Controls, torch.optim.Optimizer):
         with self._stepping() as call:
             grads = self._handle.measured
             self._handle.check_measured(len(call.params))
+            _stepping.check_unchanged(self._sync, call)
             weights = _stepping.view_weights(self._sync, call, self.param_groups, grads)
             result = self._handle.apply(weights, list(norms))
+            self._handle.lent_grads = ()
             if grads is not None:
                 self._evictor.forget()
         return result
@@ -363,13 +367,13 @@ class Optimizer(Controls, torch.optim.Optimizer):
     def save(self, path: FilePath) -> None:
         """Writes everything but the weights to a safetensors file, replacing it atomically."""
         with self._configured(lr=True):
-            self._refuse_shards("save")
+            self._refuse_shards("save", _ranks.is_shard)
             super().save(path)
 
     @_exclusive
     def load(self, path: FilePath) -> None:
         """Restores what `save` wrote, matching parameters by name. A refusal changes nothing."""
-        self._refuse_shards("load")
+        self._refuse_shards("load", _private.is_dtensor)
         with _signals.deferred(), self._bound(strict=False) as handle:
             native.optim_load(handle.c, os.fsencode(path))
             self._sync.pull_options(self.param_groups, hyperparameters=True)
@@ -457,9 +461,9 @@ class Optimizer(Controls, torch.optim.Optimizer):
         if self.param_groups and dist.is_available() and dist.is_initialized():
             self.param_groups[0].setdefault(settings.KEY, None)
 
-    def _refuse_shards(self, call: str) -> None:
-        if any(map(_private.is_dtensor, all_params(self.param_groups))):
+    def _refuse_shards(self, call: str, is_shard: Callable[[Tensor], bool]) -> None:
+        if any(map(is_shard, all_params(self.param_groups))):
             raise TypeError(
-                f"{call}() cannot tell one rank's shards from another's: with DTensors, use "
+                f"{call}() cannot tell one rank's shards from another's: use "
                 "torch.distributed.checkpoint"
             )

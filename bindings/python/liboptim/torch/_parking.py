@@ -66,8 +66,7 @@ class _Parked(NamedTuple):
 
 
 class Parking:
-    """A parked parameter keeps its shape, over a single NaN: with no storage at all, PyTorch would
-    crash on using it."""
+    """A parked parameter keeps its shape, over one element that nothing may read."""
 
     def __init__(self) -> None:
         self.parked: dict[Tensor, _Parked] = {}
@@ -79,7 +78,8 @@ class Parking:
         weight = view(param, name)
         if param.untyped_storage().nbytes() != param.nbytes:
             raise ValueError(f"parameter {name!r} is a view, so parking it would free nothing")
-        filler = torch.full((), torch.nan, dtype=param.dtype, device=param.device)
+        filler = torch.empty((), dtype=param.dtype, device=param.device).expand(param.shape)
+        _private.unreadable(filler, f"parameter {name!r} is parked: fetch() it first")
         parked = _Parked(number, type(param), param.stride(), ExitStack())
         native.optim_park(handle.c, number, weight)
         self.parked[param] = parked
@@ -88,7 +88,7 @@ class Parking:
         torch.autograd.graph.increment_version(param)
         _forms.retire(param.detach())
         param.__dict__["_fetch"] = partial(self.fetch, handle, param)
-        param.data, param.__class__ = filler.expand(param.shape), _parked_class(parked.kind)
+        param.data, param.__class__ = filler, _parked_class(parked.kind)
 
     def fetch(self, handle: Handle, param: Tensor) -> None:
         with handle.lock, torch.inference_mode(False):

@@ -23,12 +23,19 @@ def note_stepped(optimizer: torch.optim.Optimizer) -> None:
 
 
 def without_memory(kind: type[_T], like: Tensor, device: torch.device) -> _T:
-    """Code that goes for its address gets an error, where it would have read from null."""
     geometry = like.shape, like.stride(), like.storage_offset()
     tensor = Tensor._make_wrapper_subclass(kind, *geometry, dtype=like.dtype, device=device)
-    why = "packed or offloaded state has no memory of this form: use a clone() of it"
+    return unreadable(tensor, "packed or offloaded state has no address: use a clone() of it")
+
+
+def unreadable(tensor: _T, why: str) -> _T:
+    """Whatever goes for its memory raises, even code that no subclass can intercept."""
     torch._C._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, why)
     return tensor
+
+
+def version_of(value: object) -> int | None:
+    return value._version if isinstance(value, Tensor) and not value.is_inference() else None
 
 
 def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:

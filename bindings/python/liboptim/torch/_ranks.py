@@ -105,6 +105,10 @@ def is_flattened(param: Tensor) -> bool:
     return is_fsdp1s(param) and _several_ranks()
 
 
+def is_shard(param: Tensor) -> bool:
+    return layout_of(param) is not None or is_flattened(param)
+
+
 def apart_by_builder() -> str | None:
     """PyTorch's ZeRO leaves no mark on the optimizer that it builds, but is among its callers."""
     zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", None)

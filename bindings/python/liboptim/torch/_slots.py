@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -39,6 +39,16 @@ class Call:
     shards: list[Tensor]
     first: int = 0
     survey: native.TorchState | None = None
+    grads: Sequence[Any] = ()
+
+
+class LentGrad(NamedTuple):
+    """One that a begun step, or `apply`, has yet to read."""
+
+    group: int
+    grad: object
+    version: int | None
+    is_own: bool  # Whether it was its parameter's `.grad`.
 
 
 @dataclass
@@ -56,6 +66,7 @@ class _Unshared:
 
 class Slots(Handle):
     _call: Call | None = None  # The one under way.
+    lent_grads: Sequence[LentGrad] = ()
     _last: Call | None = None  # It keeps its tensors alive until its outcome is known.
 
     def __init__(self, rule: str, options: Mapping[str, Any]) -> None:
@@ -92,6 +103,28 @@ class Slots(Handle):
                 self._publish(self._last or self._call)
                 self._last = None
 
+    def wait_for(self, group: int) -> None:
+        super().wait_for(group)
+        self.lent_grads = [each for each in self.lent_grads if each.group > group]
+
+    def grads_have_changed(self) -> bool:
+        return any(_private.version_of(each.grad) != each.version for each in self.lent_grads)
+
+    def discard(self) -> None:
+        super().discard()
+        self.lent_grads = ()
+
+    def _end_run(self) -> None:
+        if not self.running:
+            return
+        super()._end_run()
+        changed, self.lent_grads = self.grads_have_changed(), ()
+        if changed:
+            raise RuntimeError(
+                "a gradient changed while a begun step was reading it, so the weights may be "
+                "wrong: call zero_grad() or wait() before the next backward pass"
+            )
+
     @contextmanager
     def serving(self, call: Call) -> Iterator[Call]:
         """For what may change the slots. A signal's handler can begin one call within another."""
@@ -100,7 +133,7 @@ class Slots(Handle):
             self._survey(call)
             yield call
         finally:
-            self._call, self._last = outer, call
+            self._call, self._last, call.grads = outer, call, ()
             self._allocator.serve(outer.survey if outer else None)
             if call.survey is not None:
                 call.survey.drop_entries()
@@ -197,7 +230,7 @@ class Slots(Handle):
             for name in names:
                 tensor = view(memory[name], name, writable=True) if name in memory else None
                 native.optim_bind_state(self.c, number, name, tensor)
-                if name in memory and _is_shared(memory[name]):
+                if name in memory and name not in self.scalars and _is_shared(memory[name]):
                     native.optim_declare_shared(self.c, number, name)
         except (TypeError, ValueError) as error:
             for name in names:  # Their memory may be gone.
@@ -285,9 +318,9 @@ def _is_shared(tensor: Tensor) -> bool:
 
 def _drop_leftovers(entry: Entry, param: Tensor) -> None:
     """Code that resizes a parameter knows only torch's slots. These two can start afresh."""
-    shapes = (param.shape, local(param).shape)
     for name in ("residual",) if entry.get("grad_count") else ("residual", "grad_sum"):
-        if isinstance(value := entry.get(name), Tensor) and value.shape not in shapes:
+        value = entry.get(name)
+        if isinstance(value, Tensor) and value.shape not in (param.shape, local(param).shape):
             del entry[name]
 
 

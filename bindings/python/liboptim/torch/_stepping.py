@@ -12,7 +12,8 @@ from liboptim._options import ALL_GROUPS, get_option
 from liboptim._types import StepResult
 from liboptim.torch import _signals
 from liboptim.torch._dtensors import local, shard_for
-from liboptim.torch._slots import Call
+from liboptim.torch._private import version_of
+from liboptim.torch._slots import Call, LentGrad
 from liboptim.torch._sync import Group, Sync
 
 Grads: TypeAlias = Mapping[Tensor, Tensor | Encoded | None]
@@ -23,7 +24,7 @@ def view_grads(
 ) -> native.Tensors:
     if given is not None and not set(call.params).issuperset(given):
         raise ValueError("grads has a key that is not one of this optimizer's parameters")
-    grads = own if given is None else [*map(given.get, call.params, own)]
+    grads = call.grads = own if given is None else [*map(given.get, call.params, own)]
     if sync.ranks.has_meshes:
         grads = [*map(shard_for, call.params, grads)]
     return sync.handle.view_grads(grads)
@@ -55,6 +56,25 @@ def view_weights(
     return views
 
 
+def lend_grads(sync: Sync, call: Call, groups: Sequence[Group]) -> None:
+    """To a step that goes on after this call."""
+    numbers = (number for number, group in enumerate(groups) for _ in group["params"])
+    sync.handle.lent_grads = [
+        LentGrad(number, grad, version_of(grad), grad is param.grad)
+        for number, param, grad in zip(numbers, call.params, call.grads, strict=False)
+    ]
+
+
+def check_unchanged(sync: Sync, call: Call) -> None:
+    """Since `measure`. A gradient may have been dropped, but not replaced."""
+    pairs = zip(call.params, sync.handle.lent_grads, strict=False)
+    replaced = (lent.is_own and p.grad is not None and p.grad is not lent.grad for p, lent in pairs)
+    if any(replaced) or sync.handle.grads_have_changed():
+        raise RuntimeError(
+            "a gradient has changed since measure(): call discard(), and measure again"
+        )
+
+
 def measure(sync: Sync, grads: native.Tensors | None, weight: float) -> list[float]:
     if not _closes_for_several(sync, grads):
         return sync.handle.measure(grads, weight)
@@ -73,8 +93,8 @@ def step_across_ranks(
     if ranks.unjoined and needs_norms:
         raise ValueError(
             f"{ranks.unjoined}, so clipping, loss scaling and skip_nonfinite would go by one "
-            "rank's norm: call share_norms() with the process group that holds the shards, or "
-            "leave those options out"
+            "rank's norm: call share_norms() with a group of ranks that hold each element once "
+            "(under NO_SHARD, this rank alone), or leave those options out"
         )
     if needs_norms and _closes_for_several(sync, grads):
         with _signals.deferred():

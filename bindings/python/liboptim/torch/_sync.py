@@ -152,7 +152,8 @@ class Sync:
     def note_given(self, groups: Iterable[int], keys: Iterable[str]) -> None:
         """The program has set these keys, if only to what they were."""
         for held in (self._options[number] for number in groups if number < len(self._options)):
-            held.update(dict.fromkeys(held.keys() & keys, math.nan))  # Equal to no value.
+            given = {*keys}.intersection(held, self.keys.kept)
+            held.update(dict.fromkeys(given, math.nan))  # Equal to no value.
 
     @_signals.deferred()
     def push_params(self, groups: Sequence[Group], call: Call, *, strict: bool = True) -> None:

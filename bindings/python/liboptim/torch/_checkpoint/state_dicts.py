@@ -121,9 +121,7 @@ def check_groups(saved: Sequence[Group], own: Sequence[Group]) -> None:
         raise CheckpointError(
             f"the state dict has groups of sizes {sizes[0]}, and this optimizer {sizes[1]}"
         )
-    then, now = (
-        [n for group in each for n in group.get("param_names", ())] for each in (saved, own)
-    )
+    then, now = _bare_names(saved), _bare_names(own)
     by_position = all(isinstance(id_, int) for id_ in all_params(saved))
     if by_position and then != now and sorted(then) == sorted(now):
         was, is_ = next(pair for pair in zip(then, now, strict=True) if pair[0] != pair[1])
@@ -131,6 +129,14 @@ def check_groups(saved: Sequence[Group], own: Sequence[Group]) -> None:
             f"the state dict has parameter {was!r} where this optimizer has {is_!r}: give the "
             "parameters in the order in which they were saved"
         )
+
+
+def _bare_names(groups: Sequence[Group]) -> list[str]:
+    """Without the prefix that a wrapper such as DDP or torch.compile gives them all."""
+    names = [str(name).split(".") for group in groups for name in group.get("param_names", ())]
+    while names and all(len(name) > 1 and name[0] == names[0][0] for name in names):
+        names = [name[1:] for name in names]
+    return [*map(".".join, names)]
 
 
 def _merge(sync: Sync, own: Group, saved: Group) -> Group:

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import GradBucket  # type: ignore[attr-defined]
 
 from liboptim._arrays import Encoded
 from liboptim._gradients import decode, encode, encoded_size
 from liboptim.torch._forms import BLOCK, UNIT_BYTES, block_count, join_blocks, split_blocks
 from liboptim.torch._private import after_backward
-
-_Bucket: TypeAlias = dist.GradBucket  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -43,7 +41,7 @@ class CompressionState:
         self._averages: list[Callable[[], None]] = []
         self._deliveries: list[Callable[[], None]] = []
 
-    def _start(self, bucket: _Bucket) -> torch.futures.Future[Tensor]:
+    def _start(self, bucket: GradBucket) -> torch.futures.Future[Tensor]:
         """Sends each rank its share of the bucket, to average and to send back to all."""
         grads, ranks = bucket.buffer(), dist.get_world_size(self._group)
         share = -(-block_count(len(grads)) // ranks)  # In blocks.
@@ -88,7 +86,7 @@ class CompressionState:
         while self._averages or self._deliveries:
             self._advance()
 
-    def _errors_of(self, bucket: _Bucket, share: int) -> _Errors:
+    def _errors_of(self, bucket: GradBucket, share: int) -> _Errors:
         params, errors = list(map(id, bucket.parameters())), self._errors.get(bucket.index())
         if errors is None or errors.params != params:
             own = torch.zeros_like(bucket.buffer(), dtype=torch.float32)
@@ -112,7 +110,7 @@ class CompressionState:
 
 
 def compression_hook(
-    state: CompressionState, bucket: _Bucket
+    state: CompressionState, bucket: GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """For `register_comm_hook`. Every rank gets the same bits, and an inf or a NaN reaches all."""
     state._advance()
