@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from liboptim._gradients import clip
 from liboptim.torch._backward import check_none_evicted
-from liboptim.torch._private import layout_of
-from liboptim.torch._ranks import is_flattened
+from liboptim.torch._ranks import is_shard
 
 # Their weights can have several axes, and are still gains.
 _NORMS = (nn.LayerNorm, nn.RMSNorm)
@@ -64,7 +63,7 @@ def clip_grad_norm_(
     if norm_type != 2:
         raise ValueError(f"norm_type must be 2, not {norm_type}")
     tensors = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-    if any(is_flattened(tensor) or layout_of(tensor) is not None for tensor in tensors):
+    if any(map(is_shard, tensors)):
         raise TypeError(
             "these parameters are shards, or DTensors, and the norm would be one rank's: give the "
             "optimizer max_grad_norm"

@@ -302,7 +302,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     @_exclusive
     def park(self, *params: Tensor) -> None:
-        """Offloads these weights and frees their memory. Any use of one fetches it."""
+        """Offloads these weights and frees their memory. Using one fetches it."""
         for param in params:
             with self._bound_alone(param) as number:
                 self._handle.parking.park(self._handle, number, param)

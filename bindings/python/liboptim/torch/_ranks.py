@@ -41,7 +41,7 @@ class Ranks:
 
     def follow(self, params: Sequence[Tensor]) -> None:
         self.device = params[0].device if params else self.device
-        self._flattened = any(map(is_flattened, params))
+        self._flattened = any(map(_is_flattened, params))
         meshes = {layout.mesh for layout in map(layout_of, params) if layout is not None}
         if meshes == self._meshes:
             return
@@ -100,13 +100,13 @@ class Ranks:
         return self._group
 
 
-def is_flattened(param: Tensor) -> bool:
+def _is_flattened(param: Tensor) -> bool:
     """By FSDP1, which keeps to itself over which ranks."""
     return is_fsdp1s(param) and _several_ranks()
 
 
 def is_shard(param: Tensor) -> bool:
-    return layout_of(param) is not None or is_flattened(param)
+    return layout_of(param) is not None or _is_flattened(param)
 
 
 def apart_by_builder() -> str | None:

@@ -1,7 +1,7 @@
 """The tensor that stands in `optimizer.state` for a slot that is packed or offloaded."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -36,7 +36,7 @@ class Stored:
         return self.copy_to(torch.empty_like(self.outline, device=self.device))
 
     def copy_to(self, out: Tensor) -> Tensor:
-        self._copy(out, native.optim_read_state, lambda data: (data, out))
+        self._copy(out, writes=False)
         return out
 
     def write(self, values: Tensor) -> None:
@@ -46,7 +46,7 @@ class Stored:
                 f"a packed {self.slot[1]} cannot take inf or NaN, which would spoil the other "
                 "values of its block"
             )
-        self._copy(values, native.optim_write_state, lambda data: (values, data))
+        self._copy(values, writes=True)
 
     def _is_packed(self) -> bool:
         if not isinstance(self.data, tuple):
@@ -56,19 +56,18 @@ class Stored:
             layouts = {slot.name: slot.layout for slot in handle.slots(number)}
         return bool(layouts[self.slot[1]] == native.OPTIM_LAYOUT_PACKED)
 
-    def _copy(
-        self, values: Tensor, call: Any, ends: Callable[[Tensor], tuple[Tensor, Tensor]]
-    ) -> None:
+    def _copy(self, values: Tensor, *, writes: bool) -> None:
         name = self.slot[1]
         if self.data is None:
             raise RuntimeError(f"this {name} has been replaced or dropped: read the state again")
         if not isinstance(self.data, Tensor):
             handle, number = self.data
+            call = native.optim_write_state if writes else native.optim_read_state
             with handle.lock:
                 handle.wait()
                 call(handle.c, number, name, view(values, name, writable=True))
             return
-        source, target = ends(self.data)
+        source, target = (values, self.data) if writes else (self.data, values)
         if self.data.dtype == torch.uint8:
             native.optim_recode(*self.slot, view(source, name), view(target, name, writable=True))
         else:
