@@ -23,7 +23,7 @@ from tiny import (
 )
 
 from guides import code_blocks
-from liboptim.torch import SGD, AdamW, param_groups
+from liboptim.torch import SGD, Adam, AdamW, Lion, param_groups
 from liboptim.transformers import Trainer
 
 Stock = transformers.Trainer
@@ -277,6 +277,64 @@ def test_optim_args_are_options(make, given):
     opt = trained(make(Trainer, model, {"optim_args": text}, **how[given])).optimizer.optimizer
     wanted = {"state_bits": 8, "beta1": 0.5, "beta2": 0.75, "amsgrad": True, "eps": 1e-4}
     assert opt.options(0).items() >= wanted.items()
+
+
+def test_optim_args_are_applied_once(make):
+    args = {"optim_args": f"weight_decay=0.1, lr={LR}"}
+    trainer = make(Trainer, args=args)
+    trainer.create_optimizer_and_scheduler(6)
+    assert_alike(trained(trainer), trained(make(Stock)))
+    assert [group["weight_decay"] for group in trainer.optimizer.param_groups] == [0.1, 0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "own", "text"),
+    [
+        (AdamW, {}, "weight_decay=0.1"),
+        (Adam, {}, "weight_decay=0.1"),
+        (AdamW, {"lr": 0.25}, "lr=0.5"),
+        (AdamW, {"state_bits": 32}, "state_bits=8"),
+    ],
+)
+def test_optim_args_do_not_replace_a_groups_own_option(make, kind, own, text):
+    model = gpt2()
+    decayed, exempt, tables = param_groups(model)
+    optimizer = kind([decayed, exempt | own, tables])
+    before = optimizer.options(1)
+    with pytest.raises(ValueError, match="each param group's own"):
+        make(Trainer, model, {"optim_args": text}, optimizers=(optimizer, None)).train()
+    assert optimizer.options(1) == before
+
+
+@pytest.mark.parametrize("text", ["lr=0.5", "beta1=0.5", "betas=(0.5, 0.75)"])
+def test_optim_args_that_a_given_scheduler_would_overwrite_are_refused(make, text):
+    model = gpt2()
+    optimizer = AdamW(model.parameters())
+    both = optimizer, torch.optim.lr_scheduler.OneCycleLR(optimizer, LR, total_steps=7)
+    with pytest.raises(ValueError, match="scheduler would overwrite"):
+        make(Trainer, model, {"optim_args": text}, optimizers=both).train()
+    make(Trainer, model, {"optim_args": "beta2=0.75"}, optimizers=both).create_optimizer()
+    assert optimizer.options(0)["beta2"] == 0.75
+
+
+def test_optim_args_may_repeat_the_lr_of_a_given_warm_up(make):
+    model = gpt2()
+    optimizer = AdamW(model.parameters(), lr=0.5)
+    both = optimizer, transformers.get_constant_schedule_with_warmup(optimizer, 2)
+    make(Trainer, model, {"optim_args": "lr=0.5"}, optimizers=both).create_optimizer()
+    assert optimizer.options(0)["lr"] == 0
+
+
+@pytest.mark.parametrize(("given", "beta1"), [("nothing", 0.5), ("a class", 0.9), ("one", 0.25)])
+def test_optim_args_may_have_one_beta(make, given, beta1):
+    model = gpt2()
+    how = {
+        "nothing": {},
+        "a class": {"optimizer_cls_and_kwargs": (Lion, {})},
+        "one": {"optimizers": (AdamW(model.parameters(), betas=(0.25, 0.5)), None)},
+    }
+    trainer = make(Trainer, model, {"optim_args": "beta2=0.75", "adam_beta1": 0.5}, **how[given])
+    assert trainer.create_optimizer().param_groups[0]["betas"] == (beta1, 0.75)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Transformers' `Trainer`, with clipping moved into the optimizer's fused step."""
 
 import ast
+import inspect
 import math
 import re
 from contextlib import ExitStack, suppress
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.serialization import config as serialization
 from transformers import TrainingArguments
 
+from liboptim._options import unpack_betas
 from liboptim._types import OptionValue
 from liboptim.torch import Adam, AdamW, Optimizer
 
@@ -19,6 +21,9 @@ __all__ = ["Trainer"]
 
 if not hasattr(transformers.Trainer, "_get_grad_norm"):  # It would clip too, and say nothing.
     raise ImportError(f"liboptim's Trainer cannot extend Transformers {transformers.__version__}")
+
+# The key that a scheduler leaves in each param group, by the option that it sets.
+_SCHEDULED = {"lr": "initial_lr", "momentum": "max_momentum", "beta1": "max_momentum"}
 
 
 class Trainer(transformers.Trainer):
@@ -40,15 +45,18 @@ class Trainer(transformers.Trainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         """What `optimizer_cls_and_kwargs` leaves out comes from the training arguments."""
-        given = self.optimizer_cls_and_kwargs
+        given, options = self.optimizer_cls_and_kwargs, _optim_args(self.args)
         if self.optimizer is None:
             self.optimizer_cls_and_kwargs = _completed(given or _default(self.args), self.args)
-        elif options := _optim_args(self.args):
-            _unwrapped(self.optimizer).set_options(None, **options)
+        elif options:
+            _apply(options, _unwrapped(self.optimizer))
         try:
-            return super().create_optimizer(*args, **kwargs)
+            optimizer = super().create_optimizer(*args, **kwargs)
         finally:
             self.optimizer_cls_and_kwargs = given  # A search changes the arguments for each trial.
+        if options:  # Each `train()` comes here again, when a schedule may have changed the groups.
+            vars(_unwrapped(optimizer))["_optim_args"] = options
+        return optimizer
 
     def _clip_grad_norm(self, model: nn.Module) -> None:
         """The step clips."""
@@ -154,6 +162,42 @@ def _optim_args(args: TrainingArguments) -> dict[str, Any]:
     return options
 
 
+def _with_betas(options: dict[str, Any], betas: Any) -> dict[str, Any]:
+    """Makes a pair, as PyTorch has it, of a `beta1` or `beta2` and the other of `betas`."""
+    if not betas or "betas" in options or not options.keys() & {"beta1", "beta2"}:
+        return options
+    rest = dict(options)
+    pair = rest.pop("beta1", betas[0]), rest.pop("beta2", betas[1])
+    return rest | {"betas": pair}
+
+
+def _apply(options: dict[str, Any], optimizer: Optimizer) -> None:
+    """Gives an optimizer that exists those of `optim_args` that it has not had yet."""
+    had, groups = vars(optimizer).get("_optim_args", {}), optimizer.param_groups
+    options = {key: value for key, value in options.items() if (key, value) not in had.items()}
+    options = _with_betas(options, groups[0].get("betas"))
+    held = [optimizer.options(number) for number in range(len(groups))]
+    if all(group.get("initial_lr", math.nan) == options.get("lr") for group in groups):
+        del options["lr"]  # The schedule is made from it already.
+    for key, value in unpack_betas(options).items():
+        if key != "lr" and all(own.get(key) == value for own in held):
+            continue
+        if any(_SCHEDULED.get(key) in group for group in groups):
+            raise ValueError(
+                f"the scheduler would overwrite the {key} in optim_args: give it to the optimizer "
+                "or the scheduler when you make them"
+            )
+        # Where no group decays, those that are exempt look like the rest.
+        hidden = key == "weight_decay" and len(held) > 1 and not held[0].get(key)
+        kinds = {(own.get(key), key in group) for own, group in zip(held, groups, strict=True)}
+        if hidden or len(kinds) > 1:
+            raise ValueError(
+                f"the {key} in optim_args would replace each param group's own: give it to the "
+                "optimizer when you make it"
+            )
+    optimizer.set_options(None, **options)
+
+
 def _completed(
     given: tuple[Any, dict[str, Any]], args: TrainingArguments
 ) -> tuple[Any, dict[str, Any]]:
@@ -171,4 +215,7 @@ def _completed(
     defaults: dict[str, Any] = {"lr": args.learning_rate}
     if isinstance(kind, type) and issubclass(kind, Adam):
         defaults |= {"betas": (args.adam_beta1, args.adam_beta2), "eps": args.adam_epsilon}
-    return kind, defaults | options
+    declared = inspect.signature(kind).parameters.get("betas")
+    return kind, defaults | _with_betas(
+        options, defaults.get("betas", declared and declared.default)
+    )
