@@ -1,5 +1,7 @@
 """Decay for some parameters, one norm for all, and accumulation."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -144,9 +146,64 @@ def test_accumulation_that_would_never_recover_is_refused(check):
         first_step(optax.MultiSteps(rule, 2), ZEROS, GRADS)
 
 
-def test_optax_may_accumulate_if_it_drops_bad_micro_batches():
+def skip_if_large(grads, *_):
+    large = optax.tree.norm(grads) > 100  # A NaN is not.
+    return large, {"should_skip": large}
+
+
+def skip_after_warm_up(grads, step, params):
+    bad, report = optax.skip_not_finite(grads, step, params)
+    return bad & (step > 9), report
+
+
+@pytest.mark.parametrize("skip", [skip_if_large, skip_after_warm_up])
+def test_a_skip_function_that_may_let_a_nan_through_needs_our_accumulation(skip):
     rule = liboptim.jax.sgd(1.0, max_grad_norm=9)
-    optimizer = optax.MultiSteps(rule, 2, should_skip_update_fn=optax.skip_not_finite)
+    with pytest.raises(ValueError, match=r"use liboptim\.jax\.MultiSteps"):
+        first_step(optax.MultiSteps(rule, 2, should_skip_update_fn=skip), ZEROS, GRADS)
+    assert after_a_nan(liboptim.jax.MultiSteps(rule, 2, should_skip_update_fn=skip)) == -1
+
+
+def after_a_nan(optimizer):
+    params = {"w": jnp.zeros(1)}
+    step, state = jax.jit(step_of(optimizer)), optimizer.init(params)
+    for grad in (np.nan, 1.0, 1.0, 1.0):
+        params, state = step(params, state, {"w": jnp.full(1, grad)})
+    return params["w"]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [optax.apply_every(2), optax.chain(optax.trace(0.5)), optax.ema(0.5), optax.scale_by_adam()],
+    ids=["apply_every", "trace", "ema", "adam"],
+)
+def test_an_earlier_link_that_would_keep_a_nan_is_refused(link):
+    chain = optax.chain(link, liboptim.jax.sgd(1.0, max_grad_norm=9))
+    for optimizer in (chain, liboptim.jax.MultiSteps(chain, 2)):
+        with pytest.raises(ValueError, match=r"earlier link.*apply_if_finite"):
+            after_a_nan(optimizer)
+    assert after_a_nan(optax.apply_if_finite(chain, 5)) < -1
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        optax.inject_hyperparams(optax.scale)(1.0),
+        optax.add_noise(0.0, 0.0, 0),
+        optax.masked(optax.trace(0.5), False),
+    ],
+    ids=["a hyperparameter", "a key", "other parameters"],
+)
+def test_an_earlier_link_may_keep_other_state(link):
+    assert after_a_nan(optax.chain(link, liboptim.jax.sgd(1.0, skip_nonfinite=True))) == -3
+
+
+@pytest.mark.parametrize(
+    "skip", [optax.skip_not_finite, partial(optax.skip_large_updates, max_squared_norm=99)]
+)
+def test_optax_may_accumulate_if_it_drops_bad_micro_batches(skip):
+    rule = liboptim.jax.sgd(1.0, max_grad_norm=9)
+    optimizer = optax.MultiSteps(rule, 2, should_skip_update_fn=skip)
     step, weight, state = jax.jit(step_of(optimizer)), 0.0, optimizer.init(0.0)
     for grad in (1.0, np.nan, 3.0):
         weight, state = step(weight, state, grad)
@@ -180,7 +237,7 @@ def test_shard_map_joins_the_norm_and_skips_on_all_devices():
     jax.tree.map(np.testing.assert_array_equal, stepped, params)
 
 
-def on_each_device(options, weights, steps, check_vma):
+def on_each_device(options, weights, steps, check_vma, first=1.0):
     """Updates for gradients of 1 to 4, one on each device."""
     optimizer = liboptim.jax.sgd(1.0, **options)
 
@@ -196,22 +253,33 @@ def on_each_device(options, weights, steps, check_vma):
         check_vma=check_vma,
     )
     weight = jnp.zeros(4 if weights == split else 1)
-    return jax.jit(mapped)(weight, jnp.zeros(4, np.int32), jnp.arange(1.0, 5))
+    return jax.jit(mapped)(weight, jnp.zeros(4, np.int32), jnp.array([first, 2, 3, 4]))
 
 
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
-        ((P("devices"), P(), False), "check_vma=False"),
         ((P(), P(), True), "lax.pmean"),
         ((P("devices"), P("devices"), True), "one optimizer's"),
     ],
-    ids=["untyped", "not averaged", "an optimizer each"],
+    ids=["not averaged", "an optimizer each"],
 )
 def test_a_norm_that_may_be_one_devices_must_be_asked_for(setting, cause):
     with pytest.raises(ValueError, match=f"max_grad_norm.*{cause}"):
         on_each_device({"max_grad_norm": 0.5}, *setting)
     np.testing.assert_allclose(on_each_device({"max_group_norm": 0.5}, *setting), -0.5, rtol=2e-6)
+
+
+@pytest.mark.parametrize("limit", ["max_grad_norm", "max_group_norm"])
+def test_untyped_shards_refuse_to_clip_by_a_norm(limit):
+    with pytest.raises(ValueError, match=f"{limit}.*check_vma=False"):
+        on_each_device({limit: 0.5}, P("devices"), P(), False)
+
+
+@pytest.mark.parametrize("check", [{"skip_nonfinite": True}, {"max_grad_value": 9}], ids=str)
+def test_untyped_shards_skip_together(check):
+    assert on_each_device(check, P("devices"), P(), False).tolist() == [-1, -2, -3, -4]
+    assert on_each_device(check, P("devices"), P(), False, np.nan).tolist() == [0] * 4
 
 
 def test_replicas_under_pmap_count_once():

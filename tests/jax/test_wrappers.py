@@ -99,6 +99,38 @@ def test_a_chain_may_go_on_with_other_parameters():
     assert run(optax.chain(rule, optax.freeze([False, True])), params, [params])[0] == [0.5, 1]
 
 
+@pytest.mark.parametrize("chain", [optax.chain, lambda *ts: optax.named_chain(*enumerate(ts))])
+@pytest.mark.parametrize(
+    "last",
+    [
+        optax.masked(optax.scale(0.5), [True, False]),
+        optax.add_decayed_weights(-0.5, mask=lambda _: True),
+        optax.masked(liboptim.jax.sgd(0.5), [True, False]),
+    ],
+    ids=["scale", "decay", "another rule"],
+)
+def test_a_masked_link_may_not_change_16_bit_updates(chain, last):
+    params = [jnp.ones((), jnp.bfloat16)] * 2
+    with pytest.raises(ValueError, match="must come last"):
+        run(chain(liboptim.jax.sgd(0.5), last), params, [params])
+
+
+@pytest.mark.parametrize(
+    ("mask", "last", "dtype", "second"),
+    [
+        (True, optax.set_to_zero(), jnp.bfloat16, 1),
+        (True, optax.scale(0.5), jnp.float32, 0.75),
+        ([True, False], optax.sgd(0.25), jnp.bfloat16, 0.75),
+        ([True, False], liboptim.jax.sgd(0.25), jnp.bfloat16, 0.75),
+    ],
+    ids=["a freeze", "full width", "Optax's rule", "another rule"],
+)
+def test_a_masked_link_may_freeze_or_change_other_updates(mask, last, dtype, second):
+    params = [jnp.ones((), jnp.bfloat16), jnp.ones((), dtype)]
+    links = optax.masked(liboptim.jax.sgd(0.5), mask), optax.masked(last, [False, True])
+    assert run(optax.chain(*links), params, [params])[0] == [0.5, second]
+
+
 def mixed():
     shapes = {"rows": (8, 128), "columns": (8, 128), "ragged": (8, 20)}
     params = arrays(0, jnp.bfloat16, shapes) | arrays(1, shapes={"small": (4,)})

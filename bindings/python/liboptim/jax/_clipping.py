@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from liboptim.jax._formats import maths_dtype
 from liboptim.jax._generated import shipped
-from liboptim.jax._shards import Axes
+from liboptim.jax._shards import Axes, untyped_axes
 
 _SHRINK = 2.0**-80  # Brings the squares of the largest f32 into range, with room for their sum.
 _FAINT = 2.0**-60  # A sum under this may have lost squares that are too small for an f32.
@@ -33,6 +33,13 @@ def measure(
     reading = Measurement(1.0, sign, max_value)
     if limits == [None] * 3 and not options["skip_nonfinite"]:
         return reading
+    untyped = untyped_axes()
+    if untyped and min(max_norms) < np.inf:
+        raise ValueError(
+            "max_grad_norm and max_group_norm cannot tell shards from replicas in a shard_map with "
+            "check_vma=False: turn that on, or update outside it, or use "
+            "optax.clip_by_global_norm if each device has the whole gradients"
+        )
 
     # All three sums come from one pass. The barrier keeps XLA from squaring a factor first.
     factors = (1.0, *lax.optimization_barrier((_SHRINK, 1 / _SHRINK)))
@@ -42,6 +49,8 @@ def measure(
     scaled_norm = jnp.sqrt(jnp.select(out_of_range, [shrunk, grown], plain))
     fine, skips = shipped.decide(scaled_norm, 1 / scale, *max_norms)
     reading = reading._replace(norm=scaled_norm / scale, skips=skips)
+    if untyped:  # Shards and replicas alike skip together, but their norms join differently.
+        reading = reading._replace(norm=np.nan, skips=lax.psum(jnp.int32(skips), untyped) > 0)
     if min(max_norms) == np.inf:  # Shrinking and growing again would lose the smallest elements.
         return reading
     return reading._replace(coarse=scale, fine=sign * fine)

@@ -16,24 +16,25 @@ def sharded_axes(weight: Array, grad: Array, step: Array) -> Axes:
     return (_varying(grad) & _varying(weight)) - _varying(step)
 
 
-def require_whole_norm(grads: Sequence[Array], joined: Sequence[Axes]) -> None:
-    """Refuses if devices may have other gradients along an axis that the norm is not joined on."""
+def untyped_axes() -> tuple[Hashable, ...]:
+    """Those of a shard_map with check_vma=False, where shards cannot be told from replicas."""
     mesh = jax.sharding.get_abstract_mesh()
-    for axis in mesh.manual_axes:
-        if mesh.shape[axis] == 1:
-            continue
-        if _varying(lax.axis_index(axis)):
-            if any(axis in _varying(g) - axes for g, axes in zip(grads, joined, strict=True)):
-                raise ValueError(
-                    f"max_grad_norm would be one device's: gradients differ along {axis!r}, but "
-                    "are not shards of one optimizer's parameters. Average them with lax.pmean, "
-                    "or use max_group_norm to clip on each device"
-                )
-        elif not called_from(jax.pmap):  # Which has replicas, and no types.
+    if called_from(jax.pmap):  # Which has replicas, and no types.
+        return ()
+    return tuple(
+        a for a in mesh.manual_axes if mesh.shape[a] > 1 and not _varying(lax.axis_index(a))
+    )
+
+
+def require_whole_norm(grads: Sequence[Array], joined: Sequence[Axes]) -> None:
+    """Refuses if devices have other gradients along an axis that the norm is not joined on."""
+    mesh = jax.sharding.get_abstract_mesh()
+    for grad, axes in zip(grads, joined, strict=True):
+        if apart := [axis for axis in _varying(grad) - axes if mesh.shape[axis] > 1]:
             raise ValueError(
-                "max_grad_norm cannot tell shards from replicas in a shard_map with "
-                "check_vma=False: turn that on, or update outside it, or use max_group_norm if "
-                "each device has the whole gradients"
+                f"max_grad_norm would be one device's: gradients differ along {apart[0]!r}, but "
+                "are not shards of one optimizer's parameters. Average them with lax.pmean, "
+                "or use max_group_norm to clip on each device"
             )
 
 

@@ -55,7 +55,7 @@ class Transformation:
         weights, tree = weights_of(params)
         grads = grads_for(params, updates)
         if any(map(_formats.is_half, weights)):
-            _wrappers.require_last_in_chains()
+            _wrappers.require_last_in_chains(params)
         measured = self._measure(params, weights, grads, state.step)
         step = optax.safe_increment(state.step)
         decays = flags_for(params, True if self._options.mask is None else self._options.mask)
@@ -98,7 +98,7 @@ class Transformation:
             _shards.require_whole_norm(grads, sharded)
         measured = measure(grads, sharded, self._options.common)
         if measured.skips is not None:
-            _wrappers.require_windows_to_recover()
+            _wrappers.require_recovery(params)
         return measured
 
     def _roundings(self, weights: list[Array], step: Array) -> list[_formats.Rounding]:
