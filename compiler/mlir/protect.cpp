@@ -3,7 +3,9 @@
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/IR/Matchers.h>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 
 #include "compiler/mlir/passes.h"
@@ -14,28 +16,77 @@ namespace {
 namespace arith = mlir::arith;
 namespace math = mlir::math;
 
+// NaN unless the value is a constant.
+double constant_of(Value value) {
+  llvm::APFloat constant(0.0);
+  return matchPattern(value, mlir::m_ConstantFloat(&constant)) ? constant.convertToDouble() : NAN;
+}
+
 // NaN unless the operation is a power with a constant exponent.
 double exponent_of(Operation* op) {
   if (isa<math::SqrtOp, math::RsqrtOp>(op)) return isa<math::SqrtOp>(op) ? 0.5 : -0.5;
-  llvm::APFloat exponent(0.0);
-  const bool is_known =
-      isa<math::PowFOp>(op) && matchPattern(op->getOperand(1), mlir::m_ConstantFloat(&exponent));
-  return is_known ? exponent.convertToDouble() : NAN;
+  return isa<math::PowFOp>(op) ? constant_of(op->getOperand(1)) : NAN;
 }
 
-bool is_root(Operation* op) { return std::abs(exponent_of(op)) <= 0.5; }
-
-// The operand that makes a result huge by being near 0, if there is one.
-Value divisor_of(Operation* op) {
-  if (isa<arith::DivFOp, math::Atan2Op>(op)) return op->getOperand(1);
+// The operands in which a small error can make the result huge. An exponent counts, since
+// exp(-x) divides by exp(x).
+mlir::ValueRange divisors_of(Operation* op) {
+  if (isa<arith::DivFOp, math::Atan2Op>(op)) return op->getOperands().drop_front();
   if (exponent_of(op) >= 0) return {};
-  return isa<math::RsqrtOp, math::PowFOp, math::LogOp>(op) ? op->getOperand(0) : Value();
+  if (isa<math::RsqrtOp, math::PowFOp, math::LogOp, math::ExpOp>(op)) return op->getOperands();
+  return {};
+}
+
+// Each a - b, -b, and a + c * b with a negative factor.
+llvm::DenseSet<Operation*> differences_in(Rule rule) {
+  llvm::DenseSet<Operation*> differences;
+  llvm::DenseSet<Value> negated;
+  const auto is_negated = [&](Value x) { return negated.contains(x) || constant_of(x) < 0; };
+  for (Operation& op : rule.front().without_terminator()) {
+    const bool negates = isa<arith::NegFOp>(op) || llvm::any_of(op.getOperands(), is_negated);
+    if (isa<arith::SubFOp>(op) || (negates && isa<arith::AddFOp, arith::NegFOp>(op))) {
+      differences.insert(&op);
+    }
+    if (negates && isa<arith::NegFOp, arith::MulFOp, arith::DivFOp>(op))
+      negated.insert(op.getResult(0));
+  }
+  return differences;
+}
+
+// The highest powers of the dividing slots that a value may have above and below the line.
+struct Degree {
+  double above = 0, below = 0;
+
+  void include(Degree other) {
+    above = std::max(above, other.above);
+    below = std::max(below, other.below);
+  }
+};
+
+Degree degree_of(Operation* op, const llvm::DenseMap<Value, Degree>& degrees) {
+  Degree any;
+  for (const Value operand : op->getOperands()) any.include(degrees.lookup(operand));
+  if (any.above == 0 && any.below == 0) return any;
+  if (isa<arith::MulFOp, arith::DivFOp, math::Atan2Op>(op)) {
+    const Degree left = degrees.lookup(op->getOperand(0));
+    Degree right = degrees.lookup(op->getOperand(1));
+    if (!isa<arith::MulFOp>(op)) std::swap(right.above, right.below);
+    return {left.above + right.above, left.below + right.below};
+  }
+  const double exponent = exponent_of(op);
+  if (exponent > 0) return {exponent * any.above, exponent * any.below};
+  if (exponent < 0) return {-exponent * any.below, -exponent * any.above};
+  return divisors_of(op).empty() ? any : Degree{INFINITY, INFINITY};
 }
 
 class Protector {
  public:
   explicit Protector(Rule rule)
-      : rule_(rule), arguments_(arguments_of(rule)), results_(results_of(rule)), stage_of_(rule) {}
+      : rule_(rule),
+        arguments_(arguments_of(rule)),
+        results_(results_of(rule)),
+        stage_of_(rule),
+        differences_(differences_in(rule)) {}
 
   // An update is far smaller than a weight, so rounding a copy of the weight would drown it.
   void protect_copies() {
@@ -55,19 +106,22 @@ class Protector {
   // wide, so with any other no slot may be packed.
   void protect_quotients() {
     for (Operation& op : rule_.front().without_terminator()) {
-      if (const Value divisor = divisor_of(&op)) follow(divisor, Path::kDirect, is_root(&op));
+      for (const Value divisor : divisors_of(&op)) follow(divisor, {}, false);
     }
-    bool may_pack = true;
-    for (const Port& slot : arguments_of(rule_)) {
-      if (!divisors_.contains(slot.index)) continue;
-      const bool is_signed = !slot.attributes.contains("optim.non_negative");
-      const bool would_fit = divisors_[slot.index] && !slot.attributes.contains("optim.exact");
-      may_pack &= would_fit && !is_signed;
-      if (!would_fit || !is_signed) continue;
+    const auto rules_out_packing = [&](const Port& slot) {
+      return is_reciprocal(slot) ||
+             (divisors_.contains(slot.index) && rule_.getArgAttr(slot.index, "optim.exact"));
+    };
+    const bool would_fit = divides_by_roots_alone() && llvm::none_of(arguments_, rules_out_packing);
+    bool may_pack = would_fit;
+    for (const unsigned index : divisors_) {
+      const Port& slot = arguments_[index];
+      if (!would_fit || slot.attributes.contains("optim.non_negative")) continue;
+      may_pack = false;
       mlir::emitWarning(slot.value.getLoc())
-          << "'" << slot.name << "' divides, so this rule's state takes 16 bits or more. To allow "
-          << "8 and 4, declare it non_negative, and rename it if a checkpoint of 0.1.0 has it at "
-             "those widths";
+          << "'" << slot.name << "' divides, so this rule's state takes 16 bits or more. If it is "
+          << "never negative, declare it non_negative to allow 8 and 4, and rename it if a "
+             "checkpoint of 0.1.0 has it at those widths";
     }
     for (const Port& slot : arguments_) {
       if (slot.role == "state" && !may_pack) mark(slot, "optim.unpacked");
@@ -75,42 +129,62 @@ class Protector {
   }
 
  private:
-  // How a value reaches a divisor.
-  enum class Path : uint8_t { kDirect, kThroughDifference, kThroughSum };
-
   void mark(const Port& slot, StringRef key) {
     rule_.setArgAttr(slot.index, key, mlir::UnitAttr::get(rule_.getContext()));
   }
 
   bool is_element(Value value) { return stage_of_(value) == Stage::kElement; }
 
+  Value update_of(const Port& slot) { return find(results_, "state", slot.name)->value; }
+
   // What a value is made of: its operands but for conditions, or for a slot, its last update.
   llvm::SmallVector<Value> parts_of(Value value) {
     if (const auto argument = dyn_cast<mlir::BlockArgument>(value)) {
       const Port& port = arguments_[argument.getArgNumber()];
       if (port.role != "state") return {};
-      return {find(results_, "state", port.name)->value};
+      return {update_of(port)};
     }
     const auto is_number = [](Value operand) { return isa<mlir::FloatType>(operand.getType()); };
     return llvm::to_vector(
         llvm::make_filter_range(value.getDefiningOp()->getOperands(), is_number));
   }
 
-  // grad + s * param, which is a gradient still.
-  bool is_decayed_gradient(Value value) {
-    auto sum = value.getDefiningOp<arith::AddFOp>();
-    const Value grad = find(arguments_, "grad")->value;
-    if (!sum || !llvm::is_contained(sum->getOperands(), grad)) return false;
-    return (sum.getLhs() == grad ? sum.getRhs() : sum.getLhs()).getDefiningOp<arith::MulFOp>();
+  // If the value is an Op with the argument of that role on one side, the other side.
+  template <class Op>
+  Value beside(StringRef role, Value value) {
+    auto op = value ? value.getDefiningOp<Op>() : Op();
+    const Value argument = find(arguments_, role, {})->value;
+    if (!op || !llvm::is_contained(op->getOperands(), argument)) return {};
+    return op.getLhs() == argument ? op.getRhs() : op.getLhs();
   }
 
-  llvm::DenseSet<Value> sources_of(Value value) {
+  // grad, or grad + s * param, which is a gradient still.
+  bool is_gradient(Value value) {
+    const Value decay = beside<arith::MulFOp>("param", beside<arith::AddFOp>("grad", value));
+    return value == find(arguments_, "grad")->value || (decay && !is_element(decay));
+  }
+
+  llvm::DenseSet<Value> sources_of(Value value, bool with_divisors = true) {
     llvm::DenseSet<Value> sources;
     for (llvm::SmallVector<Value> pending{value}; !pending.empty();) {
       const Value next = pending.pop_back_val();
-      if (sources.insert(next).second && !is_decayed_gradient(next)) pending.append(parts_of(next));
+      if (!sources.insert(next).second || is_gradient(next)) continue;
+      pending.append(parts_of(next));
+      // Divisors are an operation's last operands.
+      if (Operation* op = next.getDefiningOp(); op && !with_divisors) {
+        pending.pop_back_n(divisors_of(op).size());
+      }
     }
     return sources;
+  }
+
+  // A slot such as 1 / sqrt(v), which has the gradient in divisors alone, divides by multiplying.
+  bool is_reciprocal(const Port& slot) {
+    const auto has_gradient = [&](bool with_divisors) {
+      return llvm::any_of(sources_of(slot.value, with_divisors),
+                          [&](Value source) { return is_gradient(source); });
+    };
+    return slot.role == "state" && has_gradient(true) && !has_gradient(false);
   }
 
   // The new value of a slot that builds on its old one, as an average does.
@@ -121,37 +195,66 @@ class Protector {
     });
   }
 
-  bool is_magnitude(Operation* op) {
-    return isa<math::AbsFOp, math::PowFOp>(op) ||
-           (isa<arith::MulFOp>(op) && is_element(op->getOperand(0)) &&
-            is_element(op->getOperand(1)));
+  // The gradient plus or minus something, as in AdaBelief's (g - m)^2. If rounding loses m, g is
+  // left.
+  bool is_offset_gradient(Value value) {
+    Operation* op = value.getDefiningOp();
+    return isa_and_present<arith::AddFOp, arith::SubFOp>(op) && !is_running_sum(value) &&
+           llvm::any_of(op->getOperands(), [&](Value operand) { return is_gradient(operand); });
   }
 
-  void follow(Value value, Path path, bool under_root) {
+  // Records each slot that a divisor depends on, by any operation or condition and in any earlier
+  // step. `sum` is the running sum that the value is a term of, if there is one.
+  void follow(Value value, Value sum, bool in_difference) {
     if (!is_element(value)) return;
-    if (!followed_.emplace(value.getAsOpaquePointer(), path, under_root).second) return;
-    if (path == Path::kDirect && is_running_sum(value)) path = Path::kThroughSum;
+    if (!followed_.emplace(value.getAsOpaquePointer(), sum.getAsOpaquePointer(), in_difference)
+             .second)
+      return;
+    if (!in_difference && is_running_sum(value)) sum = value;
+    // The one exception: a sum smooths the noise in such a term, unless it feeds on it.
+    if (sum && is_offset_gradient(value) && !sources_of(value).contains(sum)) return;
     if (Operation* op = value.getDefiningOp()) {
-      // A sum smooths the noise in its terms: AdaBelief's mean, in (g - m)^2, may be narrow.
-      if (path == Path::kThroughSum && is_magnitude(op)) return;
-      if (path == Path::kDirect && isa<arith::SubFOp, arith::NegFOp>(op)) {
-        path = Path::kThroughDifference;
+      for (const Value operand : op->getOperands()) {
+        follow(operand, sum, in_difference || differences_.contains(op));
       }
-      under_root = is_root(op) || (under_root && !is_magnitude(op));
-    } else if (const Port& slot = arguments_[cast<mlir::BlockArgument>(value).getArgNumber()];
-               slot.role == "state") {
-      divisors_.try_emplace(slot.index, true).first->second &= under_root;
-      // A difference of rounded values, such as a variance, can be 0 or under it.
-      if (path == Path::kThroughDifference) mark(slot, "optim.exact");
+      return;
     }
-    for (const Value part : parts_of(value)) follow(part, path, under_root);
+    const Port& slot = arguments_[cast<mlir::BlockArgument>(value).getArgNumber()];
+    if (slot.role != "state") return;
+    divisors_.insert(slot.index);
+    if (update_of(slot) == sum) return;  // v + c * (g * g - v) is an average like any other.
+    // A difference of rounded values, such as a variance, can be 0 or under it.
+    if (in_difference) mark(slot, "optim.exact");
+    follow(update_of(slot), sum, in_difference);
+  }
+
+  // Whether no value has more than a square root of the dividing slots below the line.
+  bool divides_by_roots_alone() {
+    llvm::DenseMap<Value, Degree> degrees;
+    for (const unsigned index : divisors_) degrees[arguments_[index].value].above = 1;
+    // A value may pass through every slot, a step at a time, before it divides.
+    for (auto steps = llvm::count_if(arguments_, std::mem_fn(&Port::persists)); steps >= 0;
+         --steps) {
+      for (Operation& op : rule_.front().without_terminator()) {
+        const Degree degree = degree_of(&op, degrees);
+        if (degree.below > 0.5) return false;
+        degrees[op.getResult(0)] = degree;
+      }
+      for (const Port& slot : arguments_) {
+        if (slot.role != "state") continue;
+        const Degree stored = degrees.lookup(update_of(slot));
+        degrees[slot.value].include(stored);
+      }
+    }
+    return true;
   }
 
   Rule rule_;
   std::vector<Port> arguments_, results_;
   Stages stage_of_;
-  std::set<std::tuple<void*, Path, bool>> followed_;
-  llvm::DenseMap<unsigned, bool> divisors_;  // By argument: whether it is always under a root.
+  llvm::DenseSet<Operation*> differences_;
+  std::set<std::tuple<void*, void*, bool>> followed_;
+  std::set<unsigned> divisors_;  // The arguments that are slots and reach a divisor.
 };
 
 }  // namespace

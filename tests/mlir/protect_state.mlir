@@ -1,6 +1,6 @@
 // RUN: optim-opt %s --optim-protect-state --verify-diagnostics | FileCheck %s
 
-// Weight decay leaves a gradient a gradient, and the mean reaches the divisor only in a square.
+// Weight decay leaves a gradient a gradient, and the mean reaches the divisor only in g - m.
 // CHECK-LABEL: @safe(
 // CHECK-NOT:   {{optim.exact|optim.unpacked}}
 // CHECK:       return
@@ -38,6 +38,37 @@ func.func @undeclared(
   %update = arith.mulf %g, %inverse : f32
   %new_p = arith.subf %p, %update : f32
   return %new_p, %new_v, %new_peak : f32, f32, f32
+}
+
+// The square of `size` is stored in `v`, whose root divides a step later.
+// CHECK-LABEL: @squared_earlier(
+// CHECK-SAME:  {optim.non_negative, optim.state = "size", optim.unpacked}
+// CHECK-SAME:  {optim.non_negative, optim.state = "v", optim.unpacked}
+func.func @squared_earlier(
+    %p: f32 {optim.param}, %g: f32 {optim.grad},
+    %size: f32 {optim.state = "size", optim.non_negative},
+    %v: f32 {optim.state = "v", optim.non_negative}
+) -> (f32 {optim.param}, f32 {optim.state = "size"}, f32 {optim.state = "v"}) {
+  %new_size = math.absf %g : f32
+  %square = arith.mulf %size, %size : f32
+  %new_v = arith.addf %v, %square : f32
+  %inverse = math.rsqrt %v : f32
+  %update = arith.mulf %g, %inverse : f32
+  %new_p = arith.subf %p, %update : f32
+  return %new_p, %new_size, %new_v : f32, f32, f32
+}
+
+// Not every product that is added to the gradient is weight decay.
+// CHECK-LABEL: @not_decay(
+// CHECK-SAME:  {optim.exact, optim.state = "z"}
+func.func @not_decay(
+    %p: f32 {optim.param}, %g: f32 {optim.grad}, %z: f32 {optim.state = "z"}, %t: f32 {optim.step}
+) -> (f32 {optim.param}, f32 {optim.state = "z"}) {
+  %both = arith.addf %p, %z : f32
+  %scaled = arith.mulf %t, %both : f32
+  %new_z = arith.addf %g, %scaled : f32
+  %new_p = arith.subf %p, %new_z : f32
+  return %new_p, %new_z : f32, f32
 }
 
 // `older` copies the weight through `old`.

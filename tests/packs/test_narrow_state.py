@@ -1,11 +1,14 @@
 """Users' rules that say nothing about their slots, at every width."""
 
+import re
+
 import numpy as np
 import pytest
 from packing import COUNT, QUICK, in_new_process, load_mlir
 
 import liboptim
-from liboptim.compiler import maximum, rule, sqrt, state, where
+from commands import run
+from liboptim.compiler import atan2, exp, log, maximum, rule, sign, sqrt, state, where
 
 
 @rule
@@ -13,6 +16,31 @@ def plain_adam(p, g, step, m=state(), v=state(), lr=1e-3):
     m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
     update = m / (1 - 0.9**step) / (sqrt(v / (1 - 0.999**step)) + 1e-8)
     return p - lr * update, {"m": m, "v": v}
+
+
+@rule
+def lazy_adam(p, g, m=state(), v=state(), lr=1e-3):
+    beta = where(g != 0, 0.999, 1.0)
+    m, v = 0.9 * m + 0.1 * g, beta * v + (1 - beta) * g * g
+    return p - lr * m / (sqrt(v) + 1e-12), {"m": m, "v": v}
+
+
+@rule
+def guarded_adam(p, g, m=state(), v=state(), lr=1e-3):
+    m, v = 0.9 * m + 0.1 * g, 0.999 * abs(v) + 0.001 * g * g
+    return p - lr * m / (sqrt(v) + 1e-12), {"m": m, "v": v}
+
+
+@rule
+def stored_root(p, g, m=state(), r=state(), lr=1e-3):
+    m, r = 0.9 * m + 0.1 * g, sqrt(0.999 * r**2 + 0.001 * g**2)
+    return p - lr * m / (r + 1e-12), {"m": m, "r": r}
+
+
+@rule
+def stored_inverse(p, g, v=state(non_negative=True), w=state(), lr=1e-3):
+    v = 0.999 * v + 0.001 * g * g
+    return p - lr * w * g, {"v": v, "w": 1 / (sqrt(v) + 1e-12)}
 
 
 @rule
@@ -40,13 +68,15 @@ def declared(p, g, m=state(exact=True), lr=1e-3):
     return p - lr * m, {"m": m}
 
 
+WIDE = (lazy_adam, guarded_adam, stored_root, stored_inverse, rootless, centered, declared)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def pack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("narrow")
     with pytest.warns(UserWarning, match="'v' divides, .* declare it non_negative"):
         liboptim.load_pack(plain_adam.compile(folder, "-f", "f32,state8", "-g", "none"))
-    text = rootless.mlir + centered.mlir + schedule_free.mlir + declared.mlir
-    load_mlir(folder, text, *QUICK)
+    load_mlir(folder, "".join(each.mlir for each in (*WIDE, schedule_free)), *QUICK)
 
 
 def movement(name, bits, sizes):
@@ -61,7 +91,7 @@ def movement(name, bits, sizes):
 
 
 @pytest.mark.parametrize("bits", [16, 8, 4])
-@pytest.mark.parametrize("name", ["plain_adam", "rootless", "centered", "declared"])
+@pytest.mark.parametrize("name", [each.name for each in (plain_adam, *WIDE)])
 def test_gradients_of_mixed_sizes_move_each_weight_as_at_full_width(name, bits):
     sizes = 10.0 ** -(np.arange(COUNT) % 7)
     np.testing.assert_allclose(movement(name, bits, sizes)[0], movement(name, 32, sizes)[0], 0.05)
@@ -72,6 +102,87 @@ def test_a_copy_of_the_weight_alone_keeps_full_width(bits, error):
     (moved, size), (expected, _) = (movement("schedule_free", each, 1) for each in (bits, 32))
     assert np.linalg.norm(moved - expected) < error * np.linalg.norm(expected)
     assert size == pytest.approx(4 + bits / 8, abs=0.1)
+
+
+def average(old, new):
+    return 0.9 * old + 0.1 * new
+
+
+def bits_allowed(folder, variant):
+    """The least that the pass allows the slots m and v."""
+    (folder / "variant.mlir").write_text(variant.mlir)
+    text = run("optim-opt", "--optim-pipeline", "variant.mlir", cwd=folder)
+    slots = (re.search(rf'{{[^{{]*optim.state = "{name}"[^}}]*', text)[0] for name in "mv")
+    return tuple(32 if "exact" in slot else 16 if "unpacked" in slot else 4 for slot in slots)
+
+
+def least_bits(folder, second_moment, update, non_negative):
+    """Of Adam with those two formulas."""
+
+    @rule
+    def variant(p, g, m=state(), v=state(non_negative=non_negative)):
+        m = average(m, g)
+        v = second_moment(g, m, v)
+        return p - update(m, v), {"m": m, "v": v}
+
+    return bits_allowed(folder, variant)
+
+
+def over_root(m, v):
+    return m / (sqrt(v) + 1e-8)
+
+
+def of_squares(g, m, v):
+    return average(v, g * g)
+
+
+# Each with the least bits of m and v if v is declared non_negative.
+SECOND_MOMENTS = {
+    "adam": (of_squares, (4, 4)),
+    "interpolated": (lambda g, m, v: v + 0.1 * (g * g - v), (4, 4)),
+    "adabelief": (lambda g, m, v: 0.9 * v + 0.1 * (g - m) * (g - m), (4, 4)),
+    "yogi": (lambda g, m, v: v - 0.1 * sign(v - g * g) * g * g, (4, 4)),
+    "lazy": (lambda g, m, v: where(g != 0, 0.9, 1.0) * v + g * g, (4, 4)),
+    "guarded": (lambda g, m, v: average(abs(v), g * g), (4, 4)),
+    "beside the gradient": (lambda g, m, v: abs(g + 0.9 * v), (4, 4)),
+    "squared mean": (lambda g, m, v: average(v, m * m), (16, 16)),
+    "size of the mean": (lambda g, m, v: average(v, abs(m)), (16, 16)),
+    "reset by the mean": (lambda g, m, v: where(m * g > 0, v, 0) + g * g, (16, 16)),
+    "averaged variance": (lambda g, m, v: average(v, g * g - m * m), (32, 16)),
+}
+UPDATES = {
+    "negative power": (lambda m, v: m * v**-0.5, (4, 4)),
+    "cube root": (lambda m, v: m / v ** (1 / 3), (4, 4)),
+    "atan2": (lambda m, v: atan2(m, sqrt(v)), (4, 4)),
+    "squared root": (lambda m, v: m / sqrt(v) ** 2, (16, 16)),
+    "two roots": (lambda m, v: m / sqrt(v) / sqrt(v), (16, 16)),
+    "squared inverse root": (lambda m, v: m * (v**-0.5) ** 2, (16, 16)),
+    "logarithm": (lambda m, v: m * log(sqrt(v)), (16, 16)),
+    "exponential": (lambda m, v: m * exp(v), (16, 16)),
+    "exponent": (lambda m, v: m * 0.5**v, (16, 16)),
+    "condition": (lambda m, v: m / where(v > 1e-9, 1, 1e-8), (16, 16)),
+    "negative factor": (lambda m, v: m / sqrt(v + -0.5 * m * m), (32, 32)),
+}
+VARIANTS = {name: (moment, over_root, bits) for name, (moment, bits) in SECOND_MOMENTS.items()}
+VARIANTS |= {name: (of_squares, update, bits) for name, (update, bits) in UPDATES.items()}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_divisor_is_packed_only_if_it_is_unsigned_and_under_a_root(tmp_path, name):
+    second_moment, update, bits = VARIANTS[name]
+    assert least_bits(tmp_path, second_moment, update, True) == bits
+    undeclared = least_bits(tmp_path, second_moment, update, False)
+    assert undeclared == tuple(max(each, 16) for each in bits)
+
+
+def test_a_mean_of_quotients_is_packed(tmp_path):
+    @rule
+    def laprop(p, g, m=state(), v=state(non_negative=True)):
+        v = average(v, g * g)
+        m = average(m, over_root(g, v))
+        return p - m, {"m": m, "v": v}
+
+    assert bits_allowed(tmp_path, laprop) == (4, 4)
 
 
 # A rule whose slots are both packed with a sign, as those of plain_adam were in release 0.1.0.
