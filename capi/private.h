@@ -39,7 +39,7 @@ optim_status optim_recode(const char* rule, const char* slot, const optim_tensor
                           const optim_tensor* target);
 
 // The bytes of one block of a slot of the whole tensor that this is a shard of; 0 if not packed.
-optim_status optim_block_bytes(const optim_optimizer* optimizer, int64_t param, int64_t slot,
+optim_status optim_block_bytes(const optim_optimizer* optimizer, int64_t index, int64_t slot,
                                int64_t* bytes);
 
 // Whether each tensor that is present has the shape and dtype that its parameter was added with.

@@ -49,7 +49,7 @@ class SlotLoader {
   [[nodiscard]] bool is_wanted(const Param& param, size_t slot) const;
   void find_entries();
   void verify(Param& param, size_t slot, Transfer& transfer);
-  void check_counts(size_t param);
+  void check_counts(size_t index);
   void commit(Param& param, size_t slot, Transfer& transfer);
   std::span<Transfer> transfers_of(size_t param);
 
