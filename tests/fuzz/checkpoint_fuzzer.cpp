@@ -49,6 +49,8 @@ class Model {
   void take_slot_back() { check(optim_move_state(optimizer_, 0, "exp_avg", nullptr)); }
 
   optim_status step() {
+    double scale = 0;
+    check(optim_get_loss_scale(optimizer_, &scale));
     std::array<optim_tensor, 3> grads = params_;
     for (optim_tensor& grad : grads) grad.data = gradient_.data();
     return optim_step(optimizer_, params_.data(), grads.data(), 3, nullptr);

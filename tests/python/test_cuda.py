@@ -80,7 +80,7 @@ def test_each_device_works_on_its_own_stream_and_one_nan_stops_them_all(normal):
 def test_results_that_are_read_late_are_their_own_steps():
     opt = liboptim.Optimizer("adam", [cupy.asarray(np.zeros(4))], loss_scale="dynamic")
     results = [
-        opt.step([cupy.asarray(np.full(4, value, float))]) for value in (65536, np.inf, 65536)
+        opt.step([cupy.asarray(np.full(4, value * opt.loss_scale))]) for value in (1, np.inf, 2)
     ]
     del opt
     assert [(each.status, each.loss_scale, each.grad_norm) for each in results] == [

@@ -69,10 +69,12 @@ Ref TorchAllocator::make_tensor(const Ref& shard, const optim_slot_info& form) c
   const auto call = [&](const char* function, PyObject* first, bool complex, const Ref& device) {
     const Ref dtype = torch_.attr(torch_name(form.dtype, complex));
     const Ref arguments = Ref::own(PyTuple_Pack(1, Ref::own(first).get()));
-    const Ref keywords = Ref::own(Py_BuildValue("{sOsO}", "dtype", dtype.get(), "device", device.get()));
+    const Ref keywords =
+        Ref::own(Py_BuildValue("{sOsO}", "dtype", dtype.get(), "device", device.get()));
     return Ref::own(PyObject_Call(torch_.attr(function).get(), arguments.get(), keywords.get()));
   };
-  if (form.layout == OPTIM_LAYOUT_SCALAR) return call("empty", PyTuple_New(0), false, intern("cpu"));
+  if (form.layout == OPTIM_LAYOUT_SCALAR)
+    return call("empty", PyTuple_New(0), false, intern("cpu"));
   const Ref device = shard.attr("device");
   if (form.layout == OPTIM_LAYOUT_PACKED) {
     return call("empty", PyLong_FromLongLong(form.bytes), false, device);

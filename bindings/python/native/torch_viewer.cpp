@@ -55,7 +55,8 @@ TorchViewer::TorchViewer(const Ref& sample)
 bool TorchViewer::is_lazy(PyObject* tensor, const dlpack::Tensor& source) const {
   const auto is_true = [](PyObject* answer) { return Ref::own(answer).get() == Py_True; };
   return is_true(PyObject_CallFunctionObjArgs(is_neg_.get(), tensor, nullptr)) ||
-         (source.code == dlpack::kComplex && is_true(PyObject_CallMethod(tensor, "is_conj", nullptr)));
+         (source.code == dlpack::kComplex &&
+          is_true(PyObject_CallMethod(tensor, "is_conj", nullptr)));
 }
 
 bool TorchViewer::describe(PyObject* tensor, dlpack::Tensor& out) const {
