@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import loss_of, net
+from jobs import loss_of, net, sharded
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy
@@ -62,6 +62,24 @@ def test_whole_copies_under_fsdp1_share_norms_with_nobody():
         return opt.last_step.grad_norm
 
     assert on_ranks(2, body) == pytest.approx([in_a_child(net)] * 2, rel=1e-5)
+
+
+def test_ranks_that_weigh_a_window_differently_are_refused():
+    def body(rank):
+        model = sharded(net())
+        opt = SGD(model.parameters(), max_grad_norm=1)
+        loss_of(model, 0).backward()
+        opt.step(weight=rank + 1)  # Alone, it is its own mean.
+        opt.set_options(accumulation_steps=2)
+        opt.step(weight=0.1)
+        with pytest.raises(ValueError, match="different weights"):
+            opt.step(weight=1000 + rank)
+        opt.discard()
+        for weight in (0.1, 1000):
+            opt.step(weight=weight)
+        assert opt.last_step.status == "applied"
+
+    on_ranks(3, body)
 
 
 def in_a_child(make_model, loss=lambda model: loss_of(model, 0, alone=True)):

@@ -77,14 +77,26 @@ class Ranks:
                 f"the group given to share_norms() lacks rank {min(missing)}, which has a shard"
             )
 
-    def join(self, norms: Sequence[float]) -> list[float]:
-        """Each param group's norm over all ranks, by one all-reduce. An inf or a NaN spreads."""
+    def join(self, norms: Sequence[float], weight: float) -> list[float]:
+        """Each param group's norm over all ranks, by one all-reduce. An inf or a NaN spreads.
+
+        The window's `weight` goes along, to show that all ranks have weighed alike.
+        """
         group = self.chosen or self._group_of_members()
         served = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
         device = self.device if self.device.type in served else served[0]
-        squares = torch.tensor([norm * norm for norm in norms], dtype=torch.float64, device=device)
-        dist.all_reduce(squares, group=group)
-        return [math.sqrt(square) for square in squares.tolist()]
+        own = [weight, *(each * each for each in (weight, *norms))]
+        sums = torch.tensor(own, dtype=torch.float64, device=device)
+        dist.all_reduce(sums, group=group)
+        weights, squared_weights, *squares = sums.tolist()
+        if not math.isclose(
+            weights**2, squared_weights * dist.get_world_size(group), rel_tol=1e-10
+        ):
+            raise ValueError(
+                "the ranks gave their micro-batches different weights, so each would take another "
+                "mean: discard() the window, and give all ranks the sum of their weights"
+            )
+        return [*map(math.sqrt, squares)]
 
     def _group_of_members(self) -> "ProcessGroup":
         if self._group is None:

@@ -79,7 +79,10 @@ def measure(sync: Sync, grads: native.Tensors | None, weight: float) -> list[flo
     if not _closes_for_several(sync, grads):
         return sync.handle.measure(grads, weight)
     sync.ranks.check()
-    return sync.ranks.join(sync.handle.measure(grads, weight))
+    window = native.optim_get_window(sync.handle.c)
+    # A lone micro-batch is its own mean, whatever it weighs.
+    total = window.weight + (0 if grads is None else weight) if window.count > 0 else 0
+    return sync.ranks.join(sync.handle.measure(grads, weight), total)
 
 
 def step_across_ranks(
