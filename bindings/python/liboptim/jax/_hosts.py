@@ -11,7 +11,7 @@ import jax
 import optax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from liboptim.jax._callers import calls_of
+from liboptim._callers import calls_of
 from liboptim.jax._formats import UNITS, is_packed
 from liboptim.jax._state import State, states_in
 

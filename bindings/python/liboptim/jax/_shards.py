@@ -6,7 +6,7 @@ from typing import TypeAlias
 import jax
 from jax import Array, lax
 
-from liboptim.jax._callers import called_from
+from liboptim._callers import called_from
 
 Axes: TypeAlias = frozenset[Hashable]
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from liboptim.jax._callers import calls_of
+from liboptim._callers import calls_of
 from liboptim.jax._formats import is_half
 
 _NOTHING = optax.identity()

@@ -1,6 +1,5 @@
 """The processes that hold the rest of a model, and so have a part in its norm."""
 
-import inspect
 import math
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from liboptim._callers import called_from
 from liboptim.torch._private import is_fsdp1s, layout_of
 
 if TYPE_CHECKING:
@@ -124,15 +124,12 @@ def is_shard(param: Tensor) -> bool:
 def apart_by_builder() -> str | None:
     """PyTorch's ZeRO leaves no mark on the optimizer that it builds, but is among its callers."""
     zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", None)
-    frame = inspect.currentframe() if zero is not None and _several_ranks() else None
-    while frame is not None:
-        if frame.f_globals.get("__name__") == getattr(zero, "__module__", None):
-            return (
-                "PyTorch's ZeroRedundancyOptimizer, unlike that of liboptim.torch.distributed, "
-                "hides the other ranks' parameters"
-            )
-        frame = frame.f_back
-    return None
+    if zero is None or not _several_ranks() or not called_from(zero.__init__):
+        return None
+    return (
+        "PyTorch's ZeroRedundancyOptimizer, unlike that of liboptim.torch.distributed, "
+        "hides the other ranks' parameters"
+    )
 
 
 def _several_ranks() -> bool:

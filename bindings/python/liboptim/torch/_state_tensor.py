@@ -114,10 +114,9 @@ class StateTensor(Tensor):
             raise RuntimeError(
                 f"{op} cannot reshape packed or offloaded state: assign a new tensor"
             )
-        wholes = {each._stored: each._stored.read() for each in _stand_ins((args, kwargs))}
-        plain = {
-            id(each): each._within(wholes[each._stored]) for each in _stand_ins((args, kwargs))
-        }
+        operands = _stand_ins((args, kwargs))
+        wholes = {stored: stored.read() for stored in {each._stored for each in operands}}
+        plain = {id(each): each._within(wholes[each._stored]) for each in operands}
         args, kwargs = _private.map_only(StateTensor, lambda each: plain[id(each)], (args, kwargs))
         result = op(*args, **kwargs)
         if is_collective and (work := torch.distributed.Work.unbox(_private.leaves(result)[-1])):

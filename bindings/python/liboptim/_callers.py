@@ -1,8 +1,8 @@
-"""Which calls of Optax or flax a transformation is running inside.
+"""Which calls of another library an optimizer is running inside.
 
-Optax tells a transformation nothing about what wraps it, and some wrappers need other results than
-the rest, or would spoil training with no error. They call it while JAX traces, so the stack shows
-them, and looking costs a compiled step nothing.
+Optax's wrappers and PyTorch's ZeRO leave no mark on what they wrap, and some need other results
+than the rest, or would spoil training with no error. The stack shows them while JAX traces, or
+while an optimizer is built, so looking costs a step nothing.
 """
 
 import inspect
