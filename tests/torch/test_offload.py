@@ -310,7 +310,11 @@ def test_code_that_would_miss_evicted_gradients_raises():
     opt, second = ours("SGD", params), ours("Adam", params)
     opt.evict_grads()
     sum(param.sum() for param in params).backward()
-    for refused in (second.step, lambda: clip_grad_norm_(params, 1.0)):
+    for refused in (
+        second.step,
+        torch.optim.SGD(params).step,
+        lambda: clip_grad_norm_(params, 1.0),
+    ):
         with pytest.raises(RuntimeError, match="evict_grads"):
             refused()
     opt.evict_grads(False)

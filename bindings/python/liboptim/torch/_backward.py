@@ -3,12 +3,13 @@
 import weakref
 from collections import deque
 from collections.abc import Container, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from liboptim.torch._dtensors import shard_for, spread_like
@@ -78,6 +79,8 @@ class Evictor:
     def watch(self, params: Sequence[Tensor]) -> None:
         """Hooks these parameters, and gives any others their gradients back."""
         (_enabled.add if self.enabled else _enabled.discard)(self)
+        if self.enabled:
+            _guard_stock_optimizers()
         wanted = {p for p in params if self.enabled and p.requires_grad and not is_lazy(p)}
         for param in self._hooks.keys() - wanted:
             self._hooks.pop(param).remove()
@@ -135,6 +138,18 @@ def check_none_evicted(params: Sequence[Tensor], but_by: Evictor | None = None) 
                 "an optimizer's evict_grads() takes these gradients, so only its step can use "
                 "them: clip with its max_grad_norm, or call evict_grads(False)"
             )
+
+
+@cache
+def _guard_stock_optimizers() -> None:
+    """They would skip every step. Other classes may be wrappers around the one that evicts."""
+
+    def check(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if type(optimizer).__module__.startswith("torch.optim."):
+            for group in optimizer.param_groups:
+                check_none_evicted(group["params"])
+
+    register_optimizer_step_pre_hook(check)
 
 
 def _on_gradient(evictor: weakref.ref[Evictor], param: Tensor) -> None:
