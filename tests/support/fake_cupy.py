@@ -68,7 +68,11 @@ class _Stream:
 
 
 class Location(ctypes.Structure):
-    _fields_ = (("data", c_uint64), ("device_type", c_int32), ("device_id", c_int32))
+    _fields_ = (
+        *(("data", c_uint64), ("device_type", c_int32), ("device_id", c_int32)),
+        *(("ndim", c_int32), ("dtype", c_int32)),
+        *(("shape", c_void_p), ("strides", ctypes.POINTER(ctypes.c_int64))),
+    )
 
 
 class ndarray:
@@ -89,6 +93,8 @@ class ndarray:
         location = Location.from_address(tensor)
         location.data += self.address.value - self._whole.ctypes.data
         location.device_type, location.device_id = self.__dlpack_device__()
+        for axis, stride in enumerate(self._twin.strides):  # CuPy divides them as unsigned.
+            location.strides[axis] = stride % 2**64 // self.dtype.itemsize
         return capsule
 
     def get(self):

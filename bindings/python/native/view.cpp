@@ -20,6 +20,13 @@ optim_dtype dtype_of(uint8_t code, int bits) {
   }
 }
 
+// CuPy divides a stride in bytes as if it were unsigned, which turns -2 floats into 2^62 - 2.
+// Modulo the address space that is the same step.
+int64_t stride_of(const dlpack::Tensor& source, int32_t axis) {
+  const int64_t bytes = source.bits / 8;
+  return static_cast<int64_t>(static_cast<uint64_t>(source.strides[axis]) * bytes) / bytes;
+}
+
 }  // namespace
 
 bool View::assign(const dlpack::Tensor& source, void* stream) {
@@ -35,7 +42,7 @@ bool View::assign(const dlpack::Tensor& source, void* stream) {
   require_axes(ndim);
   for (int32_t axis = 0; axis < source.ndim; ++axis) {
     shape[axis] = source.shape[axis];
-    if (source.strides != nullptr) strides[axis] = source.strides[axis] * (complex ? 2 : 1);
+    if (source.strides != nullptr) strides[axis] = stride_of(source, axis) * (complex ? 2 : 1);
   }
   if (complex) {
     shape[source.ndim] = 2;
