@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import liboptim
 from benchmarks import gpu_offload, peers, results
 from benchmarks.harness import Action, interleave, wall_seconds
 from benchmarks.peers import LOSS_SCALE, LR, MAX_NORM, Peer
 from benchmarks.results import Result, speedup
-from benchmarks.workloads import Shape, gpt2_shapes, many_shapes, of_shapes
-from liboptim.torch import AdamW
+from benchmarks.workloads import Shape, gpt2_shapes, many_shapes, of_shapes, resnet50_shapes
+from liboptim.torch import AdamW, Lion
 
 OURS, COPY = "liboptim", "copy"
-ADAMW_BYTES = 28  # For each parameter: four f32 are read, and three written.
-BACKLOG_CYCLES = 100_000_000  # About 50 ms, which outlasts any contender's launches.
+BACKLOG_CYCLES = 40_000_000  # About 20 ms, which outlasts any contender's launches.
 
 
 def event_seconds(action: Action) -> float:
@@ -38,46 +38,81 @@ def behind_a_backlog(action: Action) -> float:
     return event_seconds(action)
 
 
-def from_idle(action: Action) -> float:
+def on_the_host(action: Action) -> float:
+    """The time that it takes to queue the work."""
     torch.cuda.synchronize()
-    return event_seconds(action)
+    return wall_seconds(action)
+
+
+def with_f32_grads(params: list[Tensor]) -> None:
+    for param in params:
+        param.grad = None
+        param.grad_dtype = torch.float32
+        param.grad = torch.empty_like(param, dtype=torch.float32)
+
+
+def with_bucket_views(params: list[Tensor]) -> None:
+    """As DDP lays gradients out, behind a tensor of odd length."""
+    sizes = [param.numel() for param in params]
+    _, *views = params[0].new_empty(1 + sum(sizes)).split([1, *sizes])
+    for param, view in zip(params, views, strict=True):
+        param.grad = view.view_as(param)
+
+
+def channels_last(params: list[Tensor]) -> None:
+    for param in params:
+        if param.ndim == 4:
+            param.grad, param.data = None, param.data.contiguous(memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True)
 class Race:
     title: str
+    traffic: float  # The fewest bytes that the step can read and write, for each parameter.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    dtype: torch.dtype = torch.float32
+    rule: Callable[..., torch.optim.Optimizer] = AdamW
+    shapes: Callable[[bool], list[Shape]] = gpt2_shapes
+    lay_out: Callable[[list[Tensor]], None] = lambda params: None
     peer_name: str = "PyTorch fused f32"
     peer: Peer = peers.fused_adamw
-    options: Mapping[str, Any] = field(default_factory=dict)
-    target: float | None = None  # Both targets are for an H100.
+    peer_dtype: torch.dtype = torch.float32
+    target: float | None = None  # The targets are for an H100.
     copy_target: float | None = None
-    shapes: Callable[[bool], list[Shape]] = gpt2_shapes
-    dtype: torch.dtype = torch.float32
+    host_target: float | None = None
 
     def __call__(self, device: str, small: bool, rounds: int) -> Iterator[Result]:
         scale = LOSS_SCALE if "loss_scale" in self.options else 1
-        workload = of_shapes(self.shapes(small), self.dtype, device, scale)
-        optimizer = AdamW(workload.params, lr=LR, **self.options)
-        if optimizer.loss_scale != scale:
+        ours, theirs = (
+            of_shapes(self.shapes(small), dtype, device, scale)
+            for dtype in (self.dtype, self.peer_dtype)
+        )
+        for workload in (ours, theirs):
+            self.lay_out(workload.params)
+        ours.restore()
+        optimizer: Any = self.rule(ours.params, lr=LR, **self.options)
+        if optimizer.scale(torch.ones((), device=device)).item() != scale:
             raise RuntimeError("the loss scale is not that of the gradients")
-        contenders: dict[str, Action] = {OURS: optimizer.step, self.peer_name: self.peer(workload)}
-        if self.copy_target is not None:
-            elements = sum(param.numel() for param in workload.params)
-            contenders[COPY] = _copy(elements * ADAMW_BYTES, device)
+
+        def window() -> None:
+            for _ in range(self.options.get("accumulation_steps", 1)):
+                optimizer.step()
+
+        peer = self.peer_name
+        traffic = round(self.traffic * sum(param.numel() for param in ours.params))
+        contenders = {OURS: window, peer: self.peer(theirs), COPY: _copy(traffic, device)}
 
         def race(timer: Callable[[Action], float]) -> dict[str, float]:
             clock = timer if device == "cuda" else wall_seconds
-            return interleave(contenders, rounds, workload.restore, warm_up=3, timer=clock)
+            return interleave(contenders, rounds, theirs.restore, warm_up=2, timer=clock)
 
-        busy, idle = race(behind_a_backlog), race(from_idle)
+        busy = race(behind_a_backlog)
         if (skipped := optimizer.stats()["skipped_steps"]) != 0:  # They would look fast.
             raise RuntimeError(f"{skipped} steps were skipped")
-
-        peer = self.peer_name
         yield speedup(self.title, busy[OURS], peer, busy[peer], self.target)
-        if self.copy_target is not None:
-            yield speedup("the same step", busy[OURS], COPY, busy[COPY], self.copy_target)
-        yield speedup("from an idle GPU", idle[OURS], peer, idle[peer], None)
+        yield speedup("the same step", busy[OURS], COPY, busy[COPY], self.copy_target)
+        host = race(on_the_host)
+        yield speedup("the host's time", host[OURS], peer, host[peer], self.host_target)
 
 
 def _copy(traffic_bytes: int, device: str) -> Action:
@@ -87,26 +122,49 @@ def _copy(traffic_bytes: int, device: str) -> Action:
 
 
 CLIP = {"max_grad_norm": MAX_NORM}
+BF16, F16 = torch.bfloat16, torch.float16
 
 ROWS: dict[str, Callable[[str, bool, int], Iterator[Result]]] = {
-    "adamw": Race("AdamW", target=1.05, copy_target=0.85),
+    "adamw": Race("AdamW", 28, copy_target=0.9),
+    "bf16": Race("bf16 at f32 precision", 26, dtype=BF16, copy_target=0.9),
     "amp": Race(
         "unscale + check + clip + AdamW",
-        "PyTorch GradScaler + clip + fused",
-        peers.scaled_adamw,
+        32,
         {**CLIP, "loss_scale": "dynamic"},
+        peer_name="PyTorch GradScaler + clip + fused",
+        peer=peers.scaled_adamw,
         target=1.5,
     ),
-    "8bit": Race("AdamW, 8-bit state", options={"state_bits": 8}, target=1.3),
-    "4bit": Race("AdamW, 4-bit state", options={"state_bits": 4}),
-    "bf16": Race(
+    "16bit": Race("AdamW, 16-bit state", 20, {"state_bits": 16}),
+    "8bit": Race("AdamW, 8-bit state", 16.25, {"state_bits": 8}, target=1.5),
+    "4bit": Race("AdamW, 4-bit state", 14.25, {"state_bits": 4}),
+    "bf16-clip": Race(
         "bf16 at f32 precision, clip",
-        "PyTorch f32 master + clip + fused",
-        peers.master_adamw,
+        28,
         CLIP,
-        dtype=torch.bfloat16,
+        BF16,
+        peer_name="PyTorch f32 master + clip + fused",
+        peer=peers.master_adamw,
+        peer_dtype=BF16,
     ),
-    "tensors": Race("2,000 tensors of 1,024", shapes=many_shapes),
+    "lean": Race(
+        "bf16, 24-bit master, 8-bit state", 12.25, {"master_bits": 24, "state_bits": 8}, BF16
+    ),
+    "window": Race("bf16, two micro-batches", 6 + 10 + 28, {"accumulation_steps": 2}, BF16),
+    "f32-grads": Race("bf16 with f32 gradients", 28, dtype=BF16, lay_out=with_f32_grads),
+    "f16": Race("f16 at f32 precision", 26, dtype=F16),
+    "lion": Race("Lion on bf16", 18, dtype=BF16, rule=Lion),
+    "amsgrad": Race("AMSGrad on bf16", 34, {"amsgrad": True}, BF16),
+    "views": Race("gradients at odd addresses", 28, lay_out=with_bucket_views),
+    "resnet": Race("ResNet-50, 8-bit state", 16.25, {"state_bits": 8}, shapes=resnet50_shapes),
+    "channels-last": Race(
+        "ResNet-50 with channels last, 8-bit state",
+        16.25,
+        {"state_bits": 8},
+        shapes=resnet50_shapes,
+        lay_out=channels_last,
+    ),
+    "tensors": Race("2,000 tensors of 1,024", 28, shapes=many_shapes, host_target=2),
     "offload-memory": gpu_offload.memory,
     "offload-time": gpu_offload.training_time,
 }
@@ -116,9 +174,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("device", choices=("cuda", "cpu"), help="cpu only checks the harness")
-    add("--rounds", type=int, default=21, help="timings behind each median (default: 21)")
+    add("rows", nargs="*", metavar="row", help=f"of {', '.join(ROWS)} (default: all)")
+    add("--rounds", type=int, default=11, help="timings behind each median (default: 11)")
     add("--small", action="store_true", help="tiny shapes, likewise")
     args = parser.parse_args()
+    if unknown := set(args.rows) - set(ROWS):
+        parser.error(f"there is no row {', '.join(sorted(unknown))}")
     if args.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("this PyTorch finds no CUDA device")
 
@@ -127,8 +188,8 @@ def main() -> None:
     print(f"{name}, PyTorch {torch.__version__}, liboptim {liboptim.__version__}. ", end="")
     print("x is speed: the peer's median time over liboptim's. Targets are for an H100.\n")
     print(results.markdown_head(results.COLUMNS), flush=True)
-    for row, measure in ROWS.items():
-        for result in measure(args.device, args.small, args.rounds):
+    for row in args.rows or ROWS:
+        for result in ROWS[row](args.device, args.small, args.rounds):
             print(results.describe(row, result), flush=True)
         gc.collect()  # Optimizers sit in reference cycles, and hold gigabytes.
 

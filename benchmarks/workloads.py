@@ -37,7 +37,7 @@ class Workload:
         for param in self.params:
             if param.grad is None:
                 param.grad = torch.empty_like(param)
-            param.grad.view(-1).copy_(self._noise[: param.numel()])
+            param.grad.copy_(self._noise[: param.numel()].view_as(param))
 
     def refill(self) -> None:
         self.restore()
@@ -103,6 +103,23 @@ def gpt2_shapes(small: bool) -> list[Shape]:
 def many_shapes(small: bool) -> list[Shape]:
     """Those of `many_tensors`."""
     return [(32, 32)] * (20 if small else 2000)
+
+
+def resnet50_shapes(small: bool) -> list[Shape]:
+    """25.6 million parameters in 161 tensors."""
+    width, depths = (8, (1,)) if small else (64, (3, 4, 6, 3))
+
+    def normed(inputs: int, outputs: int, size: int) -> list[Shape]:
+        return [(outputs, inputs, size, size), (outputs,), (outputs,)]
+
+    shapes, inputs = normed(3, width, 7), width
+    for depth in depths:
+        shapes += normed(inputs, 4 * width, 1)
+        for _ in range(depth):
+            shapes += [*normed(inputs, width, 1), *normed(width, width, 3)]
+            shapes += normed(width, inputs := 4 * width, 1)
+        width *= 2
+    return [*shapes, (1000, inputs), (1000,)]
 
 
 def of_shapes(shapes: list[Shape], dtype: torch.dtype, device: str, loss_scale: float) -> Workload:
