@@ -17,16 +17,20 @@ LIMIT_BYTES = 50_000_000
 PROGRAMS = {
     "optim_conformance": "tests/conformance",
     "optim_gpu_tests": "tests/gpu",
+    "optim_offload_tests": "tests/offload",
+    "optim_checkpoint_tests": "tests/checkpoint",
 }
 SOURCES = (
     "benchmarks/*.py",
-    "docs/pytorch.md",  # A test runs its examples.
+    "README.md",  # Tests run the examples of these two.
+    "docs/pytorch.md",
     "tests/python/conftest.py",
     "tests/python/test_cuda.py",
     "tests/support/*.py",
     "tests/torch/*.py",
 )
-NEEDS_A_COMPILER = ROOT / "tests/torch/test_dlpack_abi.py"
+# One needs a compiler, and the other the stand-in.
+LEFT_OUT = {ROOT / f"tests/torch/test_{name}.py" for name in ("dlpack_abi", "stand_in")}
 
 # A file here, and its name in the bundle.
 Member = tuple[Path, str]
@@ -46,7 +50,7 @@ def built(build: Path) -> Iterator[Member]:
 def sources() -> Iterator[Member]:
     yield ROOT / "tools/gpu_check.py", "__main__.py"
     for pattern in SOURCES:
-        for source in sorted(set(ROOT.glob(pattern)) - {NEEDS_A_COMPILER}):
+        for source in sorted(set(ROOT.glob(pattern)) - LEFT_OUT):
             yield source, str(source.relative_to(ROOT))
 
 

@@ -12,14 +12,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from zipfile import ZipFile
 
-LAST_DEADLINE = 465  # Seconds; it leaves time to report.
+SECONDS = 465  # Which leaves time to report.
+BENCHMARK_SECONDS = 130
 QUOTED_LINES = 40
+CONFORMANCE_SHARDS = 4
+
+BENCHMARKS = "Benchmarks"
+CUDA_FILES = ("tests/torch/test_cuda.py",)
 
 KERNEL_SETS = "import liboptim; print(*liboptim.info()['available_kernels'])"
 # The line in which GoogleTest or pytest sums up.
@@ -30,7 +35,6 @@ TOTALS = re.compile(r"^\[  (?:PASSED |SKIPPED|FAILED ) \] \d+ tests?|\d+ (?:pass
 class Job:
     title: str
     command: Sequence[str]
-    deadline: int  # Seconds from the start: a job inherits the time that earlier ones left over.
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -49,7 +53,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Runner:
     folder: Path  # The unpacked bundle.
-    start: float
+    deadline: float  # On the monotonic clock.
 
     def run(self, job: Job) -> Outcome:
         began = time.monotonic()
@@ -62,7 +66,7 @@ class Runner:
                     env=self._environment() | dict(job.variables),
                     stdout=log,
                     stderr=log,
-                    timeout=self.start + job.deadline - began,
+                    timeout=self.deadline - began,
                     check=False,
                 ).returncode
                 verdict = "passed" if status == 0 else f"FAILED with status {status}"
@@ -92,55 +96,69 @@ def unpack(bundle: Path, folder: Path) -> None:
         program.chmod(0o755)
 
 
-def conformance(small: bool) -> list[str]:
-    chosen = ["--gtest_filter=Clip.*"] if small else []
-    return ["bin/optim_conformance", "--gtest_brief=1", *chosen]
+def native(program: str, tests: str) -> list[str]:
+    return [f"bin/optim_{program}", "--gtest_brief=1", f"--gtest_filter={tests}"]
 
 
-def benchmarks(device: str, small: bool) -> Job:
-    sizes = ["--small", "--rounds=1"] if small else []
-    return Job("Benchmarks", [sys.executable, "-m", "benchmarks.gpu", device, *sizes], 130)
+def pytest(*paths: str) -> list[str]:
+    return [sys.executable, "-m", "pytest", "-q", "--tb=short", *paths]
 
 
-def device_suites(device: str, small: bool) -> list[Job]:
+def suites(folder: Path, device: str, small: bool, kernel_sets: list[str]) -> Iterator[Job]:
+    """The most important first. Short processes keep one fault from spoiling many tests."""
     on = {"LIBOPTIM_TEST_DEVICE": device}
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
-    chosen = ["-k", "test_outcomes or guide"] if small else []
-    jobs = [Job(f"Conformance, {device}", conformance(small), 260, on)]
+    conformance = native("conformance", "Clip.*" if small else "*")
+    shards = 1 if small else CONFORMANCE_SHARDS
+    for shard in range(shards):
+        share = {"GTEST_SHARD_INDEX": str(shard), "GTEST_TOTAL_SHARDS": str(shards)}
+        yield Job(f"Conformance, {device}, {shard + 1} of {shards}", conformance, on | share)
+    files = {str(path.relative_to(folder)) for path in folder.glob("tests/torch/test_*.py")}
     if device == "cuda":
-        runtime = ["bin/optim_gpu_tests", "--gtest_brief=1", "--gtest_filter=-OpenCl.*:NoDriver.*"]
-        jobs.append(Job("GPU runtime", runtime, 310, on))
-        jobs.append(Job("CuPy", [*pytest, "tests/python"], 350, on))
-    return [*jobs, Job(f"PyTorch, {device}", [*pytest, "tests/torch", *chosen], LAST_DEADLINE, on)]
+        yield Job("PyTorch, streams and graphs", pytest(*CUDA_FILES), on)
+        yield Job("GPU runtime", native("gpu_tests", "-OpenCl.*:NoDriver.*:StandIn*"), on)
+        yield Job("Offload", native("offload_tests", "-RealMemory.*"), on)
+        yield Job("Checkpoints", native("checkpoint_tests", "-Memory.*:*Version1*"), on)
+        yield Job("CuPy", pytest("tests/python"), on)
+    files -= {*CUDA_FILES}
+    shards = min(len(files), cores() // 3 + 1)
+    for shard in range(shards):
+        title = f"PyTorch, {device}, {shard + 1} of {shards}"
+        yield Job(title, pytest(*sorted(files)[shard::shards]), on)
+    for name in kernel_sets:
+        yield Job(f"Conformance, {name}", conformance, {"LIBOPTIM_KERNELS": name})
 
 
-def cpu_suites(kernel_sets: list[str], small: bool) -> list[Job]:
-    return [
-        Job(f"Conformance, {name}", conformance(small), LAST_DEADLINE, {"LIBOPTIM_KERNELS": name})
-        for name in kernel_sets
-    ]
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
-def check(runner: Runner, device: str, small: bool) -> tuple[Outcome, list[Outcome]]:
-    """The benchmarks have the machine to themselves. Then the CPU's suites run beside the GPU's."""
-    loaded = runner.run(Job("Loading liboptim", [sys.executable, "-c", KERNEL_SETS], 30))
+def check(runner: Runner, device: str, small: bool, only: str) -> list[Outcome]:
+    """The benchmarks have the machine to themselves. Then the suites run side by side."""
+    loaded = runner.run(Job("Loading liboptim", [sys.executable, "-c", KERNEL_SETS]))
     if not loaded.passed:
         raise SystemExit(f"{loaded.output}gpu-check: liboptim does not load on this machine")
     kernel_sets = loaded.output.splitlines()[-1].split()
 
-    timed = runner.run(benchmarks(device, small))
-    with ThreadPoolExecutor() as pool:
-        on_cpu = pool.map(runner.run, cpu_suites(kernel_sets, small))
-        return timed, [*map(runner.run, device_suites(device, small)), *on_cpu]
+    def chosen(*jobs: Job) -> list[Job]:
+        return [job for job in jobs if re.search(only, job.title)]
+
+    sizes = ["--small", "--rounds=1"] if small else []
+    benchmarks = Job(BENCHMARKS, [sys.executable, "-m", "benchmarks.gpu", device, *sizes])
+    alone = replace(runner, deadline=min(runner.deadline, time.monotonic() + BENCHMARK_SECONDS))
+    timed = [*map(alone.run, chosen(benchmarks))]
+    with ThreadPoolExecutor(cores()) as pool:
+        jobs = chosen(*suites(runner.folder, device, small, kernel_sets))
+        return [*timed, *pool.map(runner.run, jobs)]
 
 
-def report(timed: Outcome, suites: list[Outcome]) -> str:
-    lines = ["# liboptim: GPU check", "", timed.output if timed.passed else ""]
+def report(outcomes: list[Outcome]) -> str:
+    lines = ["# liboptim: GPU check", ""]
+    lines += [each.output for each in outcomes if each.job.title == BENCHMARKS and each.passed]
     lines += ["| Part | Verdict | Tests | Seconds |", "|---|---|---|---|"]
-    for each in (timed, *suites):
+    for each in outcomes:
         totals = ", ".join(" ".join(total.split()) for total in TOTALS.findall(each.output))
         lines.append(f"| {each.job.title} | {each.verdict} | {totals} | {each.seconds:.0f} |")
-    for each in (timed, *suites):
+    for each in outcomes:
         if not each.passed:
             ending = each.output.splitlines()[-QUOTED_LINES:]
             lines += ["", f"## {each.job.title}", "", "```", *ending, "```"]
@@ -153,20 +171,25 @@ def main() -> int:
     add = parser.add_argument
     add("--out", type=Path, default=bundle.parent, help="the folder of report.md and log.txt")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only checks the bundle")
-    add("--small", action="store_true", help="tiny shapes and a few tests, likewise")
+    add("--small", action="store_true", help="tiny shapes and few native tests, likewise")
+    add("--only", default="", metavar="REGEX", help="run only the parts whose titles match")
+    add("--seconds", type=int, default=SECONDS, help=f"when to stop (default: {SECONDS})")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as folder:
         unpack(bundle, Path(folder))
-        timed, suites = check(Runner(Path(folder), start), args.device, args.small)
+        runner = Runner(Path(folder), start + args.seconds)
+        outcomes = check(runner, args.device, args.small, args.only)
+    if not outcomes:
+        parser.error(f"no part's title matches {args.only}")
 
-    text = report(timed, suites)
-    logs = (f"==== {each.job.title}\n{each.output}\n" for each in (timed, *suites))
+    text = report(outcomes)
+    logs = (f"==== {each.job.title}\n{each.output}\n" for each in outcomes)
     (args.out / "report.md").write_text(text, encoding="utf-8")
     (args.out / "log.txt").write_text("".join(logs), encoding="utf-8")
     print(f"\n{text}\nSaved report.md and log.txt in {args.out}")
-    return 0 if all(each.passed for each in (timed, *suites)) else 1
+    return 0 if all(each.passed for each in outcomes) else 1
 
 
 if __name__ == "__main__":

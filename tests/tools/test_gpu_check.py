@@ -1,6 +1,7 @@
 """The bundle of ./dev gpu-check works by itself. Here it can only be asked to check the CPU."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -26,12 +27,11 @@ def test_the_bundle_runs_away_from_the_repository_and_reports(tmp_path):
 
     report = (tmp_path / "report.md").read_text()
     assert report in done.stdout
-    for part in ("cpu", *liboptim.info()["available_kernels"]):
+    for part in ("cpu, 1 of 1", *liboptim.info()["available_kernels"]):
         assert f"| Conformance, {part} | passed | [ PASSED ] " in report
-    assert "| PyTorch, cpu | passed | " in report
+    assert re.search(r"\| PyTorch, cpu, 1 of \d+ \| passed \| \d{3,} passed", report)
     assert " 0 tests" not in report
-    for target in ("1.05", "0.85", "1.5", "1.3"):
-        assert report.count(f"| ≥ {target} |") == 1
+    assert report.count("| ≥ 0.9 |") == report.count("| ≥ 1.5 |") == 2
     assert report.count("| offload-memory |") == report.count("| ≤ 15 |") == 2
 
 
@@ -42,9 +42,9 @@ def test_the_bundle_runs_away_from_the_repository_and_reports(tmp_path):
 def test_a_part_that_fails_or_hangs_is_reported_with_its_last_words(
     tmp_path, script, deadline, verdict
 ):
-    job = gpu_check.Job("Part", ["sh", "-c", f"echo last words; {script}"], deadline)
-    outcome = gpu_check.Runner(tmp_path, time.monotonic()).run(job)
-    report = gpu_check.report(outcome, [])
+    job = gpu_check.Job("Part", ["sh", "-c", f"echo last words; {script}"])
+    outcome = gpu_check.Runner(tmp_path, time.monotonic() + deadline).run(job)
+    report = gpu_check.report([outcome])
     assert not outcome.passed
     assert f"| Part | {verdict} |" in report
     assert "last words" in report
