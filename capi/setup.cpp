@@ -61,6 +61,7 @@ optim_status optim_add_params(optim_optimizer* optimizer, int64_t group, const c
                               const optim_tensor* params, int64_t count) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
+    target.spaces.refuse_capture_of(nullptr);  // It only notes shapes.
     const Tensors views = tensors(params, count, "params", target.spaces, optimizer->params,
                                   nullptr, Data::kOptional);
     target.options.check_group(group);

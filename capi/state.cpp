@@ -39,6 +39,7 @@ optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const c
                               const optim_tensor* memory) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
+    target.spaces.refuse_capture_of(nullptr);  // It only notes an address.
     optim::bind_state(target, param, required(slot, "slot"),
                       optional_tensor(memory, "memory", target.spaces));
   });

@@ -73,6 +73,7 @@ optim_status optim_measure(optim_optimizer* optimizer, const optim_tensor* grads
                            double weight, double* group_norms, int64_t group_count) {
   return guarded([&] {
     Optimizer& target = core(optimizer);
+    target.spaces.refuse_capture_of("a step in halves, with norms on the host or across ranks,");
     measure(target, optional_grads(optimizer, grads, count), weight,
             array(group_norms, group_count, "group_norms"));
   });
@@ -82,6 +83,7 @@ optim_status optim_apply(optim_optimizer* optimizer, const optim_tensor* params,
                          const optim_tensor* grads, int64_t count, const double* group_norms,
                          int64_t group_count, optim_result* result) {
   return stepping(optimizer, result, [&](Optimizer& target) {
+    target.spaces.refuse_capture_of("the second half of a step");
     const Tensors weights = params_of(optimizer, params, count);
     optim::apply(target, weights, optional_grads(optimizer, grads, count),
                  array(group_norms, group_count, "group_norms"));
@@ -94,6 +96,7 @@ optim_status optim_begin_step(optim_optimizer* optimizer, const optim_tensor* pa
   return guarded([&] {
     if (pace != OPTIM_BACKGROUND && pace != OPTIM_SLICED) refuse("pace ", pace, " is unknown");
     Optimizer& target = core(optimizer);
+    target.spaces.refuse_capture_of("a step in the background or in slices");
     const Tensors weights = params_of(optimizer, params, count);
     optim::begin_step(target, weights, grads_of(optimizer, grads, count), weight,
                       array(groups, group_count, "groups"), pace == OPTIM_SLICED);

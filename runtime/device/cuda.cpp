@@ -20,6 +20,7 @@ constexpr unsigned kStreamNonBlocking = 1;
 constexpr uintptr_t kStreamPerThread = 2;
 constexpr unsigned kEventDisableTiming = 2;
 constexpr unsigned kHostAllocPortable = 1;
+constexpr int kCaptureModeRelaxed = 2;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
@@ -38,6 +39,7 @@ struct Driver {
   Function<int*, int, int> attribute{library, "cuDeviceGetAttribute"};
   Function<size_t*, int> total_memory{library, "cuDeviceTotalMem_v2"};
   Function<Handle*, int> retain_primary_context{library, "cuDevicePrimaryCtxRetain"};
+  Function<Handle*> current_context{library, "cuCtxGetCurrent"};
   Function<Handle> push_context{library, "cuCtxPushCurrent_v2"};
   Function<Handle*> pop_context{library, "cuCtxPopCurrent_v2"};
   Function<> synchronize_context{library, "cuCtxSynchronize"};
@@ -58,6 +60,8 @@ struct Driver {
   Function<Stream> destroy_stream{library, "cuStreamDestroy_v2"};
   Function<Stream> synchronize_stream{library, "cuStreamSynchronize"};
   Function<Stream, Event, unsigned> queue_wait{library, "cuStreamWaitEvent"};
+  Function<Stream, int*> is_capturing{library, "cuStreamIsCapturing"};
+  Function<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Function<Event*, unsigned> create_event{library, "cuEventCreate"};
   Function<Event> destroy_event{library, "cuEventDestroy_v2"};
   Function<Event, Stream> record{library, "cuEventRecord"};
@@ -88,6 +92,19 @@ const Driver& driver() {
   static const Driver loaded;
   return loaded;
 }
+
+// While any stream is being captured, the driver forbids every thread to allocate, free or wait,
+// and spoils the capture if one does. It cannot know that no graph depends on those calls of ours.
+class BesideCaptures {
+ public:
+  BesideCaptures() { driver().exchange_capture_mode.call(&mode_); }
+  ~BesideCaptures() { driver().exchange_capture_mode.call(&mode_); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+
+ private:
+  int mode_ = kCaptureModeRelaxed;
+};
 
 class CudaDevice final : public Device {
  public:
@@ -121,14 +138,14 @@ class CudaDevice final : public Device {
 
   Address allocate(int64_t bytes) override {
     DevicePointer pointer = 0;
-    call(cu_.allocate, &pointer, bytes);
+    call_beside_captures(cu_.allocate, &pointer, bytes);
     return Address::at(pointer, {});
   }
   void release(const Address& address) noexcept override { attempt(cu_.free, address.offset()); }
 
   std::byte* allocate_pinned(int64_t bytes) override {
     void* memory = nullptr;
-    call(cu_.allocate_host, &memory, bytes, kHostAllocPortable);
+    call_beside_captures(cu_.allocate_host, &memory, bytes, kHostAllocPortable);
     return static_cast<std::byte*>(memory);
   }
   void release_pinned(std::byte* memory) noexcept override { attempt(cu_.free_host, memory); }
@@ -147,6 +164,11 @@ class CudaDevice final : public Device {
   void hold(Stream) override {}
   void let_go(Stream) noexcept override {}
   void drain(Stream) override { call(cu_.synchronize_context); }
+  [[nodiscard]] bool is_capturing(Stream stream) const override {
+    int status = 0;
+    call(cu_.is_capturing, stream, &status);
+    return status != 0;
+  }
 
   void upload(Stream stream, std::span<const std::byte> from, const Address& to) override {
     call(cu_.upload, to.offset(), from.data(), from.size(), stream);
@@ -180,23 +202,34 @@ class CudaDevice final : public Device {
     call(cu_.record, event, stream);
   }
   void queue_wait(Stream stream, Event event) override { call(cu_.queue_wait, stream, event, 0); }
-  void wait(Event event) override { call(cu_.synchronize_event, event); }
+  void wait(Event event) override { call_beside_captures(cu_.synchronize_event, event); }
   void destroy_event(Event event) noexcept override { attempt(cu_.destroy_event, event); }
-  void finish(Stream stream) override { call(cu_.synchronize_stream, stream); }
+  void finish(Stream stream) override { call_beside_captures(cu_.synchronize_stream, stream); }
 
  private:
   // In the primary context. The thread's own is current again afterwards.
   template <typename Signature, typename... Arguments>
   void call(const DriverFunction<Signature>& function, Arguments... arguments) const {
+    Handle current = nullptr;
+    cu_.checked(cu_.current_context, &current);
+    if (current == context_) return cu_.checked(function, arguments...);
     cu_.checked(cu_.push_context, context_);
     const auto pop = [this](Handle context) { cu_.pop_context.call(&context); };
     const std::unique_ptr<void, decltype(pop)> pushed(context_, pop);
     cu_.checked(function, arguments...);
   }
 
+  template <typename Signature, typename... Arguments>
+  void call_beside_captures(const DriverFunction<Signature>& function,
+                            Arguments... arguments) const {
+    const BesideCaptures relaxed;
+    call(function, arguments...);
+  }
+
   // For cleaning up, which may come after the driver has shut down.
   template <typename Signature, typename Argument>
   void attempt(const DriverFunction<Signature>& function, Argument argument) const noexcept {
+    const BesideCaptures relaxed;
     Handle context = context_;
     if (cu_.push_context.call(context) != 0) return;
     function.call(argument);
@@ -207,6 +240,7 @@ class CudaDevice final : public Device {
     const std::lock_guard lock(mutex_);
     Handle& function = functions_[&kernel];
     if (function == nullptr) {
+      const BesideCaptures relaxed;
       Handle module = nullptr;
       call(cu_.load_module, &module, kernel.source);
       call(cu_.find_function, &function, module, kernel.name);

@@ -58,6 +58,8 @@ class Device {
   virtual void hold(Stream stream) = 0;
   virtual void let_go(Stream stream) noexcept = 0;
   virtual void drain(Stream stream) = 0;
+  // Whether work on it would be recorded in a graph, and not done.
+  [[nodiscard]] virtual bool is_capturing(Stream) const { return false; }
 
   // These only queue work. It starts no later than the next mark() or finish().
   virtual void upload(Stream stream, std::span<const std::byte> from, const Address& to) = 0;

@@ -30,6 +30,8 @@ class Queue final : public Space {
     return named_ && stream == callers_ && index == index_ && api == device_.api();
   }
   void check_stream_is_shared() const;
+  // Whether this call has named a stream that is being captured in a graph.
+  [[nodiscard]] bool is_capturing() const { return named_ && device_.is_capturing(*callers_); }
 
   void read(const Address& from, std::span<std::byte> to, Lane lane) override;
   void write(std::span<const std::byte> from, const Address& to, Lane lane) override;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/error.h"
 #include "runtime/fork.h"
 
 namespace optim {
@@ -16,6 +17,10 @@ Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
       std::ranges::find(queues_, &device, [](const auto& each) { return &each->device(); });
   if (found == queues_.end()) found = queues_.insert(found, std::make_unique<Queue>(*this, device));
   (*found)->follow(index, stream);
+  if (uncapturable_ != nullptr && (*found)->is_capturing()) {
+    fail(Fault::kUnsupported, "its stream is being captured in a CUDA graph, which ", uncapturable_,
+         " cannot be part of");
+  }
   return **found;
 }
 

@@ -16,7 +16,11 @@ class Spaces {
   // Each call of the C API names its streams anew.
   void begin_call() {
     for (const auto& queue : queues_) queue->begin_call();
+    uncapturable_ = "this call";
   }
+  // A stream that is being captured in a graph is refused as soon as the call names it. This says
+  // what to call the call then, or with null, that it does not mind.
+  void refuse_capture_of(const char* call) { uncapturable_ = call; }
 
   // The queue for a tensor's GPU, which now follows the tensor's stream.
   Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
@@ -36,6 +40,7 @@ class Spaces {
   [[nodiscard]] const Streamer& streamer() const { return streamer_; }
 
  private:
+  const char* uncapturable_ = nullptr;
   std::vector<std::unique_ptr<Queue>> queues_;
   std::vector<std::unique_ptr<Disk>> disks_;
   Streamer streamer_;  // Last, since its frames are the queues' memory.

@@ -42,9 +42,9 @@ ptx::Kernel& kernel_of(const void* handle) {
   misuse("the module was not loaded into the current context");
 }
 
-CUevent_st& event_of(Machine& m, CUevent handle) {
-  require(m.events.contains(handle), "the event is not a live one");
-  return *handle;
+CUevent_st& uncaptured(CUevent_st& event) {
+  require(event.capture.expired(), "the event was recorded in a capture that is still going on");
+  return event;
 }
 
 }  // namespace
@@ -119,7 +119,12 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxSynchronize() {
-  return enter(__func__, [&](Machine& m) { m.wait_for(Machine::current()); });
+  return enter(__func__, [&](Machine& m) {
+    for (const Capture* capture : m.captures) {
+      require(capture->stream->device != Machine::current().device, "a stream is being captured");
+    }
+    m.wait_for(Machine::current());
+  });
 }
 
 // ---- Kernels
@@ -185,13 +190,18 @@ CUresult cuStreamDestroy(CUstream handle) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return enter(__func__, [&](Machine& m) { m.wait_for(Machine::stream(stream).end()); });
+  return enter(__func__, [&](Machine& m) {
+    require(Machine::stream(stream).capture == nullptr, "the stream is being captured");
+    m.wait_for(Machine::stream(stream).end());
+  });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return enter(__func__, [&](Machine& m) {
     require(flags == CU_EVENT_WAIT_DEFAULT, "these flags are for capturing graphs");
-    Machine::enqueue(stream, [mark = event_of(m, event).mark] { mark.reach(); });
+    require(m.event(event).capture.lock() == Machine::stream(stream).capture,
+            "the wait would cross the bounds of a capture");
+    Machine::enqueue(stream, [mark = m.event(event).mark] { mark.reach(); });
   });
 }
 
@@ -205,30 +215,25 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
 }
 
 CUresult cuEventDestroy(CUevent event) {
-  return enter(__func__, [&](Machine& m) { m.events.erase(&event_of(m, event)); });
+  return enter(__func__, [&](Machine& m) { m.events.erase(&m.event(event)); });
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream) {
-  return enter(__func__, [&](Machine& m) {
-    CUevent_st& event = event_of(m, handle);
-    require(event.device == Machine::stream(stream).device, "the event is of another context");
-    Machine::enqueue(stream, [] {});
-    event = {event.device, Machine::stream(stream).end()};
-  });
+  return enter(__func__, [&](Machine& m) { m.record(handle, stream); });
 }
 
 CUresult cuEventQuery(CUevent handle) {
   // Nothing gets done by itself, so a caller that keeps asking is taken to be waiting.
   constexpr int kPatience = 1000;
   return enter(__func__, [&](Machine& m) {
-    CUevent_st& event = event_of(m, handle);
+    CUevent_st& event = uncaptured(m.event(handle));
     if (++event.queries == kPatience) m.wait_for(event.mark);
     if (!event.mark.reached()) throw Failure(CUDA_ERROR_NOT_READY);
   });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return enter(__func__, [&](Machine& m) { m.wait_for(event_of(m, event).mark); });
+  return enter(__func__, [&](Machine& m) { m.wait_for(uncaptured(m.event(event)).mark); });
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -16,8 +16,9 @@ uint64_t allocate(Machine& m, int owner, size_t size) {
 }
 
 // Such a copy may hold up the host, and so counts as a wait.
-bool note_if_pageable(Machine& m, const void* host, size_t size) {
+bool note_if_pageable(Machine& m, const void* host, size_t size, CUstream stream) {
   if (m.memory.is_pinned(host, size)) return false;
+  require(Machine::stream(stream).capture == nullptr, "a capture cannot copy pageable memory");
   ++m.counts["pageable copies"];
   ++m.counts["waits"];
   return true;
@@ -26,7 +27,8 @@ bool note_if_pageable(Machine& m, const void* host, size_t size) {
 // Pageable memory is read before the call returns, but may be written as late as pinned memory is.
 void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   (void)m.memory.on_device(to, size);
-  if (!note_if_pageable(m, from, size)) {
+  m.counts["uploaded bytes"] += static_cast<int64_t>(size);
+  if (!note_if_pageable(m, from, size, stream)) {
     Machine::enqueue(stream, [=, &m] { std::memcpy(m.memory.on_device(to, size), from, size); });
     return;
   }
@@ -38,7 +40,7 @@ void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, C
 
 void copy_to_host(Machine& m, void* to, CUdeviceptr from, size_t size, CUstream stream) {
   (void)m.memory.on_device(from, size);
-  note_if_pageable(m, to, size);
+  note_if_pageable(m, to, size, stream);
   Machine::enqueue(stream, [=, &m] { std::memcpy(to, m.memory.on_device(from, size), size); });
 }
 

@@ -30,7 +30,30 @@ Stream& Machine::stream(CUstream handle) {
 }
 
 void Machine::enqueue(CUstream handle, std::function<void()> work) {
-  current().streams.enqueue(stream(handle), std::move(work));
+  Stream& target = stream(handle);
+  if (target.capture != nullptr) {
+    target.capture->graph->nodes.emplace_back([work](CUstream launch) { enqueue(launch, work); });
+    return;
+  }
+  for (const Capture* capture : machine().captures) {
+    require(target.kind != Stream::Kind::kDefault || capture->stream->device != target.device ||
+                capture->stream->kind == Stream::Kind::kNonBlocking,
+            "the default stream would wait for one that is being captured");
+  }
+  current().streams.enqueue(target, std::move(work));
+}
+
+CUevent_st& Machine::event(CUevent handle) {
+  require(events.contains(handle), "the event is not a live one");
+  return *handle;
+}
+
+void Machine::record(CUevent handle, CUstream stream_handle) {
+  CUevent_st& recorded = event(handle);
+  Stream& target = stream(stream_handle);
+  require(recorded.device == target.device, "the event is of another context");
+  enqueue(stream_handle, [] {});
+  recorded = {recorded.device, target.end(), 0, target.capture};
 }
 
 void Machine::wait_for(const Mark& mark) {
@@ -54,6 +77,7 @@ CUresult enter(const char* name, const std::function<void(Machine&)>& body) {
   const std::scoped_lock lock(m.mutex);
   try {
     require(m.initialised || name == std::string_view("cuInit"), "cuInit was not called first");
+    m.check_captures(name);
     ++m.counts["calls"];
     const int64_t call = m.counts[name]++;
     const auto fault = m.faults.find(name);
@@ -78,6 +102,7 @@ extern "C" {
 //   "calls"                          to any function,
 //   "waits"                          the times that the host was held up for a device,
 //   "pageable copies"                those from or to host memory that is not pinned,
+//   "uploaded bytes"                 from the host to a device,
 //   "kernels queued", "kernels run"  by successful launches, and by waits,
 //   "pinned bytes", "device bytes"   in use now,
 //   "peak device bytes"              since that was last asked.

@@ -13,6 +13,8 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <string_view>
+#include <thread>
 #include <vector>
 
 #include "tests/cuda_stand_in/memory.h"
@@ -34,6 +36,13 @@ struct CUevent_st {
   int device;
   stand_in::Mark mark;
   int queries = 0;
+  std::weak_ptr<stand_in::Capture> capture = {};  // That it was last recorded in.
+};
+
+// A chain, since the stand-in captures one stream at a time.
+struct CUgraph_st {
+  std::list<std::function<void(CUstream)>> nodes;  // Each queues its work on a stream.
+  std::vector<std::shared_ptr<void>> user_objects;
 };
 
 namespace stand_in {
@@ -42,6 +51,15 @@ namespace stand_in {
 struct Failure : std::exception {
   explicit Failure(CUresult result) : result(result) {}
   CUresult result;
+};
+
+struct Capture {
+  Stream* stream;
+  CUstreamCaptureMode mode;
+  std::thread::id thread;
+  uint64_t id;
+  std::unique_ptr<CUgraph_st> graph = std::make_unique<CUgraph_st>();
+  CUgraphNode last = nullptr;
 };
 
 struct Machine {
@@ -57,6 +75,11 @@ struct Machine {
   // A stream of the current context, or its default one.
   static Stream& stream(CUstream handle);
   static void enqueue(CUstream handle, std::function<void()> work);
+  CUevent_st& event(CUevent handle);
+  void record(CUevent handle, CUstream stream);
+
+  // That no capture forbids this thread to call `function`.
+  void check_captures(std::string_view function) const;
 
   // Holds up the host until `mark`.
   void wait_for(const Mark& mark);
@@ -68,6 +91,7 @@ struct Machine {
   std::array<CUctx_st, 2> contexts{CUctx_st(0), CUctx_st(1)};
   Memory memory;
   std::map<CUevent, std::unique_ptr<CUevent_st>> events;
+  std::vector<Capture*> captures;
   std::map<std::string, int64_t> counts;
   std::map<std::string, Fault> faults;
 };

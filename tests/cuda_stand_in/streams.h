@@ -10,6 +10,7 @@
 namespace stand_in {
 
 class Stream;
+struct Capture;
 
 // The point in a stream where all work queued so far is done. That of no stream is always reached.
 struct Mark {
@@ -34,6 +35,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   const int device;
   const Kind kind;
   bool destroyed = false;
+  std::shared_ptr<Capture> capture;  // While its work goes into a graph.
 
  private:
   friend Mark;

@@ -61,6 +61,23 @@ Stall::Stall(const Device& device) {
   });
 }
 
+Graph::Graph(const std::function<void()>& body) {
+  constexpr int32_t kGlobalMode = 0;
+  const auto& device = static_cast<const CudaDevice&>(test_device());
+  device("cuStreamBeginCapture_v2", device.stream, kGlobalMode);
+  EXPECT_NO_THROW(body());
+  void* graph = nullptr;
+  device("cuStreamEndCapture", device.stream, &graph);
+  device("cuGraphInstantiateWithFlags", &executable_, graph, uint64_t{0});
+  device("cuGraphDestroy", graph);
+}
+
+Graph::~Graph() { cuda().call<int32_t>("cuGraphExecDestroy", executable_); }
+
+void Graph::replay(const Device& on) const {
+  static_cast<const CudaDevice&>(on)("cuGraphLaunch", executable_, on.stream);
+}
+
 void queue_copy(const Tensor& from, const Tensor& to) {
   const optim_tensor &source = *from.c(), &target = *to.c();
   const int64_t bytes = to.size() * bits_of(to.dtype()) / 8;

@@ -1,6 +1,7 @@
 // What the tests of GPUs share.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <thread>
 
@@ -47,6 +48,20 @@ class Stall {
 
  private:
   std::jthread opener_;
+};
+
+// Captures what `body` queues on the test device's stream, in the strictest mode.
+class Graph {
+ public:
+  explicit Graph(const std::function<void()>& body);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void replay(const Device& on = test_device()) const;
+
+ private:
+  void* executable_ = nullptr;
 };
 
 // Queues a copy between contiguous tensors, on the stream of `to`.

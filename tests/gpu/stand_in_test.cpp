@@ -56,6 +56,29 @@ TEST_F(StandInDeathTest, StopsACallThatTheDriverForbids) {
   EXPECT_FALSE(cuda().has("cuMemAlloc")) << "that one takes 32-bit pointers";
 }
 
+TEST_F(StandInDeathTest, StopsWhatWouldSpoilACapture) {
+  void *event = nullptr, *memory = nullptr;
+  device()("cuEventCreate", &event, 0U);
+  device()("cuEventRecord", event, device().stream);
+  void* const elsewhere = other_stream().stream;
+  const auto relaxed = [](const auto&... call) {
+    int32_t mode = 2;
+    device()("cuThreadExchangeStreamCaptureMode", &mode);
+    device()(call...);
+  };
+  const Graph graph([&] {
+    EXPECT_DEATH(device()("cuMemAlloc_v2", &memory, size_t{4}), "not permitted");
+    EXPECT_DEATH(device()("cuEventSynchronize", event), "not permitted");
+    EXPECT_DEATH(device()("cuStreamSynchronize", elsewhere), "not permitted");
+    EXPECT_DEATH(device()("cuStreamWaitEvent", device().stream, event, 0U), "bounds of a capture");
+    EXPECT_DEATH(relaxed("cuStreamSynchronize", device().stream), "is being captured");
+    EXPECT_DEATH(relaxed("cuCtxSynchronize"), "is being captured");
+    device()("cuEventRecord", event, device().stream);
+    EXPECT_DEATH(relaxed("cuEventSynchronize", event), "recorded in a capture");
+  });
+  device()("cuEventDestroy_v2", event);
+}
+
 TEST_F(StandIn, DoesNoWorkUntilItsStreamIsWaitedFor) {
   const Tensor source = f32({1}), target = f32({0}), witness = target.to(other_stream());
   queue_copy(source, target);

@@ -51,11 +51,6 @@ PyObject* Tensors::shape(int64_t index) const {
   return PyList_AsTuple(extents.get());
 }
 
-bool Tensors::any_on_gpu() const {
-  return std::ranges::any_of(
-      tensors_, [](const optim_tensor& tensor) { return tensor.device != OPTIM_DEVICE_CPU; });
-}
-
 PyObject* Tensors::missing() const {
   Ref numbers = Ref::own(PyList_New(0));
   for (int64_t index = 0; index < size(); ++index) {

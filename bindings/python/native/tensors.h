@@ -17,7 +17,6 @@ class Tensors {
   int64_t size() const { return static_cast<int64_t>(tensors_.size()); }
   optim_dtype dtype(int64_t index) const { return tensors_.at(index).dtype; }
   PyObject* shape(int64_t index) const;
-  bool any_on_gpu() const;
   PyObject* missing() const;  // A list of their numbers.
 
 #ifndef SWIG

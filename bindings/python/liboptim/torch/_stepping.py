@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-import torch
 from torch import Tensor
 
 from liboptim import _native as native
@@ -46,8 +45,6 @@ def view_weights(
     views = handle.view_params(weights)
     if not native.optim_params_match(handle.c, views, views.size()):
         sync.push_params(groups, call)
-    if views.any_on_gpu() and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError("a step cannot be captured in a CUDA graph: its counts are on the CPU")
     if sync.ranks.has_meshes and get_option(handle.c, ALL_GROUPS, "power_budget"):
         raise ValueError(
             "power_budget does not work with DTensors: each rank would choose its own width, "
