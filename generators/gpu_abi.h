@@ -25,6 +25,14 @@ struct Dim {
   int64_t extent, stride;
 };
 
+// What changes from step to step. Pieces that agree on it share one, so that the rest of a table
+// can stay on the device.
+struct Terms {
+  std::array<Number, kMaxScalars> scalars;
+  uint64_t step;  // Folded into the piece's random key. 0 rounds to nearest.
+  int64_t skip;   // Whether to do nothing.
+};
+
 // A stretch of one operation on one set of tensors. One launch serves many.
 struct Piece {
   struct Component {
@@ -35,12 +43,12 @@ struct Piece {
 
   int32_t first_group;
   int32_t norms;    // In the results: a Norm for each chunk, or -1 for none.
-  int32_t verdict;  // In the results, or -1 for the scalars below to stand.
+  int32_t verdict;  // In the results, or -1 for its terms to stand.
   std::array<Format, kMaxOperands> formats;
   int64_t begin, end;  // `begin` is a multiple of kBlock.
   uint64_t random_key;
+  int64_t terms;  // From the start of the table.
   std::array<Component, kGpuComponents> components;
-  std::array<Number, kMaxScalars> scalars;
 };
 
 // root / factor, which need not fit a Number.

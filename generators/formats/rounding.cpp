@@ -10,6 +10,10 @@ Expr mix(Expr x) {
   return x ^ (x >> 31);
 }
 
+Expr fold_key(const Expr& key, const Expr& part) {
+  return mix(key + part + Expr(uint64_t{0x9e3779b97f4a7c15}));
+}
+
 // Each block hashes once, and its elements take offset + multiple * stride. The top bits of those
 // are uniform and pairwise independent, which gives sums of rounding errors the same variance as a
 // hash per element would, for one multiply and add per vector.

@@ -27,6 +27,8 @@ struct Draw {
 
 // The finaliser of SplitMix64.
 Expr mix(Expr x);
+// Adds one more part to a random key, as the runtime's function of this name does.
+Expr fold_key(const Expr& key, const Expr& part);
 
 // `key` is a u64, and `block` a u32 that counts from the start of the tensor.
 Draw draw_for(const Expr& stochastic, const Expr& key, const Expr& block);

@@ -10,7 +10,7 @@ namespace {
 
 // With room to spare, since growing waits for the device.
 int64_t roomy(int64_t bytes) {
-  constexpr int64_t kGranule = int64_t{32} << 10;
+  constexpr int64_t kGranule = int64_t{16} << 10;
   return (2 * bytes / kGranule + 1) * kGranule;
 }
 
@@ -42,15 +42,15 @@ Queue::Queue(Spaces& owner, Device& device) : Space(owner), device_(device) {
 }
 
 Queue::~Queue() {
-  table_ = {};
+  tables_ = {};
   results_ = {};
-  host_tables_ = {};
+  uploads_ = {};
   host_results_ = {};
   wait_for_own_work();
   const auto destroy = [&](Event event) {
     if (event != nullptr) device_.destroy_event(event);
   };
-  std::ranges::for_each(tables_sent_, destroy);
+  std::ranges::for_each(uploads_done_, destroy);
   destroy(results_ready_);
   destroy(last_);
   for (Stream stream : own_streams_) {
@@ -138,11 +138,19 @@ void Queue::zero(const Address& at, int64_t bytes) {
   submit();
 }
 
-void Queue::reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes) {
-  if (table_bytes > table_.bytes()) {
-    Allocation table(whole_buffers_, roomy(table_bytes));
-    host_tables_ = {whole_pinned_, table.bytes() * static_cast<int64_t>(kTables)};
-    table_ = std::move(table);
+void Queue::reserve(Pass pass, int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes) {
+  constexpr auto kCount = static_cast<int64_t>(kUploads);
+  if (table_bytes > uploads_.bytes() / kCount) {
+    uploads_ = {whole_pinned_, roomy(table_bytes) * kCount};
+  }
+  Table& grown = table(pass);
+  if (table_bytes > grown.memory_.bytes()) {
+    grown.memory_ = {whole_buffers_, roomy(table_bytes)};
+    grown.note_change(0, std::ssize(grown.bytes_));
+  }
+  if (const int64_t known = std::ssize(grown.bytes_); table_bytes > known) {
+    grown.bytes_.resize(table_bytes);
+    grown.note_change(known, table_bytes);
   }
   if (result_bytes > results_.bytes()) results_ = {whole_buffers_, roomy(result_bytes)};
   if (read_back_bytes > host_results_.bytes()) {
@@ -150,21 +158,24 @@ void Queue::reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back
   }
 }
 
-std::byte* Queue::next_table() {
-  table_index_ = (table_index_ + 1) % kTables;
-  if (Event sent = tables_sent_[table_index_]) device_.wait(sent);
-  return host_tables_.address().data + table_index_ * table_.bytes();
-}
-
-void Queue::send_table(int64_t bytes) {
-  const std::byte* table = host_tables_.address().data + table_index_ * table_.bytes();
-  device_.upload(stream(), {table, static_cast<size_t>(bytes)}, table_.address());
-  device_.mark(stream(), tables_sent_[table_index_]);
+void Queue::send(Table& table) {
+  const int64_t begin = table.changes_begin_, bytes = table.changes_end_ - begin;
+  if (bytes <= 0) return;
+  upload_index_ = (upload_index_ + 1) % kUploads;
+  Event& done = uploads_done_[upload_index_];
+  if (done != nullptr) device_.wait(done);
+  std::byte* const pinned = uploads_.address().data + upload_index_ * (uploads_.bytes() / kUploads);
+  std::memcpy(pinned, &table.bytes_[begin], bytes);
+  device_.upload(stream(), {pinned, static_cast<size_t>(bytes)}, table.memory_.address() + begin);
+  device_.mark(stream(), done);
+  table.changes_begin_ = INT64_MAX;
+  table.changes_end_ = 0;
 }
 
 void Queue::launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> components,
-                   int64_t first_record, int64_t record_count) {
-  KernelArguments arguments{{argument_for(table_), argument_for(results_)},
+                   Table& table, int64_t first_record, int64_t record_count) {
+  send(table);
+  KernelArguments arguments{{argument_for(table.memory_), argument_for(results_)},
                             static_cast<int32_t>(first_record),
                             static_cast<int32_t>(record_count)};
   std::ranges::copy(components, arguments.buffers.begin() + 2);

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "runtime/device/device.h"
+#include "runtime/device/table.h"
 #include "runtime/memory/pool.h"
 
 namespace optim {
@@ -44,11 +45,11 @@ class Queue final : public Space {
 
   // Launching, in order. Nothing allocates after reserve(). Growing forgets the results. If it
   // fails, what was reserved before can still be used.
-  void reserve(int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes);
-  [[nodiscard]] std::byte* next_table();
-  void send_table(int64_t bytes);
+  void reserve(Pass pass, int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes);
+  [[nodiscard]] Table& table(Pass pass) { return tables_[static_cast<size_t>(pass)]; }
+  // It first sends what has changed in the table.
   void launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void* const> components,
-              int64_t first_record, int64_t record_count);
+              Table& table, int64_t first_record, int64_t record_count);
   void read_back(int64_t result_offset, int64_t bytes);
   void submit();
   // Waits for read_back(), but not for what was queued after it.
@@ -67,13 +68,14 @@ class Queue final : public Space {
     bool pinned_;
   };
 
-  // The host may be this many tables ahead of the device: over two steps.
-  static constexpr size_t kTables = 8;
+  // The host may be this many uploads ahead of the device: over two steps.
+  static constexpr size_t kUploads = 8;
 
   Stream stream();
   Stream own_stream(Lane lane);
   template <typename Body>
   void complete_on(Lane lane, const Body& body);
+  void send(Table& table);
   void wait_for_own_work() noexcept;
 
   Device& device_;
@@ -85,12 +87,13 @@ class Queue final : public Space {
   Event last_ = nullptr;
   Event results_ready_ = nullptr;
   bool awaits_results_ = false;
-  std::array<Event, kTables> tables_sent_{};
-  size_t table_index_ = 0;
+  std::array<Event, kUploads> uploads_done_{};
+  size_t upload_index_ = 0;
 
   DriverPool whole_buffers_{*this, false}, whole_pinned_{*this, true};
   SlabPool memory_{whole_buffers_}, loose_memory_{whole_buffers_}, pinned_{whole_pinned_};
-  Allocation table_, results_, host_tables_, host_results_;
+  std::array<Table, static_cast<size_t>(Pass::kCount)> tables_;
+  Allocation results_, uploads_, host_results_;
 };
 
 }  // namespace optim

@@ -117,7 +117,7 @@ abi::Call Job::call_for(int64_t begin, int64_t count) const {
   call.scalars = scalars_.data();
   call.blocks = static_cast<int32_t>(block_count(count));
   call.first_block = static_cast<uint32_t>(begin / abi::kBlock);
-  call.random_key = random_key_;
+  call.random_key = random_key();
   return call;
 }
 

@@ -14,11 +14,6 @@ namespace {
 
 static_assert(Job::kChunk % abi::kGpuChunk == 0);
 
-template <typename Record>
-constexpr int64_t bytes_of(int64_t count) {
-  return count * static_cast<int64_t>(sizeof(Record));
-}
-
 int64_t gpu_chunks(int64_t elements) { return divide_up(elements, abi::kGpuChunk); }
 
 abi::Number to_number(double value, bool wide) {
@@ -41,6 +36,13 @@ bool is_aligned(const Job& job) {
   return true;
 }
 
+// The bits are compared, since -0 is not 0 to every rule.
+bool have_same_terms(const Job& a, const Job& b) {
+  return a.step() == b.step() && a.is_wide() == b.is_wide() &&
+         a.scalars().size() == b.scalars().size() &&
+         std::memcmp(a.scalars().data(), b.scalars().data(), a.scalars().size_bytes()) == 0;
+}
+
 void check_access(const Job& job) {
   for (int i = 0; const Operand& operand : job.operands()) {
     const bool writes = (job.operation().writes >> i++ & 1) != 0;
@@ -54,30 +56,16 @@ void check_access(const Job& job) {
 
 }  // namespace
 
-// The records for one round of launches.
-class GpuRun::Table {
- public:
-  // The first `kept` bytes are for put().
-  explicit Table(Queue& queue, int64_t kept = 0)
-      : queue_(queue), bytes_(queue.next_table()), size_(kept) {}
-
-  template <typename Record>
-  void put(int64_t offset, const Record& record) {
-    std::memcpy(bytes_ + offset, &record, sizeof(record));
-  }
-  template <typename Record>
-  void append(const Record& record) {
-    put(size_, record);
-    size_ += sizeof(record);
-  }
-  [[nodiscard]] int32_t size() const { return static_cast<int32_t>(size_); }
-  void send() { queue_.send_table(size_); }
-
- private:
-  Queue& queue_;
-  std::byte* bytes_;
-  int64_t size_;
-};
+int64_t GpuRun::piece_at(int64_t index) const {
+  return bytes_of<abi::Terms>(std::ssize(admitted_)) + bytes_of<abi::Piece>(index);
+}
+int64_t GpuRun::dim_at(int64_t index) const {
+  return piece_at(2 * std::ssize(admitted_)) + bytes_of<abi::Dim>(index);
+}
+int64_t GpuRun::fold_at(int64_t index) const { return dim_at(dims_) + bytes_of<abi::Fold>(index); }
+int64_t GpuRun::clipping_at(int64_t group) const {
+  return fold_at(std::ssize(admitted_) + groups_) + bytes_of<abi::Clipping>(group);
+}
 
 int32_t GpuRun::verdict_at(int64_t group) { return bytes_of<abi::Verdict>(group); }
 int32_t GpuRun::group_norm_at(int64_t group) const {
@@ -145,6 +133,10 @@ void GpuRun::admit(Job& job) {
   check_access(job);
   admitted_.push_back(&job);
   cut(job);
+  // Only its kernels were wanted. Its slices are cut when they come.
+  while (job.is_streamed() && !stretches_.empty() && stretches_.back().job == &job) {
+    stretches_.pop_back();
+  }
   job.first_norm = chunks_;
   chunks_ += gpu_chunks(job.elements());
   if (!job.is_contiguous()) dims_ += abi::kGpuComponents * std::ssize(job.shape());
@@ -159,40 +151,59 @@ void GpuRun::sort_norms_by_group() {
 
 void GpuRun::reserve() {
   const int64_t jobs = std::ssize(admitted_);
-  const int64_t table = bytes_of<abi::Piece>(2 * jobs) + bytes_of<abi::Dim>(dims_) +
-                        bytes_of<abi::Fold>(groups_) + bytes_of<abi::Clipping>(groups_);
+  const int64_t table = clipping_at(groups_);
   const int64_t norms = groups_ > 0 ? groups_ + jobs + chunks_ : 0;
   const int64_t results = bytes_of<abi::Verdict>(groups_ + 1) + bytes_of<abi::Norm>(norms);
   if (std::max({table, results, chunks_ + jobs}) > INT32_MAX) {
     refuse("there are too many tensors or elements for one call on ", queue_->device().name());
   }
   stretches_.reserve(2 * jobs);
+  order_.reserve(2 * jobs);
+  launches_.reserve(2 * jobs);
+  termed_.reserve(jobs);
   if (groups_ > 0) sort_norms_by_group();
   if (groups_ > 0 && folds()) {
     general_kernel("fold", true);
     general_kernel("decide", true);
   }
-  queue_->reserve(table, results, groups_ > 0 ? bytes_of<abi::Norm>(folds() ? jobs : chunks_) : 0);
+  queue_->reserve(pass_, table, results,
+                  groups_ > 0 ? bytes_of<abi::Norm>(folds() ? jobs : chunks_) : 0);
 }
 
-abi::Piece GpuRun::piece_for(const Stretch& stretch, Table& table) const {
+// Neighbours mostly have the same terms, so a short look back finds nearly all that can be shared.
+int64_t GpuRun::put_terms(const Job& job) {
+  constexpr int64_t kLookBack = 16;
+  const int64_t count = std::ssize(termed_);
+  for (int64_t index = count - 1; index >= std::max<int64_t>(count - kLookBack, 0); --index) {
+    if (have_same_terms(*termed_[index], job)) return bytes_of<abi::Terms>(index);
+  }
+  abi::Terms terms{{}, job.step(), 0};
+  std::ranges::transform(job.scalars(), terms.scalars.begin(),
+                         [&](double scalar) { return to_number(scalar, job.is_wide()); });
+  table().put(bytes_of<abi::Terms>(count), terms);
+  termed_.push_back(&job);
+  return bytes_of<abi::Terms>(count);
+}
+
+abi::Piece GpuRun::piece_for(const Stretch& stretch, int64_t& next_dim) {
   const Job& job = *stretch.job;
-  abi::Piece piece{};
+  abi::Piece piece;
+  std::memset(&piece, 0, sizeof(piece));  // Its padding too, which is compared.
   piece.norms = groups_ > 0 ? chunk_norm_at(job.first_norm + stretch.begin / abi::kGpuChunk) : -1;
   piece.verdict = job.is_gated() ? verdict_at(static_cast<int64_t>(job.group())) : -1;
   piece.begin = stretch.begin;
   piece.end = stretch.end;
-  piece.random_key = job.random_key();
-  std::ranges::transform(job.scalars(), piece.scalars.begin(),
-                         [&](double scalar) { return to_number(scalar, job.is_wide()); });
+  piece.random_key = job.tensor_key();
+  piece.terms = stretch.terms;
   for (size_t i = 0; const Operand& operand : job.operands()) {
     piece.formats[i / 2] = operand.format;
     for (const auto& [address, strides] : operand.components) {
       abi::Piece::Component& component = piece.components[i++];
-      component = {static_cast<intptr_t>(address.offset()), table.size(), 0};
+      component = {static_cast<intptr_t>(address.offset()), static_cast<int32_t>(dim_at(next_dim)),
+                   0};
       for (size_t dim = job.shape().size(); strides != nullptr && dim-- > 0;) {
         if (job.shape()[dim] == 1) continue;
-        table.append(abi::Dim{job.shape()[dim], strides[dim]});
+        table().put(dim_at(next_dim++), abi::Dim{job.shape()[dim], strides[dim]});
         ++component.rank;
       }
     }
@@ -200,41 +211,52 @@ abi::Piece GpuRun::piece_for(const Stretch& stretch, Table& table) const {
   return piece;
 }
 
-void GpuRun::run(std::span<const Job> jobs) {
-  stretches_.clear();
-  for (const Job& job : jobs) {
-    if (job.runs_as_it_lies_on(queue_)) cut(job);
-  }
-  if (stretches_.empty()) return;
-  std::ranges::sort(stretches_, {}, [](const Stretch& stretch) {
+// The order of the last round is nearly always still good.
+void GpuRun::order_stretches() {
+  const auto key = [this](size_t index) {
+    const Stretch& stretch = stretches_[index];
     return std::tie(stretch.kernel, stretch.buffers, stretch.job);
-  });
-  // Calls visit(first stretch, how many) for each launch.
-  const auto for_each_launch = [&](const auto& visit) {
-    for (auto first = stretches_.begin(); first != stretches_.end();) {
-      const auto last = std::find_if(first, stretches_.end(), [&](const Stretch& stretch) {
-        return stretch.kernel != first->kernel || stretch.buffers != first->buffers;
-      });
-      visit(bytes_of<abi::Piece>(first - stretches_.begin()), std::span(first, last));
-      first = last;
-    }
+  };
+  if (order_.size() != stretches_.size()) {
+    order_.resize(stretches_.size());
+    std::iota(order_.begin(), order_.end(), 0);
+  }
+  if (!std::ranges::is_sorted(order_, {}, key)) std::ranges::sort(order_, {}, key);
+}
+
+void GpuRun::run(std::span<const Job> slices) {
+  stretches_.clear();
+  for (const Job& slice : slices) cut(slice);
+  run();
+}
+
+void GpuRun::run() {
+  if (stretches_.empty()) return;
+  termed_.clear();
+  for (Stretch& stretch : stretches_) stretch.terms = put_terms(*stretch.job);
+  order_stretches();
+  const int64_t count = std::ssize(order_);
+  const auto ends_launch = [&](int64_t index) {
+    if (index + 1 == count) return true;
+    const Stretch &stretch = stretches_[order_[index]], &next = stretches_[order_[index + 1]];
+    return stretch.kernel != next.kernel || stretch.buffers != next.buffers;
   };
 
-  Table table(*queue_, bytes_of<abi::Piece>(std::ssize(stretches_)));
-  for_each_launch([&](int64_t offset, std::span<const Stretch> served) {
-    for (int64_t group = 0; const Stretch& stretch : served) {
-      abi::Piece piece = piece_for(stretch, table);
-      piece.first_group = static_cast<int32_t>(group);
-      table.put(offset + bytes_of<abi::Piece>(&stretch - served.data()), piece);
-      group += gpu_chunks(stretch.end - stretch.begin);
-    }
-  });
-  table.send();
-  for_each_launch([&](int64_t offset, std::span<const Stretch> served) {
-    int64_t groups = 0;
-    for (const Stretch& stretch : served) groups += gpu_chunks(stretch.end - stretch.begin);
-    queue_->launch(*served[0].kernel, groups, served[0].buffers, offset, std::ssize(served));
-  });
+  // The whole table comes before the first launch, and so takes one upload.
+  launches_.clear();
+  for (int64_t index = 0, first = 0, groups = 0, next_dim = 0; index < count; ++index) {
+    const Stretch& stretch = stretches_[order_[index]];
+    abi::Piece piece = piece_for(stretch, next_dim);
+    piece.first_group = static_cast<int32_t>(groups);
+    table().put(piece_at(index), piece);
+    groups += gpu_chunks(stretch.end - stretch.begin);
+    if (!ends_launch(index)) continue;
+    launches_.push_back({&stretch, std::exchange(groups, 0), first, index + 1 - first});
+    first = index + 1;
+  }
+  for (const auto& [stretch, groups, first, pieces] : launches_) {
+    queue_->launch(*stretch->kernel, groups, stretch->buffers, table(), piece_at(first), pieces);
+  }
   queue_->submit();
 }
 
@@ -242,14 +264,12 @@ void GpuRun::run(std::span<const Job> jobs) {
 void GpuRun::send_norms() {
   const int64_t jobs = std::ssize(admitted_);
   if (folds()) {
-    Table table(*queue_);
-    for (const Job* job : admitted_) {
-      table.append(abi::Fold{chunk_norm_at(job->first_norm),
-                             static_cast<int32_t>(gpu_chunks(job->elements())), job->is_wide(),
-                             job_norm_at(job->norm_index)});
+    for (int64_t index = 0; const Job* job : admitted_) {
+      table().put(fold_at(index++), abi::Fold{chunk_norm_at(job->first_norm),
+                                              static_cast<int32_t>(gpu_chunks(job->elements())),
+                                              job->is_wide(), job_norm_at(job->norm_index)});
     }
-    table.send();
-    queue_->launch(general_kernel("fold", true), jobs, {}, 0, jobs);
+    queue_->launch(general_kernel("fold", true), jobs, {}, table(), fold_at(0), jobs);
     queue_->read_back(job_norm_at(0), bytes_of<abi::Norm>(jobs));
   } else {
     queue_->read_back(chunk_norm_at(0), bytes_of<abi::Norm>(chunks_));
@@ -258,20 +278,18 @@ void GpuRun::send_norms() {
 }
 
 void GpuRun::decide(std::span<const abi::Clipping> groups) {
-  Table table(*queue_);
+  const int64_t jobs = std::ssize(admitted_);
   for (int64_t group = 0, first = 0; group < groups_; first = group_ends_[group++]) {
-    table.append(abi::Fold{job_norm_at(first), static_cast<int32_t>(group_ends_[group] - first), 1,
-                           group_norm_at(group)});
-  }
-  const int32_t clippings = table.size();
-  for (int64_t group = 0; abi::Clipping clipping : groups) {
+    table().put(fold_at(jobs + group),
+                abi::Fold{job_norm_at(first), static_cast<int32_t>(group_ends_[group] - first), 1,
+                          group_norm_at(group)});
+    abi::Clipping clipping = groups[group];
     clipping.norm = group_norm_at(group);
-    clipping.verdict = verdict_at(group++);
-    table.append(clipping);
+    clipping.verdict = verdict_at(group);
+    table().put(clipping_at(group), clipping);
   }
-  table.send();
-  queue_->launch(general_kernel("fold", true), groups_, {}, 0, groups_);
-  queue_->launch(general_kernel("decide", true), 1, {}, clippings, groups_);
+  queue_->launch(general_kernel("fold", true), groups_, {}, table(), fold_at(jobs), groups_);
+  queue_->launch(general_kernel("decide", true), 1, {}, table(), clipping_at(0), groups_);
   queue_->submit();
 }
 

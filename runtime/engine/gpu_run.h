@@ -11,7 +11,7 @@ namespace optim {
 
 class GpuRun {
  public:
-  explicit GpuRun(Queue& queue) : queue_(&queue) {}
+  GpuRun(Queue& queue, Pass pass) : queue_(&queue), pass_(pass) {}
   [[nodiscard]] Queue& queue() const { return *queue_; }
 
   // Each round is begin(), admit() for each job, and reserve(). These compile and allocate all that
@@ -21,8 +21,9 @@ class GpuRun {
   void reserve();
   [[nodiscard]] bool empty() const { return admitted_.empty(); }
 
-  // Those of `jobs` that lie on this GPU: admitted ones, or slices of them.
-  void run(std::span<const Job> jobs);
+  // The admitted jobs that lie on this GPU; and after that, slices of the others.
+  void run();
+  void run(std::span<const Job> slices);
 
   // After all have run. Only norm() waits for the device.
   void send_norms();
@@ -37,6 +38,11 @@ class GpuRun {
     Buffers buffers;
     const Job* job;
     int64_t begin, end;
+    int64_t terms = 0;
+  };
+  struct Launch {
+    const Stretch* stretch;  // Any of those that it serves.
+    int64_t groups, first_piece, pieces;
   };
   struct Known {
     const char* operation;
@@ -44,14 +50,22 @@ class GpuRun {
     bool general;
     const abi::GpuKernel* kernel;
   };
-  class Table;
 
   const abi::GpuKernel* find(const char* operation, abi::Signature signature, bool general);
   const abi::GpuKernel& general_kernel(const char* operation, bool wide);
   void cut(const Job& job);
-  [[nodiscard]] abi::Piece piece_for(const Stretch& stretch, Table& table) const;
+  void order_stretches();
+  [[nodiscard]] int64_t put_terms(const Job& job);
+  [[nodiscard]] abi::Piece piece_for(const Stretch& stretch, int64_t& next_dim);
   void sort_norms_by_group();
   [[nodiscard]] bool folds() const { return queue_->device().has_f64(); }
+
+  // The table holds terms, pieces, dimensions, a fold for each job and each group, and clippings.
+  [[nodiscard]] Table& table() const { return queue_->table(pass_); }
+  [[nodiscard]] int64_t piece_at(int64_t index) const;
+  [[nodiscard]] int64_t dim_at(int64_t index) const;
+  [[nodiscard]] int64_t fold_at(int64_t index) const;
+  [[nodiscard]] int64_t clipping_at(int64_t group) const;
 
   // The results hold a verdict and a norm for each group, then the jobs' norms, then the chunks'.
   [[nodiscard]] static int32_t verdict_at(int64_t group);
@@ -60,12 +74,16 @@ class GpuRun {
   [[nodiscard]] int32_t chunk_norm_at(int64_t chunk) const;
 
   Queue* queue_;
+  Pass pass_;
   int64_t groups_ = 0;
   int64_t chunks_ = 0;
   int64_t dims_ = 0;
   std::vector<Job*> admitted_;
   std::vector<int64_t> group_ends_;  // Among the jobs' norms.
   std::vector<Stretch> stretches_;
+  std::vector<size_t> order_;       // Of the stretches, with those of one launch together.
+  std::vector<const Job*> termed_;  // The first job that had each of the table's terms.
+  std::vector<Launch> launches_;
   std::vector<Known> known_;
 };
 

@@ -58,7 +58,7 @@ Job& Job::with_scalars(std::span<const double> rule_scalars) {
 bool Job::may_walk_in_memory_order() const {
   const int64_t* strides = operands_[0].components[0].strides;
   for (unsigned written = operation_->writes; const Operand& operand : operands()) {
-    if (random_key_ != 0 && (written & 1) != 0 && is_dithered(operand.format)) return false;
+    if (step_ != 0 && (written & 1) != 0 && is_dithered(operand.format)) return false;
     for (const Operand::Component& component : operand.used_components()) {
       if (!same_strides(shape_, strides, component.strides)) return false;
     }

@@ -11,6 +11,14 @@
 
 namespace optim {
 
+// Adds one more part to a random key, with SplitMix64.
+constexpr uint64_t fold_key(uint64_t key, uint64_t part) {
+  key += part + 0x9e3779b97f4a7c15;
+  key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
+  key = (key ^ key >> 27) * 0x94d049bb133111eb;
+  return key ^ key >> 31;
+}
+
 struct Operand {
   struct Component {
     Address address;
@@ -56,8 +64,10 @@ class Job {
   // Operand 0 is read as clamp(value * factor, -limit, limit).
   Job& reading(double factor, double limit);
   Job& with_scalars(std::span<const double> rule_scalars);
-  Job& dithered(uint64_t random_key) {
-    random_key_ = random_key | 1;
+  // `step` counts from 1. A GPU folds it into the key itself, which so stays in its table.
+  Job& dithered(uint64_t tensor_key, uint64_t step) {
+    tensor_key_ = tensor_key;
+    step_ = step;
     return *this;
   }
   // Where to compute; null for the host. By default it is where a strided component lies, or else a
@@ -115,7 +125,11 @@ class Job {
   [[nodiscard]] int64_t elements() const { return elements_; }
   [[nodiscard]] int64_t begin() const { return begin_; }
   [[nodiscard]] int64_t end() const { return end_; }
-  [[nodiscard]] uint64_t random_key() const { return random_key_; }
+  [[nodiscard]] uint64_t tensor_key() const { return tensor_key_; }
+  [[nodiscard]] uint64_t step() const { return step_; }
+  [[nodiscard]] uint64_t random_key() const {
+    return step_ == 0 ? 0 : fold_key(tensor_key_, step_) | 1;
+  }
   [[nodiscard]] size_t group() const { return group_; }
   [[nodiscard]] bool is_gated() const { return gated_; }
   [[nodiscard]] bool only_measures() const { return operation_->writes == 0; }
@@ -156,7 +170,7 @@ class Job {
   const abi::Kernel* plain_ = nullptr;  // All f32, or all f64.
   abi::Signature signature_ = 0;
   Shape shape_;
-  uint64_t random_key_ = 0;
+  uint64_t tensor_key_ = 0, step_ = 0;
   size_t group_ = 0;
   size_t count_ = 0;
   size_t scalar_count_ = abi::kGradScalars;

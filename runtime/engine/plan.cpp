@@ -13,7 +13,7 @@ const Queue* queue_of_run(const GpuRun& run) { return &run.queue(); }
 
 GpuRun& Plan::gpu_run(Queue& queue) {
   const auto found = std::ranges::find(gpus_, &queue, queue_of_run);
-  return found != gpus_.end() ? *found : gpus_.emplace_back(queue);
+  return found != gpus_.end() ? *found : gpus_.emplace_back(queue, pass_);
 }
 
 int64_t Plan::bytes_moved() const {
@@ -57,7 +57,7 @@ void Plan::run_once(size_t groups) {
 // GPUs go first, so that they work while the host does.
 void Plan::run() {
   if (streamer_ != nullptr) streamer_->await_devices();
-  for (GpuRun& gpu : gpus_) gpu.run(jobs_);
+  for (GpuRun& gpu : gpus_) gpu.run();
   cpu_.run(jobs_);
   if (streamer_ != nullptr) {
     streamer_->run([this](std::span<const Job> slices) {

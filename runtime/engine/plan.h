@@ -13,6 +13,8 @@ class Streamer;
 
 class Plan {
  public:
+  explicit Plan(Pass pass = Pass::kOther) : pass_(pass) {}
+
   // Keeps the memory, so that a steady step allocates nothing.
   void clear() { jobs_.clear(); }
   void reserve(size_t jobs) { jobs_.reserve(jobs); }
@@ -44,6 +46,7 @@ class Plan {
  private:
   GpuRun& gpu_run(Queue& queue);
 
+  Pass pass_;
   std::vector<Job> jobs_;
   bool measures_ = false;
   CpuRun cpu_;

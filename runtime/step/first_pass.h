@@ -31,7 +31,7 @@ class FirstPass {
   void decide(std::span<const abi::Clipping> groups) { plan_.decide(groups); }
 
  private:
-  Plan plan_;
+  Plan plan_{Pass::kFirst};
   std::vector<size_t> params_;
   size_t batch_start_ = 0;  // In params_.
   size_t joined_ = 0;       // How many of them are in the totals.

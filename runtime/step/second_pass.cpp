@@ -3,21 +3,6 @@
 #include <utility>
 
 namespace optim {
-namespace {
-
-// Folds each part in with SplitMix64.
-uint64_t random_key(std::initializer_list<uint64_t> parts) {
-  uint64_t key = 0;
-  for (const uint64_t part : parts) {
-    key += part + 0x9e3779b97f4a7c15;
-    key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
-    key = (key ^ key >> 27) * 0x94d049bb133111eb;
-    key ^= key >> 31;
-  }
-  return key;
-}
-
-}  // namespace
 
 // For the parameter's next update.
 Group::Context SecondPass::context_of(const Param& param, SlotSet needs) const {
@@ -63,8 +48,8 @@ void SecondPass::add(const Work& work, SlotSet needs, Window::Phase phase,
   const Group::Context context = context_of(param, needs);
   job.reading(factors.empty() ? 1 : factors[param.group], group.limit(kMaxGradValue))
       .with_scalars(group.scalars_at(context))
-      .dithered(random_key({static_cast<uint64_t>(options_.whole().integer(kSeed)), work.param,
-                            static_cast<uint64_t>(context.step)}));
+      .dithered(fold_key(fold_key(0, options_.whole().integer(kSeed)), work.param),
+                static_cast<uint64_t>(context.step));
 }
 
 void SecondPass::advance(std::span<const SlotSet> needs, bool undoable) {

@@ -33,7 +33,7 @@ class SecondPass {
   Options& options_;
   Store& store_;
   const Placement& placement_;
-  Plan plan_;
+  Plan plan_{Pass::kSecond};
   std::vector<Advance> advances_;
 };
 

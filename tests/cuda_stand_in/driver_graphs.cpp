@@ -74,8 +74,9 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return enter(__func__, [&](Machine&) {
-    *status = Machine::stream(stream).capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                                         : CU_STREAM_CAPTURE_STATUS_NONE;
+    const bool active =
+        stream != CU_STREAM_PER_THREAD && Machine::stream(stream).capture != nullptr;
+    *status = active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   });
 }
 

@@ -47,6 +47,44 @@ TEST_F(StandIn, HundredsOfTensorsTakeAFewLaunchesAndAllocations) {
   }
 }
 
+TEST_F(StandIn, ASteadyStepMakesOneSmallUpload) {
+  const Options narrow{{"state_bits", 8}, {"min_quantized_size", 100}};
+  for (const Options& options : {Options{}, kClippedAndScaled, kClippedAndScaled | narrow}) {
+    Optimizer adamw("adamw", options | Options{{"init_scale", 4}});
+    const int64_t other = adamw.add_group({{"weight_decay", 0}});
+    for (int64_t i = 0; i < 200; ++i) adamw.add(weights(i % 3 == 0 ? 5 : 130), i % 2 * other);
+    Random random(1);
+    const Tensors grads = random_like(adamw.params, random);
+    adamw.step(grads);
+    for (const double lr : {0.1, 0.2}) {
+      adamw.set({{"lr", lr}});
+      const int64_t uploads = count("cuMemcpyHtoDAsync_v2"), bytes = count("uploaded bytes");
+      adamw.step(grads);
+      EXPECT_EQ(count("cuMemcpyHtoDAsync_v2") - uploads, 1);
+      EXPECT_LE(count("uploaded bytes") - bytes, 1024);
+    }
+  }
+}
+
+// What a table holds of an earlier step must never stand in for what has changed.
+TEST_F(Gpu, FollowsTensorsThatComeGoAndMoveBetweenSteps) {
+  const Options options{{"skip_nonfinite", true}, {"state_bits", 8}, {"min_quantized_size", 100}};
+  Optimizer adam("adam", options), twin("adam", options);
+  Random random(1);
+  for (int64_t step = 0; step < 8; ++step) {
+    for (int64_t i = 0; i < 1 + step * step; ++i) {
+      adam.add(weights(30 * (1 + i % 5)));
+      twin.add(adam.params.back().to(cpu()));
+    }
+    adam.params[step / 2] = adam.params[step / 2].clone();
+    Tensors grads = random_like(adam.params, random), on_host = moved_to(cpu(), grads);
+    for (size_t i = 1 + step % 3; i < grads.size(); i += 4) grads[i] = on_host[i] = Tensor();
+    adam.step(grads);
+    twin.step(on_host);
+  }
+  EXPECT_EQ(adam.snapshot(), twin.snapshot());
+}
+
 // The stand-in runs nothing until somebody waits for it.
 TEST_F(StandIn, ASteadyStepWaitsAtMostForThePreviousOne) {
   for (Recipe recipe : all_recipes()) {

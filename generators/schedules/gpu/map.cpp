@@ -35,13 +35,14 @@ class MapSchedule {
   }
 
   Program write() {
-    const Expr skips = define_scalars();
+    const Pointer terms = in_table(field(Int(64), offsetof(Piece, terms)));
+    const Expr skips = define_scalars(terms);
     const Expr chunk = thread_.let(group_index() - field(Int(32), offsetof(Piece, first_group)));
     const Expr begin =
         thread_.let(field(Int(64), offsetof(Piece, begin)) + cast<int64_t>(chunk) * abi::kGpuChunk);
     const Expr count = thread_.let(
         cast<int32_t>(min(field(Int(64), offsetof(Piece, end)) - begin, abi::kGpuChunk)));
-    const Expr key = field(Halide::UInt(64), offsetof(Piece, random_key));
+    const Expr key = random_key(terms);
     const int tile = abi::kGpuThreads * width_;
     thread_.repeat(thread_.let(select(skips, 0, (count + tile - 1) / tile)), [&](const Expr& i) {
       const Expr offset = thread_.let(i * tile + thread_index() * width_);
@@ -82,8 +83,14 @@ class MapSchedule {
     return in_table(thread_.let(record(thread_.get(found), sizeof(Piece)).offset));
   }
 
-  // Returns whether the verdict is to skip the step.
-  Expr define_scalars() {
+  Expr random_key(const Pointer& terms) {
+    const Expr step = thread_.load(Halide::UInt(64), terms + offsetof(abi::Terms, step));
+    const Expr key = fold_key(field(Halide::UInt(64), offsetof(Piece, random_key)), step);
+    return thread_.let(select(step == 0, 0, key | 1));
+  }
+
+  // Returns whether to skip the step.
+  Expr define_scalars(const Pointer& terms) {
     const Type type = kernel_.element_type;
     const Expr verdict = field(Int(32), offsetof(Piece, verdict));
     const Pointer ruling = in_results(max(verdict, 0));
@@ -91,7 +98,7 @@ class MapSchedule {
                                                         : offsetof(abi::Verdict, narrow));
     const Thread::Local skips = thread_.local(0);
     for (const auto& [index, scalar] : kernel_.maths.scalars.used()) {
-      const Expr own = field(type, offsetof(Piece, scalars) + index * sizeof(abi::Number));
+      const Expr own = thread_.load(type, terms + index * sizeof(abi::Number));
       const Thread::Local value = thread_.local(own);
       if (index <= abi::kFineFactor) {
         thread_.when(verdict >= 0, [&, at = factors + index * sizeof(abi::Number)] {
@@ -101,7 +108,7 @@ class MapSchedule {
       }
       thread_.define(scalar.name(), thread_.get(value));
     }
-    return thread_.get(skips) != 0;
+    return (thread_.get(skips) | thread_.load(Int(32), terms + offsetof(abi::Terms, skip))) != 0;
   }
 
   [[nodiscard]] bool reads(size_t i) const { return (kernel_.maths.reads >> i & 1) != 0; }
