@@ -5,6 +5,8 @@
 // start in the table, and how many there are. Offsets are in bytes.
 #pragma once
 
+#include <compare>
+
 #include "generators/abi.h"
 
 namespace optim::abi {
@@ -15,7 +17,7 @@ inline constexpr int kGpuComponents = 2 * kMaxOperands;
 // The elements that one group of threads works through.
 inline constexpr int kGpuChunk = 8192;
 
-// What a fused kernel needs of each component's address, but for a packed format's units.
+// The widest access of a kernel.
 inline constexpr int kGpuAlignment = 16;
 
 // An f64, or an f32 in the low half: the kernel's own type, since some GPUs have no f64.
@@ -23,6 +25,18 @@ using Number = uint64_t;
 
 struct Dim {
   int64_t extent, stride;
+};
+
+// Where a fused kernel finds element n of the components that it gathers: at the sum, modulo 2^32,
+// of each axis's jump times its count. The first axis counts n. Each other one divides the count
+// before it by the extent before it, as count * multiplier >> 32 >> shift.
+struct Gather {
+  struct Axis {
+    uint32_t jump, multiplier, shift;
+  };
+  static constexpr int kAxes = 3;
+
+  std::array<Axis, kAxes> axes;
 };
 
 // A stretch of one operation on one set of tensors. One launch serves many.
@@ -40,6 +54,7 @@ struct Piece {
   int64_t begin, end;  // `begin` is a multiple of kBlock.
   uint64_t random_key;
   std::array<Component, kGpuComponents> components;
+  Gather gather;
   std::array<Number, kMaxScalars> scalars;
 };
 
@@ -61,15 +76,36 @@ struct Verdict {
   int64_t skip;
 };
 
-// A fused kernel has one signature, and takes whole blocks that are contiguous and aligned. A
-// general one takes anything, computes in the one format that its signature holds, and is slower.
+// A fused kernel's source has every format in it. The runtime puts in these constants, each at a
+// mark and its number, and the driver's compiler then drops what they rule out.
+enum RecipeConstant : uint8_t { kGathered = kMaxOperands, kGatheredAxes, kRecipeConstants };
+inline constexpr char kConstantMark = '#';
+
+constexpr int bit_of(Format format) { return 1 << static_cast<int>(format); }
+
+struct Recipe {
+  Signature signature = 0;
+  uint16_t gathered = 0;  // A bit for each component that is strided, or not aligned.
+  uint16_t gathered_axes = 0;
+
+  [[nodiscard]] constexpr int constant(int index) const {
+    if (index < kMaxOperands) return bit_of(format_at(signature, index));
+    return index == kGathered ? gathered : gathered_axes;
+  }
+  auto operator<=>(const Recipe&) const = default;
+};
+
+// A fused kernel takes whole blocks in one recipe, which has no f64. A general one takes anything,
+// an element to a thread, and branches as it runs; the wide one computes in f64.
+enum class GpuForm : uint8_t { kFused, kGeneral, kWide };
+
 struct GpuKernel {
   const char* operation;  // An Operation's name, "fold" or "decide".
-  Signature signature;
-  bool general;
+  GpuForm form;
   int32_t shared_bytes;
   const char* name;    // Of its entry point.
   const char* source;  // A module of its own, so that a driver compiles only what is used.
+  Recipe recipe = {};
 };
 
 enum class GpuApi : uint8_t { kCuda, kOpenCl };

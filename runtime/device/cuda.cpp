@@ -5,6 +5,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/device/driver.h"
+#include "runtime/device/gpu_kernels.h"
 #include "runtime/fork.h"
 
 namespace optim {
@@ -208,7 +209,7 @@ class CudaDevice final : public Device {
     Handle& function = functions_[&kernel];
     if (function == nullptr) {
       Handle module = nullptr;
-      call(cu_.load_module, &module, kernel.source);
+      call(cu_.load_module, &module, source_of(kernel).c_str());
       call(cu_.find_function, &function, module, kernel.name);
     }
     return function;

@@ -1,5 +1,6 @@
 #include "runtime/device/gpu_kernels.h"
 
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -23,25 +24,40 @@ void add_gpu_kernels(const abi::GpuKernelSet& set) {
 }
 
 void require_gpu_kernels(abi::GpuApi api) {
-  if (find_gpu_kernel(api, "copy", abi::signature_entry(0, abi::Format::kF32), true) == nullptr) {
+  if (find_gpu_kernel(api, "copy", abi::GpuForm::kGeneral) == nullptr) {
     fail(Fault::kUnsupported, "this build of liboptim has no kernels for ",
          api == abi::GpuApi::kCuda ? "CUDA" : "OpenCL");
   }
 }
 
 const abi::GpuKernel* find_gpu_kernel(abi::GpuApi api, std::string_view operation,
-                                      abi::Signature signature, bool general) {
+                                      abi::GpuForm form, const abi::Recipe& recipe) {
+  static auto& found = *new std::map<std::pair<const abi::GpuKernel*, abi::Recipe>, abi::GpuKernel>;
   const std::lock_guard lock(tables_mutex());
   for (const abi::GpuKernelSet* set : gpu_sets()) {
     if (set->api != api) continue;
     for (const abi::GpuKernel& kernel : set->kernels) {
-      if (kernel.signature == signature && kernel.general == general &&
-          kernel.operation == operation) {
-        return &kernel;
-      }
+      if (kernel.form != form || kernel.operation != operation) continue;
+      const auto [entry, is_new] = found.try_emplace({&kernel, recipe}, kernel);
+      if (is_new) entry->second.recipe = recipe;
+      return &entry->second;
     }
   }
   return nullptr;
+}
+
+std::string source_of(const abi::GpuKernel& kernel) {
+  std::string source;
+  for (const char* next = kernel.source; *next != 0; ++next) {
+    const int index = next[1] - '0';
+    if (*next == abi::kConstantMark && index >= 0 && index < abi::kRecipeConstants) {
+      source += std::to_string(kernel.recipe.constant(index));
+      ++next;
+    } else {
+      source += *next;
+    }
+  }
+  return source;
 }
 
 }  // namespace optim

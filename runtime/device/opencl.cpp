@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "runtime/device/gpu_kernels.h"
 #include "runtime/device/opencl_driver.h"
 
 namespace optim {
@@ -145,8 +146,10 @@ class OpenClDevice final : public Device {
   Handle compiled(const abi::GpuKernel& kernel) {
     Handle& handle = kernels_[&kernel];
     if (handle != nullptr) return handle;
+    const std::string source = source_of(kernel);
+    const char* const text = source.c_str();
     const std::unique_ptr<void, decltype(cl_.release_program.call)> program(
-        create(cl_.create_program, context_, 1, &kernel.source, nullptr), cl_.release_program.call);
+        create(cl_.create_program, context_, 1, &text, nullptr), cl_.release_program.call);
     const bool exact = (ask<Flags>(cl_.device_info, device_, kDeviceSingleFpConfig) &
                         kCorrectlyRoundedDivideSqrt) != 0;
     const char* options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "runtime/device/gpu_kernels.h"
+#include "runtime/engine/gpu_fusion.h"
 #include "runtime/engine/norms.h"
 #include "runtime/error.h"
 
@@ -27,18 +28,6 @@ abi::Number to_number(double value, bool wide) {
 
 double from_number(abi::Number number, bool wide) {
   return wide ? std::bit_cast<double>(number) : std::bit_cast<float>(static_cast<uint32_t>(number));
-}
-
-// Far components will be, once they are staged.
-bool is_aligned(const Job& job) {
-  for (const Operand& operand : job.operands()) {
-    const size_t vectors = abi::is_packed(operand.format) ? 1 : operand.component_count();
-    for (const Operand::Component& component : operand.used_components().first(vectors)) {
-      const bool near = component.address.place.space == job.site();
-      if (near && component.address.offset() % abi::kGpuAlignment != 0) return false;
-    }
-  }
-  return true;
 }
 
 void check_access(const Job& job) {
@@ -88,23 +77,24 @@ int32_t GpuRun::chunk_norm_at(int64_t chunk) const {
   return job_norm_at(std::ssize(admitted_) + chunk);
 }
 
-const abi::GpuKernel* GpuRun::find(const char* operation, abi::Signature signature, bool general) {
+const abi::GpuKernel* GpuRun::find(const char* operation, abi::GpuForm form,
+                                   const abi::Recipe& recipe) {
   for (const Known& known : known_) {
-    if (known.operation == operation && known.signature == signature && known.general == general) {
+    if (known.operation == operation && known.form == form && known.recipe == recipe) {
       return known.kernel;
     }
   }
   Device& device = queue_->device();
-  const abi::GpuKernel* kernel = find_gpu_kernel(device.api(), operation, signature, general);
+  const abi::GpuKernel* kernel = find_gpu_kernel(device.api(), operation, form, recipe);
   if (kernel != nullptr) device.load(*kernel);
-  return known_.emplace_back(Known{operation, signature, general, kernel}).kernel;
+  return known_.emplace_back(Known{operation, form, recipe, kernel}).kernel;
 }
 
 const abi::GpuKernel& GpuRun::general_kernel(const char* operation, bool wide) {
   const Device& device = queue_->device();
   if (wide && !device.has_f64()) fail(Fault::kUnsupported, device.name(), " has no f64");
   const abi::GpuKernel* kernel =
-      find(operation, abi::signature_entry(0, wide ? Format::kF64 : Format::kF32), true);
+      find(operation, wide ? abi::GpuForm::kWide : abi::GpuForm::kGeneral);
   if (kernel == nullptr) {
     fail(Fault::kUnsupported, "this rule was compiled with no kernels for ", device.name());
   }
@@ -121,8 +111,8 @@ void GpuRun::cut(const Job& job) {
   // A chunk's norm comes from one kernel.
   const int64_t unit = groups_ > 0 && job.end() % abi::kBlock != 0 ? abi::kGpuChunk : abi::kBlock;
   const int64_t whole = job.end() / unit * unit;
-  if (whole > job.begin() && job.is_contiguous() && is_aligned(job)) {
-    stretch.kernel = find(job.operation().name, job.signature(), false);
+  if (const auto fusion = whole > job.begin() ? fusion_of(job) : std::nullopt) {
+    stretch.kernel = find(job.operation().name, abi::GpuForm::kFused, fusion->recipe);
   }
   if (stretch.kernel != nullptr) {
     stretches_.emplace_back(stretch).end = whole;
@@ -180,6 +170,7 @@ abi::Piece GpuRun::piece_for(const Stretch& stretch, Table& table) const {
   abi::Piece piece{};
   piece.norms = groups_ > 0 ? chunk_norm_at(job.first_norm + stretch.begin / abi::kGpuChunk) : -1;
   piece.verdict = job.is_gated() ? verdict_at(static_cast<int64_t>(job.group())) : -1;
+  if (stretch.kernel->recipe.gathered != 0) piece.gather = fusion_of(job)->gather;
   piece.begin = stretch.begin;
   piece.end = stretch.end;
   piece.random_key = job.random_key();

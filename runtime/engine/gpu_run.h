@@ -40,13 +40,14 @@ class GpuRun {
   };
   struct Known {
     const char* operation;
-    abi::Signature signature;
-    bool general;
+    abi::GpuForm form;
+    abi::Recipe recipe;
     const abi::GpuKernel* kernel;
   };
   class Table;
 
-  const abi::GpuKernel* find(const char* operation, abi::Signature signature, bool general);
+  const abi::GpuKernel* find(const char* operation, abi::GpuForm form,
+                             const abi::Recipe& recipe = {});
   const abi::GpuKernel& general_kernel(const char* operation, bool wide);
   void cut(const Job& job);
   [[nodiscard]] abi::Piece piece_for(const Stretch& stretch, Table& table) const;

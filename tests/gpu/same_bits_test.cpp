@@ -6,7 +6,8 @@
 namespace optim_test {
 namespace {
 
-// A fused kernel takes the whole blocks of the first, and a general one all the rest.
+// A fused kernel loads vectors from the first, and gathers from the second. A general one takes
+// their ragged ends.
 Tensors at_both_alignments(const Device& device, const Tensor& source) {
   return {source.to(device, 0), source.to(device, 1)};
 }
@@ -82,14 +83,61 @@ TEST_F(Gpu, GivesTheSameBitsWhenItUnscalesClampsAndAccumulatesAnyGradient) {
   }
 }
 
-// Small enough for a race detector, and passes each kind of barrier on more than one tile.
+// A view of this shape whose axes lie in memory in this order, outermost first.
+Tensor permuted(const Device& device, const Tensor& values, const std::vector<size_t>& order,
+                int64_t step) {
+  const Shape& shape = values.shape();
+  Shape strides(shape.size());
+  int64_t next = step;
+  for (auto axis = order.rbegin(); axis != order.rend(); next *= shape[*axis++])
+    strides[*axis] = next;
+  const int64_t first = step < 0 ? -next - 1 : 0;
+  Tensor view = Tensor::zeros(device, values.dtype(), {std::abs(next)}).view(shape, strides, first);
+  view.assign(values.values());
+  return view;
+}
+
+TEST_F(Gpu, GivesTheSameBitsInAnyLayout) {
+  struct Layout {
+    Shape shape;
+    std::vector<size_t> weight_order, grad_order;
+    int64_t step = 1;
+  };
+  const std::vector<Layout> layouts{
+      {{32, 29, 3, 3}, {0, 2, 3, 1}, {0, 2, 3, 1}},  // Channels last.
+      {{32, 29, 3, 3}, {0, 2, 3, 1}, {0, 1, 2, 3}},  // The weight alone.
+      {{131, 1, 64}, {0, 1, 2}, {2, 1, 0}},          // A transposed gradient.
+      {{2, 4099}, {1, 0}, {1, 0}, -3},               // Backwards, and with gaps.
+      {{8209}, {0}, {0}, 2},                         // One axis.
+      {{7, 5, 16, 15}, {3, 2, 1, 0}, {3, 2, 1, 0}},  // Too many axes to gather,
+      {{20, 21, 20}, {2, 0, 1}, {1, 0, 2}}};         // and two sets of strides.
+  for (const Layout& layout : layouts) {
+    for (const auto& [dtype, bits] : {std::pair{OPTIM_F32, 8}, {OPTIM_BF16, 16}}) {
+      const auto trained_on = [&, dtype = dtype, bits = bits](const Device& device) {
+        Random random(bits);
+        const auto next = [&](const std::vector<size_t>& order) {
+          const Tensor model = Tensor::zeros(cpu(), dtype, layout.shape);
+          return permuted(device, random_like({model}, random)[0], order, layout.step);
+        };
+        const Optimizer adamw("adamw", {{"state_bits", bits}}, {next(layout.weight_order)});
+        for (int step = 0; step < 2; ++step) adamw.step({next(layout.grad_order)});
+        return adamw.snapshot();
+      };
+      EXPECT_EQ(trained_on(test_device()), trained_on(cpu()))
+          << testing::PrintToString(layout.shape) << " at " << bits << " bits";
+    }
+  }
+}
+
+// Small enough for a race detector, and passes each kernel's barriers on more than one tile.
 TEST_F(Gpu, GivesTheSameBitsUnderALimitThatIsNotReached) {
-  expect_same_bits(kAdamW, {{"state_bits", 8}, {"max_grad_norm", 100}}, OPTIM_F32, OPTIM_F32, 576);
+  expect_same_bits(kAdamW, {{"state_bits", 8}, {"max_grad_norm", 100}}, OPTIM_F32, OPTIM_F32,
+                   8192 + 200);
 }
 
 TEST_F(Gpu, EncodesAndDecodesToTheSameBits) {
   const auto round_trip = [](const Device& device, optim_dtype dtype) {
-    const Tensor values = weights(1031).to(device);
+    const Tensor values = weights(8192 + 71).to(device);
     const Tensor encoded = Tensor::zeros(device, dtype, values.shape());
     const Tensor error = Tensor::zeros(device, OPTIM_F32, values.shape());
     for (int call = 0; call < 2; ++call) check(optim_encode(values.c(), encoded.c(), error.c()));

@@ -22,7 +22,7 @@ class Tensor {
   // A vector. Values are rounded to a float dtype here, and to a packed one by optim_encode().
   Tensor(optim_dtype dtype, const Values& values);
   // Row-major, and `misalignment` elements past a cache line. The default is 1 on the CPU, so that
-  // no vector access is aligned, and 0 on a GPU, whose fused kernels take nothing else.
+  // no vector access is aligned, and 0 on a GPU, whose fused kernels would gather.
   static Tensor zeros(optim_dtype dtype, const Shape& shape,
                       std::optional<int64_t> misalignment = {});
   static Tensor zeros(const Device& device, optim_dtype dtype, const Shape& shape,

@@ -13,23 +13,15 @@ namespace {
 using abi::Piece;
 using Halide::cast;
 using Halide::Int;
-
-// As many elements as make the widest component's access 128 bits; one if anything is left open.
-int width_of(const MapKernel& kernel) {
-  int widest = 2;
-  for (const std::vector<abi::Format>& formats : kernel.formats) {
-    if (formats.size() > 1) return 1;
-    widest = std::max(widest, abi::block_bytes(formats[0])[0] / abi::kBlock);
-  }
-  return abi::kGpuAlignment / widest;
-}
+using Halide::UInt;
+using Halide::Internal::graph_substitute;
 
 class MapSchedule {
  public:
   explicit MapSchedule(const MapKernel& kernel)
-      : kernel_(kernel), width_(width_of(kernel)), piece_(find_piece()) {
+      : kernel_(kernel), share_(kernel.fused ? kFusedShare : kGeneralShare), piece_(find_piece()) {
     for (int index = 0; const std::vector<abi::Format>& formats : kernel.formats) {
-      operands_.emplace_back(thread_, piece_, index++, formats, width_);
+      operands_.emplace_back(thread_, piece_, index++, formats, kernel.fused);
     }
     if (kernel.measures) squares_.emplace(thread_, kernel.element_type);
   }
@@ -42,19 +34,27 @@ class MapSchedule {
     const Expr count = thread_.let(
         cast<int32_t>(min(field(Int(64), offsetof(Piece, end)) - begin, abi::kGpuChunk)));
     const Expr key = field(Halide::UInt(64), offsetof(Piece, random_key));
-    const int tile = abi::kGpuThreads * width_;
-    thread_.repeat(thread_.let(select(skips, 0, (count + tile - 1) / tile)), [&](const Expr& i) {
-      const Expr offset = thread_.let(i * tile + thread_index() * width_);
-      const Expr element = thread_.let(begin + offset);
-      const Expr lane = thread_.let(thread_index() * width_ % abi::kBlock);
-      const Expr stochastic = kernel_.maths.always_stochastic ? cast<bool>(1) : key != 0;
-      const Draw draw = draw_for(stochastic, key, cast<uint32_t>(element / abi::kBlock));
-      walk_tile({width_,
-                 element,
+    const Expr first_block = thread_.let(begin / abi::kBlock);
+    const Expr stochastic = kernel_.maths.always_stochastic ? cast<bool>(1) : key != 0;
+    const int tile = abi::kGpuThreads * share_.elements();
+    const Expr tiles = thread_.let(select(skips, 0, (count + tile - 1) / tile));
+    thread_.repeat(tiles, [&](const Expr& i) {
+      // The bound is never reached. It hides the sequence from LLVM, which would otherwise keep a
+      // pointer in registers for each access, and a general kernel's shifts for each format.
+      const Expr turn =
+          thread_.let(min(i * abi::kGpuThreads + thread_index(), tiles * abi::kGpuThreads));
+      const Expr block = thread_.let(turn / share_.threads());
+      const Expr lane = (kernel_.fused ? thread_index() : turn) % share_.threads() * share_.width;
+      const Expr has_block = block * abi::kBlock < count;
+      const Draw draw = draw_for(stochastic, key, cast<uint32_t>(first_block + block));
+      walk_tile({share_,
+                 first_block,
+                 block,
                  lane,
-                 offset < count,
-                 offset - lane < count,
-                 {stochastic, thread_.let(draw.offset), thread_.let(draw.stride)}});
+                 kernel_.fused ? has_block : turn < count,
+                 has_block,
+                 {stochastic, thread_.let(draw.offset), thread_.let(draw.stride)},
+                 {}});
     });
     if (squares_) {
       const Expr norms = field(Int(32), offsetof(Piece, norms));
@@ -107,60 +107,92 @@ class MapSchedule {
   [[nodiscard]] bool reads(size_t i) const { return (kernel_.maths.reads >> i & 1) != 0; }
   [[nodiscard]] bool writes(size_t i) const { return (kernel_.maths.writes >> i & 1) != 0; }
 
-  // By operand, then by element.
-  std::vector<std::vector<Expr>> compute(const Place& place) {
-    std::vector values(operands_.size(), std::vector<Expr>(width_));
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      operands_[i].locate(place);
-      if (reads(i)) values[i] = operands_[i].read(place, kernel_.element_type);
+  // The position of each element in the components that are gathered.
+  std::vector<Expr> gather(const Place& place) {
+    using Axis = abi::Gather::Axis;
+    const auto axis_field = [&](int axis, size_t offset) {
+      return field(UInt(32), offsetof(Piece, gather) + axis * sizeof(Axis) + offset);
+    };
+    const int count = share_.elements();
+    const Thread::Locals rest = thread_.locals(u32(0), count), sum = thread_.locals(u32(0), count);
+    for (int axis = 0; axis < abi::Gather::kAxes; ++axis) {
+      thread_.when(axis < constant(abi::kGatheredAxes), [&] {
+        const Expr jump = axis_field(axis, offsetof(Axis, jump));
+        const Expr multiplier = axis_field(axis, offsetof(Axis, multiplier));
+        const Expr shift = axis_field(axis, offsetof(Axis, shift));
+        for (int k = 0; k < count; ++k) {
+          const Expr wide = cast<uint64_t>(thread_.get(rest[k])) * cast<uint64_t>(multiplier);
+          const Expr first = cast<uint32_t>(place.element(0)) + share_.offset(k);
+          thread_.set(rest[k], axis == 0 ? first : cast<uint32_t>(wide >> 32) >> shift);
+          thread_.set(sum[k], thread_.get(sum[k]) + thread_.get(rest[k]) * jump);
+        }
+      });
     }
-    for (int k = 0; k < width_; ++k) {
-      std::vector<Expr> element(values.size());
-      for (size_t i = 0; i < values.size(); ++i) element[i] = values[i][k];
-      kernel_.maths.apply(element);
-      for (size_t i = 0; i < values.size(); ++i) values[i][k] = thread_.let(element[i]);
-    }
-    return values;
+    std::vector<Expr> positions = thread_.get(sum);
+    for (Expr& position : positions) position = thread_.let(Halide::reinterpret<int32_t>(position));
+    return positions;
   }
 
-  void walk_tile(const Place& place) {
-    std::map<size_t, std::vector<Thread::Local>> to_pack;
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      if (!writes(i) || !operands_[i].may_be_packed()) continue;
-      for (int k = 0; k < width_; ++k) to_pack[i].push_back(thread_.local(0.0F));
+  // Replaces `values`, which are by operand and then by element, given whether the case is common.
+  void compute(const std::vector<Thread::Locals>& values, const Expr& is_common) {
+    const Expr& common_case = kernel_.maths.common_case;
+    for (int k = 0; k < share_.elements(); ++k) {
+      std::vector<Expr> element(values.size());
+      for (size_t i = 0; i < values.size(); ++i) element[i] = thread_.get(values[i][k]);
+      kernel_.maths.apply(element);
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (!writes(i)) continue;
+        if (is_common.defined()) element[i] = graph_substitute(common_case, is_common, element[i]);
+        thread_.set(values[i][k], element[i]);
+      }
+    }
+  }
+
+  void walk_tile(Place place) {
+    std::vector<Thread::Locals> values(operands_.size());
+    for (Thread::Locals& each : values) {
+      each = thread_.locals(cast(kernel_.element_type, 0), share_.elements());
     }
     thread_.when(place.has_elements, [&] {
-      const auto values = compute(place);
+      if (kernel_.fused) place.gathered = gather(place);
       for (size_t i = 0; i < operands_.size(); ++i) {
-        if (writes(i)) operands_[i].write(place, values[i]);
+        operands_[i].locate(place);
+        if (reads(i)) thread_.set(values[i], operands_[i].read(place, kernel_.element_type));
       }
-      for (const auto& [i, locals] : to_pack) {
-        for (int k = 0; k < width_; ++k) thread_.set(locals[k], values[i][k]);
+      if (kernel_.fused && kernel_.maths.common_case.defined()) {
+        thread_.when(
+            kernel_.maths.common_case, [&] { compute(values, cast<bool>(1)); },
+            [&] { compute(values, cast<bool>(0)); });
+      } else {
+        compute(values, {});
       }
-      if (squares_) squares_->add(values.back());
+      for (size_t i = 0; i < operands_.size(); ++i) {
+        if (writes(i)) operands_[i].write(place, thread_.get(values[i]));
+      }
+      if (squares_) squares_->add(thread_.get(values.back()));
     });
-    if (!to_pack.empty()) pack(place, to_pack);
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      if (writes(i) && operands_[i].may_be_packed()) pack(operands_[i], place, values[i]);
+    }
   }
 
-  // Barriers stay outside all branches, even those that the whole group takes.
-  void pack(const Place& place, const std::map<size_t, std::vector<Thread::Local>>& to_pack) {
-    std::map<size_t, std::vector<Expr>> values;
-    for (const auto& [i, locals] : to_pack) {
-      for (const Thread::Local& local : locals) values[i].push_back(thread_.get(local));
-      operands_[i].share_peak(values[i]);
-    }
-    thread_.barrier();
-    if (Operand::needs_narrowing(width_)) {
-      for (const auto& entry : values) operands_[entry.first].narrow_peaks();
-      thread_.barrier();
-    }
-    for (const auto& [i, each] : values) operands_[i].share_codes(place, each);
-    thread_.barrier();
-    for (const auto& entry : values) operands_[entry.first].write_codes(place);
+  // Barriers stay outside all branches that are left when the driver compiles, even those that the
+  // whole group takes.
+  void pack(Operand& operand, const Place& place, const Thread::Locals& locals) {
+    const auto through = [&](const std::unique_ptr<Exchange>& exchange) {
+      std::vector<Expr> values = thread_.get(locals);
+      for (Expr& value : values) value = thread_.let(cast<float>(value));
+      operand.pack(place, values, *exchange);
+    };
+    if (!kernel_.fused) return through(shared_exchange(thread_, share_, operand.is_packed()));
+    thread_.when(operand.is_packed(), [&] {
+      through(kernel_.api == abi::GpuApi::kCuda ? shuffling_exchange(thread_)
+                                                : shared_exchange(thread_, share_, cast<bool>(1)));
+    });
   }
 
   const MapKernel& kernel_;
-  int width_;
+  Share share_;
   Thread thread_;
   Pointer piece_;
   std::vector<Operand> operands_;

@@ -9,8 +9,9 @@ namespace optim::gen::gpu {
 struct MapKernel {
   Maths maths;
   Type element_type;
-  // What each operand may be. With any choice the kernel is a general one, and branches on it.
-  std::vector<std::vector<abi::Format>> formats;
+  std::vector<std::vector<abi::Format>> formats;  // What each operand may be.
+  bool fused;
+  abi::GpuApi api;
   bool measures;  // Whether it also gives the norm of its last operand, chunk by chunk.
 };
 

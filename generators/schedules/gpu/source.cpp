@@ -2,24 +2,39 @@
 
 #include <bit>
 
+#include "runtime/error.h"
+
 namespace optim::gen::gpu {
 namespace {
 
 namespace ir = Halide::Internal;
 
+// With more, too few threads would have loads in flight to keep the memory busy.
+constexpr int kMaxRegisters = 80;
+
 // The PTX generator fuses a multiply with an add, and approximates roots, whatever it is told.
-// Instructions that name their rounding are left alone, by it and by the driver.
-class NameRoundings : public ir::IRMutator {
+// Instructions that name their rounding are left alone, by it and by the driver. Constants pass
+// through it as special registers, whose values it cannot know.
+class FitToPtx : public ir::IRMutator {
   using IRMutator::visit;
 
   Expr visit(const ir::Call* call) override {
+    if (call->name == kConstantCall) {
+      const std::string name = concat("llvm.nvvm.read.ptx.sreg.envreg", call->args[0]);
+      return ir::Call::make(call->type, name, {}, ir::Call::PureExtern);
+    }
     Expr mutated = IRMutator::visit(call);
+    std::vector<Expr> args = mutated.as<ir::Call>()->args;
     const auto rounded = [&](const std::string& operation) {
       const std::string name =
           "llvm.nvvm." + operation + (call->type.bits() == 64 ? ".rn.d" : ".rn.f");
-      return ir::Call::make(call->type, name, mutated.as<ir::Call>()->args, ir::Call::PureExtern);
+      return ir::Call::make(call->type, name, args, ir::Call::PureExtern);
     };
     if (call->is_intrinsic(ir::Call::strict_mul)) return rounded("mul");
+    if (call->is_intrinsic(ir::Call::strict_div) && ir::is_const_one(args[0])) {
+      args = {args[1]};
+      return rounded("rcp");
+    }
     if (call->is_intrinsic(ir::Call::strict_div)) return rounded("div");
     if (call->name == "sqrt_f32" || call->name == "sqrt_f64") return rounded("sqrt");
     return mutated;
@@ -71,7 +86,14 @@ std::string generate(ir::CodeGen_GPU_Dev& generator, const ir::Stmt& body,
                      const std::string& name) {
   generator.init_module();
   generator.add_kernel(body, name, kernel_arguments());
-  return without_indents_and_comments(generator.compile_to_src().data());
+  std::string source = without_indents_and_comments(generator.compile_to_src().data());
+  for (int index = 0; index < abi::kRecipeConstants; ++index) {
+    for (const auto& spelling :
+         {concat("%envreg", index), concat(kConstantCall, "(", index, ")")}) {
+      source = ir::replace_all(source, spelling, concat(abi::kConstantMark, index));
+    }
+  }
+  return source;
 }
 
 }  // namespace
@@ -80,7 +102,9 @@ std::string source_of(const Program& program, const std::string& name, abi::GpuA
   // Only the pointer size of the host matters. Drivers compile sm_70's PTX for every later GPU.
   if (api == abi::GpuApi::kCuda) {
     const Halide::Target target("x86-64-linux-cuda-cuda_capability_70");
-    return generate(*ir::new_CodeGen_PTX_Dev(target), NameRoundings().mutate(program.body), name);
+    std::string ptx =
+        generate(*ir::new_CodeGen_PTX_Dev(target), FitToPtx().mutate(program.body), name);
+    return ptx.insert(ptx.find('{', ptx.find(".entry")), concat(".maxnreg ", kMaxRegisters, "\n"));
   }
   Halide::Target target("x86-64-linux-opencl");
   target.set_feature(Halide::Target::CLDoubles, wide);

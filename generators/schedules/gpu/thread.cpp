@@ -6,7 +6,6 @@ namespace {
 namespace ir = Halide::Internal;
 using Halide::cast;
 
-constexpr int kWordsPerAccess = abi::kGpuAlignment / kWordBytes;
 constexpr const char* kShared = "shared";
 
 Expr integer(const std::string& name) { return ir::Variable::make(Halide::Int(32), name); }
@@ -16,6 +15,9 @@ std::string thread_name() { return "run" + ir::gpu_thread_name(0); }
 Expr strict(const Expr& value) {
   return ir::simplify(ir::strictify_float(ir::common_subexpression_elimination(value)));
 }
+
+// Whatever it holds, since these are what both code generators keep whole.
+Type access_type(int bits) { return bits <= 64 ? Halide::UInt(bits) : Halide::UInt(32, bits / 32); }
 
 // The index of a scalar or a whole vector, in scalars.
 Expr index_of(const Pointer& at, Type type) {
@@ -70,6 +72,10 @@ std::vector<ir::DeviceArgument> kernel_arguments() {
 Expr group_index() { return integer(group_name()); }
 Expr thread_index() { return integer(thread_name()); }
 
+Expr constant(int index) {
+  return ir::Call::make(Halide::Int(32), kConstantCall, {index}, ir::Call::PureExtern);
+}
+
 void Thread::add(const Stmt& statement) {
   steps_.emplace_back([statement](const Stmt& rest) { return ir::Block::make(statement, rest); });
 }
@@ -101,6 +107,22 @@ void Thread::set(const Local& local, const Expr& value) {
   store({local.name, 0}, cast(local.type, value));
 }
 
+Thread::Locals Thread::locals(const Expr& initial, int count) {
+  Locals all(count);
+  for (Local& each : all) each = local(initial);
+  return all;
+}
+
+std::vector<Expr> Thread::get(const Locals& locals) {
+  std::vector<Expr> values(locals.size());
+  for (size_t i = 0; i < locals.size(); ++i) values[i] = get(locals[i]);
+  return values;
+}
+
+void Thread::set(const Locals& locals, const std::vector<Expr>& values) {
+  for (size_t i = 0; i < locals.size(); ++i) set(locals[i], values[i]);
+}
+
 Expr Thread::load(Type type, const Pointer& at) { return let(load_from(type, at)); }
 
 void Thread::store(const Pointer& at, const Expr& value) {
@@ -109,19 +131,16 @@ void Thread::store(const Pointer& at, const Expr& value) {
                       ir::const_true(type.lanes()), {type.lanes(), 0}));
 }
 
-// Vectors are of u32 whatever they hold, since those are what both code generators keep whole.
 std::vector<Expr> Thread::load(Type type, const Pointer& at, int count) {
   if (count == 1) return {load(type, at)};
+  const Type whole = access_type(count * type.bits());
+  const Expr loaded = load(whole, at);
   std::vector<Expr> values;
-  const int words = count * type.bytes() / kWordBytes;
-  const int lanes = std::min(words, kWordsPerAccess);
-  for (int first = 0; first < words; first += lanes) {
-    const Expr vector = load(Halide::UInt(32, lanes), at + Expr(first * kWordBytes));
-    for (int lane = 0; lane < lanes; ++lane) {
-      const Expr word = lanes == 1 ? vector : let(ir::Shuffle::make_extract_element(vector, lane));
-      for (int shift = 0; shift < 32; shift += type.bits()) {
-        values.push_back(let(reinterpret(type, cast(Halide::UInt(type.bits()), word >> shift))));
-      }
+  for (int lane = 0; lane < whole.lanes(); ++lane) {
+    const Expr word =
+        whole.is_scalar() ? loaded : let(ir::Shuffle::make_extract_element(loaded, lane));
+    for (int shift = 0; shift < whole.bits(); shift += type.bits()) {
+      values.push_back(let(reinterpret(type, cast(Halide::UInt(type.bits()), word >> shift))));
     }
   }
   return values;
@@ -129,20 +148,16 @@ std::vector<Expr> Thread::load(Type type, const Pointer& at, int count) {
 
 void Thread::store(const Pointer& at, const std::vector<Expr>& values) {
   if (values.size() == 1) return store(at, values[0]);
+  const int bits = values[0].type().bits();
+  const Type word = access_type(static_cast<int>(values.size()) * bits).element_of();
   std::vector<Expr> words;
   for (int bit = 0; const Expr& value : values) {
-    const int bits = value.type().bits();
-    const Expr part = cast<uint32_t>(reinterpret(Halide::UInt(bits), value)) << bit % 32;
-    bit % 32 == 0 ? words.push_back(part) : void(words.back() = words.back() | part);
-    bit += bits;
+    const Expr part = cast(word, reinterpret(Halide::UInt(bits), value)) << bit;
+    bit == 0 ? words.push_back(part) : void(words.back() = words.back() | part);
+    bit = (bit + bits) % word.bits();
   }
-  const int lanes = std::min<int>(static_cast<int>(words.size()), kWordsPerAccess);
-  for (int first = 0; first < std::ssize(words); first += lanes) {
-    std::vector<Expr> vector;
-    vector.reserve(lanes);
-    for (int lane = 0; lane < lanes; ++lane) vector.push_back(let(words[first + lane]));
-    store(at + Expr(first * kWordBytes), ir::Shuffle::make_concat(vector));
-  }
+  for (Expr& each : words) each = let(each);
+  store(at, ir::Shuffle::make_concat(words));
 }
 
 ir::Stmt Thread::close_scope(size_t first_step) {
@@ -157,8 +172,10 @@ ir::Stmt Thread::scope(const std::function<void()>& body) {
   return close_scope(first_step);
 }
 
-void Thread::when(const Expr& condition, const std::function<void()>& body) {
-  add(ir::IfThenElse::make(strict(condition), scope(body)));
+void Thread::when(const Expr& condition, const std::function<void()>& body,
+                  const std::function<void()>& otherwise) {
+  const Stmt first = scope(body);
+  add(ir::IfThenElse::make(strict(condition), first, otherwise ? scope(otherwise) : Stmt()));
 }
 
 void Thread::repeat(const Expr& count, const std::function<void(const Expr&)>& body) {

@@ -40,6 +40,10 @@ std::vector<Halide::Internal::DeviceArgument> kernel_arguments();
 Expr group_index();
 Expr thread_index();
 
+// One of a fused kernel's, which abi::Recipe gives. It is a call to this, until it is source text.
+Expr constant(int index);
+inline constexpr const char* kConstantCall = "recipe_constant";
+
 struct Program {
   Halide::Internal::Stmt body;
   int shared_bytes;
@@ -52,6 +56,7 @@ class Thread {
     std::string name;
     Type type;
   };
+  using Locals = std::vector<Local>;
 
   // Evaluates here and now. What these return is valid until the end of the present branch or loop.
   Expr let(const Expr& value);
@@ -59,14 +64,18 @@ class Thread {
   Local local(const Expr& initial);
   Expr get(const Local& local);
   void set(const Local& local, const Expr& value);
+  Locals locals(const Expr& initial, int count);
+  std::vector<Expr> get(const Locals& locals);
+  void set(const Locals& locals, const std::vector<Expr>& values);
 
   Expr load(Type type, const Pointer& at);
   void store(const Pointer& at, const Expr& value);
-  // Neighbours, in accesses of up to 128 bits. `at` is aligned for those.
+  // Neighbours, in one access of up to 128 bits. `at` is aligned for that.
   std::vector<Expr> load(Type type, const Pointer& at, int count);
   void store(const Pointer& at, const std::vector<Expr>& values);
 
-  void when(const Expr& condition, const std::function<void()>& body);
+  void when(const Expr& condition, const std::function<void()>& body,
+            const std::function<void()>& otherwise = {});
   void repeat(const Expr& count, const std::function<void(const Expr& index)>& body);
 
   // Memory that the group shares. All its threads must reach each barrier.

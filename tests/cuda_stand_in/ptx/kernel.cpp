@@ -53,6 +53,7 @@ Kernel::Instruction Kernel::decode(const Statement& statement) {
   Instruction instruction;
   if (!statement.guard.empty()) instruction.guard = file_.find(statement.guard, source_);
   instruction.guard_is_negated = statement.guard_is_negated;
+  instruction.awaits_warp = statement.opcode == "shfl";
   if (statement.opcode == "bra") {
     instruction.flow = Flow::kBranch;
     instruction.targets = {source_.symbols.at(word(0))};
@@ -150,13 +151,17 @@ void Kernel::branch(const Instruction& instruction, const Warp& warp, Mask lanes
 
 // The lanes that are furthest behind go first, so that paths join again.
 Kernel::Paths Kernel::run_warp(Warp& warp, Paths paths) const {
-  Paths waiting;
+  Paths waiting, shuffling;
   while (!paths.empty()) {
     auto [at, lanes] = std::pair<size_t, Mask>(*paths.begin());
     paths.erase(paths.begin());
     const size_t next_path = paths.empty() ? code_.size() : paths.begin()->first;
     for (bool onward = true; onward && at < next_path; ++at) {
       const Instruction& instruction = code_[at];
+      if (instruction.awaits_warp) {
+        lanes = (shuffling[at] |= lanes) == ~Mask{0} ? shuffling.extract(at).mapped() : 0;
+        if (lanes == 0) break;
+      }
       Mask chosen = lanes;
       if (instruction.guard >= 0) {
         Mask truths = 0;
@@ -177,6 +182,7 @@ Kernel::Paths Kernel::run_warp(Warp& warp, Paths paths) const {
     }
     if (lanes != 0) paths[at] |= lanes;
   }
+  if (!shuffling.empty()) misuse(name(), ": a shuffle waits for lanes that never come");
   return waiting;
 }
 

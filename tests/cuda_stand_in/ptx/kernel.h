@@ -33,6 +33,7 @@ class Kernel {
     Flow flow = Flow::kOnward;
     int guard = -1;
     bool guard_is_negated = false;
+    bool awaits_warp = false;
     std::vector<size_t> targets;
     int selector = -1;  // The register that chooses among several.
     Action action;

@@ -129,6 +129,23 @@ Action decode_mov(Decoder& d, Type type) {
   };
 }
 
+// Only the butterfly, and only by a whole warp.
+Action decode_shuffle(Decoder& d) {
+  if (!d.take("sync") || !d.take("bfly")) return {};
+  std::array<int, 5> operands{};
+  for (size_t i = 0; i < operands.size(); ++i) operands[i] = d.registers(i)[0];
+  return [operands](Warp& warp, Mask mask) {
+    const auto [to, from, distance, last_lane, members] = operands;
+    const Register sent = warp.registers[from];
+    for_each_lane(mask, [&](int lane) {
+      const auto read = [&](int number) { return static_cast<Mask>(warp.registers[number][lane]); };
+      require(mask == ~Mask{0} && read(members) == mask && read(last_lane) == kLanes - 1,
+              "a shuffle lacks some lanes of its warp");
+      warp.registers[to][lane] = sent.at(lane ^ read(distance));
+    });
+  };
+}
+
 }  // namespace
 
 Action decode_move(Decoder& d, Type type) {
@@ -136,6 +153,7 @@ Action decode_move(Decoder& d, Type type) {
   if (op == "ld") return decode_access<false>(d, type);
   if (op == "st") return decode_access<true>(d, type);
   if (op == "mov") return decode_mov(d, type);
+  if (op == "shfl") return decode_shuffle(d);
   if (op == "selp") return d.compute([](Bits a, Bits b, Bits p) { return (p & 1) != 0 ? a : b; });
   if (op == "cvta") {
     const Bits window = window_of(take_space(d));
