@@ -41,6 +41,14 @@ Optimizer& enter(const optim_optimizer* optimizer) {
   return optimizer->core;
 }
 
+// A step in the background has the optimizer to itself, until the next call has waited for it.
+void tell_graphs() {
+  for (const optim_optimizer* optimizer : entered) {
+    if (optimizer == nullptr || optimizer->core.background.started()) continue;
+    optimizer->core.step.ledger.tell_graphs();
+  }
+}
+
 void leave() noexcept {
   for (const optim_optimizer* optimizer : std::exchange(entered, {})) {
     if (optimizer != nullptr) optimizer->called_by.store(0, std::memory_order_release);

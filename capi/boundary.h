@@ -33,23 +33,38 @@ optim_status report_exception() noexcept;
 // Marks an optimizer as in use until leave(). A child that is forked meanwhile finds the mark.
 Optimizer& enter(const optim_optimizer* optimizer);
 void leave() noexcept;
+// Ends a call on the optimizers that it entered, whether or not it has failed.
+void tell_graphs();
 
 template <typename Body>
 optim_status guarded(const Body& body) noexcept {
   try {
     body();
+    tell_graphs();
     leave();
     return OPTIM_OK;
   } catch (...) {
+    const optim_status status = report_exception();
+    try {
+      tell_graphs();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report.
+    }
     leave();
-    return report_exception();
+    return status;
   }
 }
 
-// Once for each call, and before its tensors are read.
-inline Optimizer& core(const optim_optimizer* optimizer) {
+// For a call that touches no count, scaler or statistic, and so need not ask a GPU for them.
+inline Optimizer& core_as_it_stands(const optim_optimizer* optimizer) {
   Optimizer& finished = enter(optimizer);
   finished.finish();
+  return finished;
+}
+
+// One of the two comes once in each call, and before its tensors are read.
+inline Optimizer& core(const optim_optimizer* optimizer) {
+  Optimizer& finished = core_as_it_stands(optimizer);
+  finished.catch_up();
   return finished;
 }
 

@@ -122,8 +122,8 @@ optim_status optim_params_match(const optim_optimizer* optimizer, const optim_te
              (tensor.dtype == dtype_of(param.format) &&
               same_shape({tensor.shape, static_cast<size_t>(tensor.ndim)}, param.shape));
     };
-    *value =
-        std::ranges::equal(array(params, count, "params"), core(optimizer).store.params(), matches);
+    *value = std::ranges::equal(array(params, count, "params"),
+                                core_as_it_stands(optimizer).store.params(), matches);
   });
 }
 

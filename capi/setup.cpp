@@ -13,13 +13,13 @@ static_assert(static_cast<int>(Type::kBool) == OPTIM_TYPE_BOOL &&
               static_cast<int>(Type::kWord) == OPTIM_TYPE_STRING);
 
 optim_status set(optim_optimizer* optimizer, int64_t group, const char* key, const Value& value) {
-  return guarded([&] { core(optimizer).set(group, required(key, "key"), value); });
+  return guarded([&] { core_as_it_stands(optimizer).set(group, required(key, "key"), value); });
 }
 
 template <typename Held>
 Held get(const optim_optimizer* optimizer, int64_t group, const char* key) {
   static constexpr std::array kNames{"none", "a bool", "an int", "a float", "a string"};
-  const Value value = core(optimizer).get(group, required(key, "key"));
+  const Value value = core_as_it_stands(optimizer).get(group, required(key, "key"));
   if (const Held* held = std::get_if<Held>(&value)) return *held;
   if constexpr (std::is_same_v<Held, double>) {
     if (type_of(value) == Type::kInt) return number_of(value);
@@ -127,10 +127,19 @@ optim_status optim_set_none(optim_optimizer* optimizer, int64_t group, const cha
   return set(optimizer, group, key, {});
 }
 
+optim_status optim_bind_lr(optim_optimizer* optimizer, int64_t group, const optim_tensor* memory) {
+  return guarded([&] {
+    Optimizer& target = core_as_it_stands(optimizer);
+    target.options.check_group(group);
+    target.spaces.refuse_capture_of(nullptr);  // It only notes an address.
+    target.step.ledger.bind_lr(group, optional_tensor(memory, "memory", target.spaces));
+  });
+}
+
 optim_status optim_get_type(const optim_optimizer* optimizer, int64_t group, const char* key,
                             optim_type* type) {
   return guarded([&] {
-    const Value value = core(optimizer).get(group, required(key, "key"));
+    const Value value = core_as_it_stands(optimizer).get(group, required(key, "key"));
     *required(type, "type") = static_cast<optim_type>(type_of(value));
   });
 }

@@ -38,7 +38,7 @@ optim_status optim_get_slot(const optim_optimizer* optimizer, int64_t index, int
 optim_status optim_bind_state(optim_optimizer* optimizer, int64_t param, const char* slot,
                               const optim_tensor* memory) {
   return guarded([&] {
-    Optimizer& target = core(optimizer);
+    Optimizer& target = core_as_it_stands(optimizer);
     target.spaces.refuse_capture_of(nullptr);  // It only notes an address.
     optim::bind_state(target, param, required(slot, "slot"),
                       optional_tensor(memory, "memory", target.spaces));

@@ -44,7 +44,9 @@ optim_status stepping(optim_optimizer* optimizer, optim_result* result, const Bo
   return guarded([&] {
     std::optional<Output<optim_result>> output;
     if (result != nullptr) output.emplace(result, "result");
-    body(core(optimizer));
+    Optimizer& target = core(optimizer);
+    target.spaces.refuse_capture_of(output ? "a step that returns its result" : nullptr);
+    body(target);
     if (output) output->set(result_of(core(optimizer).step));
   });
 }
@@ -117,7 +119,10 @@ optim_status optim_advance(optim_optimizer* optimizer, double milliseconds, int3
 optim_status optim_wait(optim_optimizer* optimizer, int64_t group) {
   return guarded([&] {
     Optimizer& target = enter(optimizer);
-    if (group == kAllGroups) return target.background.wait();
+    if (group == kAllGroups) {
+      target.background.wait();
+      return target.catch_up();
+    }
     target.options.check_group(group);
     target.background.wait_for(group);
   });
@@ -155,7 +160,7 @@ optim_status optim_declare_shard(optim_optimizer* optimizer, int64_t param, int6
 
 optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* out) {
   return guarded([&] {
-    const Window& window = core(optimizer).progress.window;
+    const Window& window = core_as_it_stands(optimizer).progress.window;
     Output(out, "window")
         .set({.struct_size = 0,
               .next_updates = window.next() != Window::Phase::kOpen,
@@ -167,6 +172,14 @@ optim_status optim_get_window(const optim_optimizer* optimizer, optim_window* ou
 
 optim_status optim_get_loss_scale(const optim_optimizer* optimizer, double* scale) {
   return guarded([&] { *required(scale, "scale") = core(optimizer).progress.scaler.hand_out(); });
+}
+
+optim_status optim_write_loss_scale(optim_optimizer* optimizer, const optim_tensor* out) {
+  return guarded([&] {
+    Optimizer& target = core(optimizer);
+    target.spaces.refuse_capture_of(nullptr);
+    target.step.ledger.write_loss_scale(tensor(out, "out", target.spaces));
+  });
 }
 
 optim_status optim_share_scaler(optim_optimizer* optimizer, const optim_optimizer* source) {

@@ -1,5 +1,5 @@
 find_wheel(halide halide_wheel)
-find_package(Halide 21 QUIET COMPONENTS Halide HINTS "${halide_wheel}/lib64/cmake"
+find_package(Halide 21 QUIET GLOBAL COMPONENTS Halide HINTS "${halide_wheel}/lib64/cmake"
              "${halide_wheel}/lib/cmake")
 if(NOT Halide_FOUND)
   message(FATAL_ERROR "Halide 21 was not found. Install its wheel, or name an installed Halide in "

@@ -10,6 +10,7 @@
 #include "generators/operations.h"
 #include "generators/schedules/gpu/map.h"
 #include "generators/schedules/gpu/norms.h"
+#include "generators/schedules/gpu/replay.h"
 #include "generators/schedules/gpu/source.h"
 
 namespace optim::compiler {
@@ -101,6 +102,10 @@ std::vector<GpuKernel> common_gpu_kernels(abi::GpuApi api) {
   compilation.add({"sum_squares", reading_only, {gradients}, true});
   compilation.add("fold", gen::gpu::fold_program());
   compilation.add("decide", gen::gpu::decide_program());
+  if (api == abi::GpuApi::kCuda) {
+    compilation.add("unscale", gen::gpu::unscale_program());
+    compilation.add("tally", gen::gpu::tally_program());
+  }
   return compilation.kernels;
 }
 
@@ -126,6 +131,11 @@ std::vector<GpuKernel> gpu_kernels_of(const std::string& rule, const gen::Rule::
       }
     }
     compilation.add(update);
+  }
+  // Under the name of its last update, since the runtime knows a rule only by a preset's.
+  if (api == abi::GpuApi::kCuda) {
+    compilation.add(update_name(rule, (1U << wide.moments.size()) - 1) + "_prepare",
+                    gen::gpu::prepare_program(wide));
   }
   return compilation.kernels;
 }

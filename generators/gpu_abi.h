@@ -78,10 +78,43 @@ struct Fold {
   int32_t out;
 };
 
+// A record of the kernel "decide".
+struct Decision {
+  Clipping clipping;
+  int64_t loss_scale;  // The CUDA address of an f64 that divides the factor, or 0.
+};
+
 // What the kernel "decide" makes of a Clipping. Replaces a piece's kCoarseFactor and kFineFactor.
 struct Verdict {
   std::array<Number, 2> narrow, wide;
   int64_t skip;
+  double norm, global_norm;  // Unscaled.
+};
+
+// ---- For a step that CUDA can replay. These have addresses, which kernels reach as component 0.
+
+// A record of a graph acts only while the optimizer's stamp is the one that it was captured under.
+struct Guard {
+  int64_t address;
+  int64_t stamp;  // 0 outside a graph.
+};
+
+// Of a group. The rule's hyperparameters follow it, as f64s.
+struct GroupRecord {
+  Guard guard;
+  int64_t lr;  // An address to read that one from, or 0.
+  int32_t lr_is_wide;
+  int32_t verdict;  // In the results, or -1.
+};
+
+// A record of a rule's kernel "prepare", which has a thread for each. It completes the terms, and
+// advances the clock unless they are to skip.
+struct Preparation {
+  Terms terms;
+  int64_t clock;  // The address of two f64s: the step count and the carried number.
+  double state_resolution;
+  int32_t group;  // In the table.
+  int16_t wide_terms, wide_weight;
 };
 
 // A fused kernel's source has every format in it. The runtime puts in these constants, each at a

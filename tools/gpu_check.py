@@ -24,7 +24,7 @@ QUOTED_LINES = 40
 CONFORMANCE_SHARDS = 4
 
 BENCHMARKS = "Benchmarks"
-CUDA_FILES = ("tests/torch/test_cuda.py",)
+CUDA_FILES = ("tests/torch/test_cuda.py", "tests/torch/test_graphs.py")
 
 KERNEL_SETS = "import liboptim; print(*liboptim.info()['available_kernels'])"
 # The line in which GoogleTest or pytest sums up.

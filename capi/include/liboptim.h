@@ -454,6 +454,32 @@ OPTIM_API optim_status optim_update_scale(optim_optimizer* optimizer);
 /* Returns the scale to init_scale, and clears the scaler's counters. */
 OPTIM_API optim_status optim_reset_scaler(optim_optimizer* optimizer);
 
+/* ---- CUDA graphs ---------------------------------------------------------------------------- */
+
+/* With the option `capturable`, a CUDA device keeps the step counts, the scaler and the statistics,
+ * and prepares each step's scalars. optim_step(), optim_step_weighted(), optim_accumulate() and
+ * optim_flush() can then be captured in a graph, with a NULL `result`, once their state exists. A
+ * window of accumulation must begin and end in one capture. Any call that reads or changes those
+ * counts first waits for the replays that have been launched.
+ *
+ * A graph keeps the addresses and the options of its capture. If state moves after that, replays do
+ * nothing, and the next call that reads the counts fails once to say so. The weights, gradients and
+ * optimizer must outlive the replays.
+ *
+ * A call that names a stream which is being captured, and cannot be part of the graph, fails with
+ * OPTIM_ERROR_UNSUPPORTED and harms neither. One that names no stream and moves state, such as
+ * optim_save(), waits for the whole device, and must not come during a capture. */
+
+/* Makes each step read a group's lr from `memory`, one f32 or f64, which must stay valid until NULL
+ * takes its place. A capturable step reads it on the device, unchecked, and so does each replay.
+ * Any other step waits for it, and sets the option to it. */
+OPTIM_API optim_status optim_bind_lr(optim_optimizer* optimizer, int64_t group,
+                                     const optim_tensor* memory);
+
+/* optim_get_loss_scale() into one f32 or f64. If it is captured, each replay writes the scale that
+ * is then in force. */
+OPTIM_API optim_status optim_write_loss_scale(optim_optimizer* optimizer, const optim_tensor* out);
+
 /* ---- Statistics ----------------------------------------------------------------------------- */
 
 typedef struct optim_stats {

@@ -192,6 +192,12 @@ void SlotLoader::commit() {
 
 void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer) {
   Slot& held = param.slots[slot];
+  // A graph may hold the address, so what can stay in its memory does.
+  const bool stays = options_.whole().flag(kCapturable) && held.exists();
+  if (transfer.format == Format::kNone && stays && param.accumulators().has(slot)) {
+    if (slot == param.grad_count()) held.set_count(0);
+    return;
+  }
   if (transfer.format == Format::kNone) {
     store_.start_afresh(param, slot, options_.groups()[param.group]);
     return;
@@ -201,6 +207,10 @@ void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer) {
     reader_->check_unchanged();
   } else if (reader_ != nullptr && store_.specs()[slot].is_scalar() && param.lent.has(slot)) {
     held.set_count(transfer.kept.count());
+  } else if (const Tensor& loaded = transfer.kept.tensor();
+             stays && loaded.queue() != nullptr && loaded.queue() == held.tensor().queue() &&
+             held.holds(loaded.format)) {
+    if (loaded.elements > 0) copy(loaded, held.tensor());
   } else {
     store_.replace(param, slot, std::move(transfer.kept));
   }

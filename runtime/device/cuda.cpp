@@ -22,6 +22,9 @@ constexpr uintptr_t kStreamPerThread = 2;
 constexpr unsigned kEventDisableTiming = 2;
 constexpr unsigned kHostAllocPortable = 1;
 constexpr int kCaptureModeRelaxed = 2;
+constexpr unsigned kNoDestructorSync = 1;
+constexpr unsigned kMoveUserObject = 1;
+constexpr unsigned kSetDependencies = 1;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
@@ -94,6 +97,35 @@ const Driver& driver() {
   return loaded;
 }
 
+// Only a capture needs a driver that has these, which came with CUDA 11.3.
+struct Graphs {
+  template <typename... Parameters>
+  using Function = Driver::Function<Parameters...>;
+
+  const platform::Library& library = driver().library;
+  Function<Stream, int*, uint64_t*, Handle*, const Handle**, size_t*> capture_info{
+      library, "cuStreamGetCaptureInfo_v2"};
+  Function<Stream, Handle*, size_t, unsigned> go_on_from{library,
+                                                         "cuStreamUpdateCaptureDependencies"};
+  Function<Handle*, Handle, const Handle*, size_t, Event> add_record{library,
+                                                                     "cuGraphAddEventRecordNode"};
+  Function<Handle*, void*, void (*)(void*), unsigned, unsigned> create_object{library,
+                                                                              "cuUserObjectCreate"};
+  Function<Handle, Handle, unsigned, unsigned> retain_object{library, "cuGraphRetainUserObject"};
+};
+
+const Graphs& graphs() {
+  static const Graphs loaded;
+  return loaded;
+}
+
+struct Capture {
+  uint64_t id = 0;
+  Handle graph = nullptr;
+  const Handle* last_nodes = nullptr;
+  size_t last_node_count = 0;
+};
+
 // While any stream is being captured, the driver forbids every thread to allocate, free or wait,
 // and spoils the capture if one does. It cannot know that no graph depends on those calls of ours.
 class BesideCaptures {
@@ -165,10 +197,30 @@ class CudaDevice final : public Device {
   void hold(Stream) override {}
   void let_go(Stream) noexcept override {}
   void drain(Stream) override { call(cu_.synchronize_context); }
-  [[nodiscard]] bool is_capturing(Stream stream) const override {
+
+  [[nodiscard]] std::optional<uint64_t> capture_of(Stream stream) const override {
     int status = 0;
     call(cu_.is_capturing, stream, &status);
-    return status != 0;
+    return status != 0 ? std::optional(capture_on(stream).id) : std::nullopt;
+  }
+
+  void watch_graph(Stream stream, const std::shared_ptr<std::atomic<bool>>& gone) override {
+    using Flag = std::shared_ptr<std::atomic<bool>>;
+    const auto set = +[](void* flag) { **std::unique_ptr<Flag>(static_cast<Flag*>(flag)) = true; };
+    auto flag = std::make_unique<Flag>(gone);
+    Handle object = nullptr;
+    call(graphs().create_object, &object, flag.get(), set, 1, kNoDestructorSync);
+    std::ignore = flag.release();
+    call(graphs().retain_object, capture_on(stream).graph, object, 1, kMoveUserObject);
+  }
+
+  // By a node, since an event that is recorded in a capture cannot be waited for outside it.
+  void mark_in_graph(Stream stream, Event event) override {
+    const Capture capture = capture_on(stream);
+    Handle node = nullptr;
+    call(graphs().add_record, &node, capture.graph, capture.last_nodes, capture.last_node_count,
+         event);
+    call(graphs().go_on_from, stream, &node, 1, kSetDependencies);
   }
 
   void upload(Stream stream, std::span<const std::byte> from, const Address& to) override {
@@ -235,6 +287,14 @@ class CudaDevice final : public Device {
     if (cu_.push_context.call(context) != 0) return;
     function.call(argument);
     cu_.pop_context.call(&context);
+  }
+
+  [[nodiscard]] Capture capture_on(Stream stream) const {
+    int status = 0;
+    Capture capture;
+    call(graphs().capture_info, stream, &status, &capture.id, &capture.graph, &capture.last_nodes,
+         &capture.last_node_count);
+    return capture;
   }
 
   Handle function_of(const abi::GpuKernel& kernel) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -58,8 +60,13 @@ class Device {
   virtual void hold(Stream stream) = 0;
   virtual void let_go(Stream stream) noexcept = 0;
   virtual void drain(Stream stream) = 0;
-  // Whether work on it would be recorded in a graph, and not done.
-  [[nodiscard]] virtual bool is_capturing(Stream) const { return false; }
+
+  // Tells one capture in a graph from every other. Empty for a stream that does its work.
+  [[nodiscard]] virtual std::optional<uint64_t> capture_of(Stream) const { return {}; }
+  // For a stream that is being captured. The flag is set once nothing can replay the graph.
+  virtual void watch_graph(Stream, const std::shared_ptr<std::atomic<bool>>& /*gone*/) {}
+  // Makes each replay do a mark() here, of an event that is not null.
+  virtual void mark_in_graph(Stream, Event) {}
 
   // These only queue work. It starts no later than the next mark() or finish().
   virtual void upload(Stream stream, std::span<const std::byte> from, const Address& to) = 0;

@@ -42,6 +42,7 @@ Queue::Queue(Spaces& owner, Device& device) : Space(owner), device_(device) {
 }
 
 Queue::~Queue() {
+  recordings_.clear();
   tables_ = {};
   results_ = {};
   uploads_ = {};
@@ -59,9 +60,37 @@ Queue::~Queue() {
   if (callers_) device_.let_go(*callers_);
 }
 
-void Queue::wait_for_own_work() noexcept try {
+void Queue::wait_for_last() {
   if (last_ != nullptr) device_.wait(last_);
+}
+
+void Queue::wait_for_own_work() noexcept try {
+  wait_for_last();
 } catch (...) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing any more.
+}
+
+void Queue::begin_call() {
+  named_ = joined_ = false;
+  if (!std::exchange(recording_, false)) return;
+  Recording& recording = recordings_.back();
+  for (size_t pass = 0; pass < tables_.size(); ++pass) {
+    if (!std::exchange(tables_[pass].recorded_, false)) continue;
+    recording.tables[pass] = std::move(tables_[pass].memory_);
+    if (results_.bytes() > 0) recording.results = std::move(results_);
+  }
+}
+
+// A capture can wait for no earlier work, so the host does.
+void Queue::record() {
+  if (last_ == nullptr) device_.mark(own_stream(Lane::kArriving), last_);
+  wait_for_last();
+  std::erase_if(recordings_, [](const Recording& each) { return each.gone->load(); });
+  device_.watch_graph(*callers_, recordings_.emplace_back().gone);
+  recording_ = joined_ = true;
+}
+
+void Queue::submit_replays() {
+  if (recording_) device_.mark_in_graph(stream(), last_);
 }
 
 void Queue::follow(int64_t index, Stream stream) {
@@ -106,6 +135,7 @@ Stream Queue::stream() {
 }
 
 void Queue::submit() {
+  if (recording_) return;
   device_.mark(stream(), last_);
   if (!named_) finish();
 }
@@ -144,6 +174,7 @@ void Queue::reserve(Pass pass, int64_t table_bytes, int64_t result_bytes, int64_
     uploads_ = {whole_pinned_, roomy(table_bytes) * kCount};
   }
   Table& grown = table(pass);
+  grown.recorded_ = recording_;
   if (table_bytes > grown.memory_.bytes()) {
     grown.memory_ = {whole_buffers_, roomy(table_bytes)};
     grown.note_change(0, std::ssize(grown.bytes_));
@@ -166,8 +197,13 @@ void Queue::send(Table& table) {
   if (done != nullptr) device_.wait(done);
   std::byte* const pinned = uploads_.address().data + upload_index_ * (uploads_.bytes() / kUploads);
   std::memcpy(pinned, &table.bytes_[begin], bytes);
-  device_.upload(stream(), {pinned, static_cast<size_t>(bytes)}, table.memory_.address() + begin);
-  device_.mark(stream(), done);
+  const std::span<const std::byte> changes(pinned, bytes);
+  if (recording_) {
+    write(changes, table.address() + begin, Lane::kArriving);
+  } else {
+    device_.upload(stream(), changes, table.address() + begin);
+    device_.mark(stream(), done);
+  }
   table.changes_begin_ = INT64_MAX;
   table.changes_end_ = 0;
 }
@@ -183,6 +219,7 @@ void Queue::launch(const abi::GpuKernel& kernel, int64_t groups, std::span<void*
 }
 
 void Queue::read_back(int64_t result_offset, int64_t bytes) {
+  if (recording_) return;  // A replay's results are in the ledger.
   if (bytes > 0) {
     device_.download(stream(), results_.address() + result_offset,
                      {host_results_.address().data, static_cast<size_t>(bytes)});

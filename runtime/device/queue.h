@@ -23,16 +23,29 @@ class Queue final : public Space {
   // For what offload may free piece by piece, and so must keep no large slab alive.
   [[nodiscard]] SlabPool& loose_memory() { return loose_memory_; }
   [[nodiscard]] SlabPool& pinned() { return pinned_; }
+  // For what is small and lasts, and would keep a slab alive.
+  [[nodiscard]] Pool& whole_buffers() { return whole_buffers_; }
+  [[nodiscard]] Pool& whole_pinned() { return whole_pinned_; }
 
   // A call that names no stream waits for the last one named, and for each piece of its own work.
-  void begin_call() { named_ = joined_ = false; }
+  void begin_call();
   void follow(int64_t index, Stream stream);
   [[nodiscard]] bool was_named(abi::GpuApi api, int64_t index, Stream stream) const {
     return named_ && stream == callers_ && index == index_ && api == device_.api();
   }
   void check_stream_is_shared() const;
-  // Whether this call has named a stream that is being captured in a graph.
-  [[nodiscard]] bool is_capturing() const { return named_ && device_.is_capturing(*callers_); }
+  // Of the stream that this call has named, if it is being captured in a graph.
+  [[nodiscard]] std::optional<uint64_t> capture() const {
+    return named_ ? device_.capture_of(*callers_) : std::nullopt;
+  }
+  // The rest of this call goes into that graph, which keeps the tables and results that it uses.
+  void record();
+  [[nodiscard]] bool is_recording() const { return recording_; }
+  // Makes each replay, up to here, part of the order of this queue's work.
+  void submit_replays();
+  // Waits for its own work and for replays. It is harmless during any capture, as are transfers on
+  // Lane::kArriving.
+  void wait_for_last();
 
   void read(const Address& from, std::span<std::byte> to, Lane lane) override;
   void write(std::span<const std::byte> from, const Address& to, Lane lane) override;
@@ -68,6 +81,12 @@ class Queue final : public Space {
     bool pinned_;
   };
 
+  struct Recording {
+    std::shared_ptr<std::atomic<bool>> gone = std::make_shared<std::atomic<bool>>(false);
+    std::array<Allocation, static_cast<size_t>(Pass::kCount)> tables = {};
+    Allocation results = {};
+  };
+
   // The host may be this many uploads ahead of the device: over two steps.
   static constexpr size_t kUploads = 8;
 
@@ -83,6 +102,7 @@ class Queue final : public Space {
   int64_t index_ = 0;
   bool named_ = false;
   bool joined_ = false;  // Whether this call's stream already waits for `last_`.
+  bool recording_ = false;
   std::array<Stream, 3> own_streams_{};
   Event last_ = nullptr;
   Event results_ready_ = nullptr;
@@ -94,6 +114,7 @@ class Queue final : public Space {
   SlabPool memory_{whole_buffers_}, loose_memory_{whole_buffers_}, pinned_{whole_pinned_};
   std::array<Table, static_cast<size_t>(Pass::kCount)> tables_;
   Allocation results_, uploads_, host_results_;
+  std::vector<Recording> recordings_;
 };
 
 }  // namespace optim

@@ -11,7 +11,7 @@
 namespace optim {
 
 // Each has a table of its own, which so differs little from one step to the next.
-enum class Pass : uint8_t { kOther, kFirst, kSecond, kCount };
+enum class Pass : uint8_t { kOther, kFirst, kSecond, kLedger, kCount };
 
 template <typename Record>
 constexpr int64_t bytes_of(int64_t count) {
@@ -30,6 +30,8 @@ class Table {
     note_change(offset, offset + bytes_of<Record>(1));
   }
 
+  [[nodiscard]] const Address& address() const { return memory_.address(); }
+
  private:
   friend class Queue;
 
@@ -41,6 +43,7 @@ class Table {
   Allocation memory_;
   std::vector<std::byte> bytes_;
   int64_t changes_begin_ = INT64_MAX, changes_end_ = 0;
+  bool recorded_ = false;  // Whether the present call has given it to a graph.
 };
 
 }  // namespace optim

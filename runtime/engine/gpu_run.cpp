@@ -45,6 +45,13 @@ void check_access(const Job& job) {
 
 }  // namespace
 
+abi::Terms terms_of(const Job& job) {
+  abi::Terms terms{{}, job.step(), 0};
+  std::ranges::transform(job.scalars(), terms.scalars.begin(),
+                         [&](double scalar) { return to_number(scalar, job.is_wide()); });
+  return terms;
+}
+
 int64_t GpuRun::piece_at(int64_t index) const {
   return bytes_of<abi::Terms>(std::ssize(admitted_)) + bytes_of<abi::Piece>(index);
 }
@@ -52,8 +59,8 @@ int64_t GpuRun::dim_at(int64_t index) const {
   return piece_at(2 * std::ssize(admitted_)) + bytes_of<abi::Dim>(index);
 }
 int64_t GpuRun::fold_at(int64_t index) const { return dim_at(dims_) + bytes_of<abi::Fold>(index); }
-int64_t GpuRun::clipping_at(int64_t group) const {
-  return fold_at(std::ssize(admitted_) + groups_) + bytes_of<abi::Clipping>(group);
+int64_t GpuRun::decision_at(int64_t group) const {
+  return fold_at(std::ssize(admitted_) + groups_) + bytes_of<abi::Decision>(group);
 }
 
 int32_t GpuRun::verdict_at(int64_t group) { return bytes_of<abi::Verdict>(group); }
@@ -142,7 +149,7 @@ void GpuRun::sort_norms_by_group() {
 
 void GpuRun::reserve() {
   const int64_t jobs = std::ssize(admitted_);
-  const int64_t table = clipping_at(groups_);
+  const int64_t table = decision_at(groups_);
   const int64_t norms = groups_ > 0 ? groups_ + jobs + chunks_ : 0;
   const int64_t results = bytes_of<abi::Verdict>(groups_ + 1) + bytes_of<abi::Norm>(norms);
   if (std::max({table, results, chunks_ + jobs}) > INT32_MAX) {
@@ -163,15 +170,15 @@ void GpuRun::reserve() {
 
 // Neighbours mostly have the same terms, so a short look back finds nearly all that can be shared.
 int64_t GpuRun::put_terms(const Job& job) {
+  if (job.terms_address() != 0) {
+    return static_cast<int64_t>(job.terms_address() - table().address().offset());
+  }
   constexpr int64_t kLookBack = 16;
   const int64_t count = std::ssize(termed_);
   for (int64_t index = count - 1; index >= std::max<int64_t>(count - kLookBack, 0); --index) {
     if (have_same_terms(*termed_[index], job)) return bytes_of<abi::Terms>(index);
   }
-  abi::Terms terms{{}, job.step(), 0};
-  std::ranges::transform(job.scalars(), terms.scalars.begin(),
-                         [&](double scalar) { return to_number(scalar, job.is_wide()); });
-  table().put(bytes_of<abi::Terms>(count), terms);
+  table().put(bytes_of<abi::Terms>(count), terms_of(job));
   termed_.push_back(&job);
   return bytes_of<abi::Terms>(count);
 }
@@ -269,32 +276,32 @@ void GpuRun::send_norms() {
   queue_->submit();
 }
 
-void GpuRun::decide(std::span<const abi::Clipping> groups) {
+void GpuRun::decide(std::span<const abi::Decision> groups) {
   const int64_t jobs = std::ssize(admitted_);
   for (int64_t group = 0, first = 0; group < groups_; first = group_ends_[group++]) {
     table().put(fold_at(jobs + group),
                 abi::Fold{job_norm_at(first), static_cast<int32_t>(group_ends_[group] - first), 1,
                           group_norm_at(group)});
-    abi::Clipping clipping = groups[group];
-    clipping.norm = group_norm_at(group);
-    clipping.verdict = verdict_at(group);
-    table().put(clipping_at(group), clipping);
+    abi::Decision decision = groups[group];
+    decision.clipping.norm = group_norm_at(group);
+    decision.clipping.verdict = verdict_at(group);
+    table().put(decision_at(group), decision);
   }
   queue_->launch(general_kernel("fold", true), groups_, {}, table(), fold_at(jobs), groups_);
-  queue_->launch(general_kernel("decide", true), 1, {}, table(), clipping_at(0), groups_);
+  queue_->launch(general_kernel("decide", true), 1, {}, table(), decision_at(0), groups_);
   queue_->submit();
 }
 
 double GpuRun::norm(const Job& job) const {
-  const auto norm_at = [results = queue_->results()](int64_t index, bool wide) {
+  const auto read = [results = queue_->results()](int64_t index, bool wide) {
     abi::Norm norm;
     std::memcpy(&norm, results + bytes_of<abi::Norm>(index), sizeof(norm));
     return from_number(norm.root, wide) / from_number(norm.factor, wide);
   };
-  if (folds()) return norm_at(job.norm_index, true);
+  if (folds()) return read(job.norm_index, true);
   double norm = 0;
   for (int64_t chunk = 0; chunk < gpu_chunks(job.elements()); ++chunk) {
-    norm = join_norms(norm, norm_at(job.first_norm + chunk, false));
+    norm = join_norms(norm, read(job.first_norm + chunk, false));
   }
   return norm;
 }

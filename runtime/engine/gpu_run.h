@@ -9,6 +9,9 @@
 
 namespace optim {
 
+// In the kernel's own type.
+abi::Terms terms_of(const Job& job);
+
 class GpuRun {
  public:
   GpuRun(Queue& queue, Pass pass) : queue_(&queue), pass_(pass) {}
@@ -27,8 +30,12 @@ class GpuRun {
 
   // After all have run. Only norm() waits for the device.
   void send_norms();
-  void decide(std::span<const abi::Clipping> groups);
+  void decide(std::span<const abi::Decision> groups);
   [[nodiscard]] double norm(const Job& job) const;
+
+  // Where those lie in the results.
+  [[nodiscard]] static int32_t verdict_at(int64_t group);
+  [[nodiscard]] int32_t norm_at(const Job& job) const { return job_norm_at(job.norm_index); }
 
  private:
   using Buffers = std::array<void*, abi::kGpuComponents>;
@@ -61,15 +68,14 @@ class GpuRun {
   void sort_norms_by_group();
   [[nodiscard]] bool folds() const { return queue_->device().has_f64(); }
 
-  // The table holds terms, pieces, dimensions, a fold for each job and each group, and clippings.
+  // The table holds terms, pieces, dimensions, a fold for each job and each group, and decisions.
   [[nodiscard]] Table& table() const { return queue_->table(pass_); }
   [[nodiscard]] int64_t piece_at(int64_t index) const;
   [[nodiscard]] int64_t dim_at(int64_t index) const;
   [[nodiscard]] int64_t fold_at(int64_t index) const;
-  [[nodiscard]] int64_t clipping_at(int64_t group) const;
+  [[nodiscard]] int64_t decision_at(int64_t group) const;
 
   // The results hold a verdict and a norm for each group, then the jobs' norms, then the chunks'.
-  [[nodiscard]] static int32_t verdict_at(int64_t group);
   [[nodiscard]] int32_t group_norm_at(int64_t group) const;
   [[nodiscard]] int32_t job_norm_at(int64_t index) const;
   [[nodiscard]] int32_t chunk_norm_at(int64_t chunk) const;

@@ -88,6 +88,12 @@ class Job {
     return *this;
   }
 
+  // A CUDA kernel will have written its abi::Terms at this address.
+  Job& with_terms_at(uintptr_t address) {
+    terms_address_ = address;
+    return *this;
+  }
+
   // Chooses the site, the kernel and the order of elements. Call it once, after the above.
   void seal();
 
@@ -130,6 +136,7 @@ class Job {
   [[nodiscard]] uint64_t random_key() const {
     return step_ == 0 ? 0 : fold_key(tensor_key_, step_) | 1;
   }
+  [[nodiscard]] uintptr_t terms_address() const { return terms_address_; }
   [[nodiscard]] size_t group() const { return group_; }
   [[nodiscard]] bool is_gated() const { return gated_; }
   [[nodiscard]] bool only_measures() const { return operation_->writes == 0; }
@@ -171,6 +178,7 @@ class Job {
   abi::Signature signature_ = 0;
   Shape shape_;
   uint64_t tensor_key_ = 0, step_ = 0;
+  uintptr_t terms_address_ = 0;
   size_t group_ = 0;
   size_t count_ = 0;
   size_t scalar_count_ = abi::kGradScalars;

@@ -85,6 +85,10 @@ Queue* Plan::decider() const {
   return std::ranges::all_of(jobs_, is_there) ? site : nullptr;
 }
 
-void Plan::decide(std::span<const abi::Clipping> groups) { gpu_run(*decider()).decide(groups); }
+int32_t Plan::norm_at(size_t job) const {
+  return std::ranges::find(gpus_, jobs_[job].site(), queue_of_run)->norm_at(jobs_[job]);
+}
+
+void Plan::decide(std::span<const abi::Decision> groups) { gpu_run(*decider()).decide(groups); }
 
 }  // namespace optim

@@ -41,7 +41,9 @@ class Plan {
   // The GPU that measured every job, if there is one and it can decide.
   [[nodiscard]] Queue* decider() const;
   // Has it give a verdict for each group, which the gated jobs of a later plan obey.
-  void decide(std::span<const abi::Clipping> groups);
+  void decide(std::span<const abi::Decision> groups);
+  // Where it keeps that job's norm, in its results.
+  [[nodiscard]] int32_t norm_at(size_t job) const;
 
  private:
   GpuRun& gpu_run(Queue& queue);

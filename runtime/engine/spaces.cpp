@@ -17,11 +17,18 @@ Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
       std::ranges::find(queues_, &device, [](const auto& each) { return &each->device(); });
   if (found == queues_.end()) found = queues_.insert(found, std::make_unique<Queue>(*this, device));
   (*found)->follow(index, stream);
-  if (uncapturable_ != nullptr && (*found)->is_capturing()) {
+  if (uncapturable_ != nullptr && (*found)->capture()) {
     fail(Fault::kUnsupported, "its stream is being captured in a CUDA graph, which ", uncapturable_,
          " cannot be part of");
   }
   return **found;
+}
+
+Queue* Spaces::captured_queue() const {
+  for (const auto& queue : queues_) {
+    if (queue->capture()) return queue.get();
+  }
+  return nullptr;
 }
 
 void Spaces::check_streams_are_shared() const {

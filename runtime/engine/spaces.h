@@ -24,6 +24,8 @@ class Spaces {
 
   // The queue for a tensor's GPU, which now follows the tensor's stream.
   Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
+  // One whose stream, as this call has named it, is being captured; or null.
+  [[nodiscard]] Queue* captured_queue() const;
   // That this call's streams are the same ones to another thread.
   void check_streams_are_shared() const;
   // That this process was not forked from one that used these GPUs.

@@ -61,6 +61,7 @@ void park(Optimizer& optimizer, int64_t index, const Tensor& weight) {
   Slot parked(optimizer.placement.offload_pool(param), param.format, param.shape, param.elements);
   copy(weight, parked.tensor());
   param.parked = std::move(parked);
+  optimizer.store.note_departure();
 }
 
 void fetch(Optimizer& optimizer, int64_t index, const Tensor& weight) {

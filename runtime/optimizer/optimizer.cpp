@@ -25,6 +25,7 @@ void Optimizer::remove_groups(int64_t first) {
     fail(Fault::kState, "group ", param.group, " still has parameter '", param.name, "'");
   }
   options.remove_groups(first);
+  step.ledger.remove_groups(first);
   follow_options();
 }
 
@@ -57,6 +58,7 @@ void Optimizer::set(int64_t group, std::string_view key, const Value& value) {
     fail(Fault::kState, key, " cannot change between measure and apply: the norms depend on it");
   }
   if (group == kAllGroups && option.scope == Scope::kScaler) {
+    catch_up();
     progress.scaler.set(index, admitted);
     return;
   }

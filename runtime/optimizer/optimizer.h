@@ -21,6 +21,8 @@ class Optimizer {
     step.finish();
     spaces.begin_call();
   }
+  // After that, before a call that reads or changes a count, the scaler or the statistics.
+  void catch_up() { step.ledger.catch_up(step.result); }
 
   int64_t add_group();
   void remove_groups(int64_t first);

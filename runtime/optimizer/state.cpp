@@ -17,7 +17,9 @@ void bind_state(Optimizer& optimizer, int64_t index, std::string_view name, cons
   Store& store = optimizer.store;
   Param& param = store.at(index);
   const size_t slot = store.find_slot(name);
-  store.bind(param, slot, memory.present() ? store.interpret_stored(param, slot, memory) : memory);
+  const Tensor view = memory.present() ? store.interpret_stored(param, slot, memory) : memory;
+  if (store.specs()[slot].is_scalar() && !param.slots[slot].is(view)) optimizer.catch_up();
+  store.bind(param, slot, view);
   if (memory.present()) optimizer.placement.note_bound(param, slot);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "runtime/platform/cpu.h"
+#include "runtime/step/capture.h"
 #include "runtime/step/check.h"
 
 namespace optim {
@@ -45,16 +46,22 @@ WorkList list_work(Optimizer& optimizer, Tensors params, Tensors grads) {
 
 void check_call(Optimizer& optimizer, WorkList work, const Purpose& purpose) {
   optimizer.progress.check_whole();
+  if (!purpose.captured) optimizer.step.ledger.check_window_is_real();
   optimizer.spaces.check_disks();
   check_work(optimizer.options, optimizer.store, optimizer.progress, work, purpose,
              optimizer.overlap);
 }
 
 // For a call that is both halves. Only the halves serve a shard that has no parameters.
-void check_whole_call(Optimizer& optimizer, WorkList work, const Intent& intent) {
+void check_whole_call(Optimizer& optimizer, WorkList work, const Intent& intent,
+                      bool captured = false) {
   check_intent(optimizer.options, optimizer.store, optimizer.progress, intent);
   if (work.empty()) fail(Fault::kState, "the optimizer has no parameters");
-  check_call(optimizer, work, {intent.phase, intent.weight.has_value(), /*closes=*/true});
+  check_call(optimizer, work,
+             {.phase = intent.phase,
+              .adds = intent.weight.has_value(),
+              .closes = true,
+              .captured = captured});
 }
 
 void check_norm_count(const Optimizer& optimizer, size_t count) {
@@ -99,13 +106,17 @@ void run(Step& step, WorkList work, const Intent& intent) {
   }
 }
 
-void check_and_run(Optimizer& optimizer, Tensors params, Tensors grads, const Intent& intent) {
+void check_and_run(Optimizer& optimizer, Tensors params, Tensors grads, Intent intent) {
   const Timed timed(optimizer);
   const WorkList work = list_work(optimizer, params, grads);
-  check_whole_call(optimizer, work, intent);
+  Queue* const captured = optimizer.spaces.captured_queue();
+  check_whole_call(optimizer, work, intent, captured != nullptr);
+  intent.keeper = choose_keeper(optimizer.options, optimizer.store, optimizer.placement,
+                                optimizer.progress, optimizer.step.ledger, work, intent, captured);
+  optimizer.step.ledger.expect(work);
   note_changed(optimizer, work, intent.phase);
   run(optimizer.step, work, intent);
-  note_skip(optimizer);
+  if (intent.keeper == nullptr) note_skip(optimizer);
 }
 
 // Tensors with copies of their shapes and strides, which the caller lends for one call only.

@@ -51,6 +51,7 @@ class Group {
   // The rule's own words for what is wrong with these options, or null.
   [[nodiscard]] const char* broken_requirement() const;
 
+  [[nodiscard]] std::span<const double> hyperparameters() const { return hyperparameters_; }
   [[nodiscard]] double initial_value(size_t moment) const {
     return prepared_[abi::kInitialValues + moment];
   }

@@ -104,6 +104,7 @@ std::vector<Option> common_options() {
       {"offload_overlap", "Transfer while kernels run.", kOptimizer, kBool, true, kFlag},
       {"pin_memory", "Page-lock a GPU's state on the host.", kOptimizer, kBool, true, kFlag},
       {"offload_compute", "Who updates a GPU's parameters whose state is offloaded.", kOptimizer, kWord, "device"sv, {0, 0}, {}, {"device", "host"}},
+      {"capturable", "Keep the counts and the scaler on a CUDA device, so that a graph can replay steps.", kOptimizer, kBool, false, kFlag},
   };
   // clang-format on
 }

@@ -43,7 +43,7 @@ enum Key : uint8_t {
   kPowerBudget,
   kInitBits,
   kWattsPerByte,
-  kOffload,  // From here to kOffloadCompute, see is_local().
+  kOffload,  // From here to kCapturable, see is_local().
   kOffloadDir,
   kMemoryBudget,
   kMinOffloadBytes,
@@ -53,6 +53,7 @@ enum Key : uint8_t {
   kOffloadOverlap,
   kPinMemory,
   kOffloadCompute,
+  kCapturable,
   kFirstHyperparameter,
 };
 
@@ -66,7 +67,7 @@ constexpr bool is_hyperparameter(size_t key) {
   return key == kMaximize || key >= kFirstHyperparameter;
 }
 // These describe the machine and not the run, so no checkpoint holds them.
-constexpr bool is_local(size_t key) { return key >= kOffload && key <= kOffloadCompute; }
+constexpr bool is_local(size_t key) { return key >= kOffload && key <= kCapturable; }
 
 struct Option {
   const char* key;

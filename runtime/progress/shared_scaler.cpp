@@ -53,6 +53,11 @@ bool SharedScaler::is_known() const {
   return mode == Scaler::Mode::kOff || chosen || shared_->handed_out == shared_->scaler.scale();
 }
 
+bool SharedScaler::was_ever_handed_out() const {
+  const std::lock_guard lock(shared_->mutex);
+  return shared_->handed_out.has_value();
+}
+
 Value SharedScaler::get(size_t key) const {
   const std::lock_guard lock(shared_->mutex);
   return shared_->values[key];

@@ -26,6 +26,7 @@ class SharedScaler {
   double hand_out() const;
   // False if the program neither chose the present scale nor has asked for it.
   [[nodiscard]] bool is_known() const;
+  [[nodiscard]] bool was_ever_handed_out() const;
 
   // A scaler with one user moves at once; a shared one waits for close_round().
   void report(bool overflowed);

@@ -37,6 +37,11 @@ class Slot {
   [[nodiscard]] bool holds(Format format) const {
     return exists() && (tensor_.format == format || tensor_.elements == 0);
   }
+  // Whether this is the very view that it has.
+  [[nodiscard]] bool is(const Tensor& view) const {
+    return tensor_.address() == view.address() && tensor_.format == view.format &&
+           same_strides(view.shape, tensor_.strides, view.strides);
+  }
   // Null unless the library owns it.
   [[nodiscard]] Pool* pool() const { return memory_.pool(); }
   [[nodiscard]] Owner owner() const {

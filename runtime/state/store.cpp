@@ -112,6 +112,7 @@ void Store::add(size_t group, std::span<const char* const> names, std::span<cons
 void Store::remove_from(size_t first) {
   for (; params_.size() > first; params_.pop_back()) {
     names_.erase(params_.back().name);
+    if (!params_.back().held.empty()) note_departure();
     for (const Slot& slot : params_.back().slots) bytes_ -= slot.bytes();
   }
   if (params_.empty()) shapes_.clear();
@@ -194,6 +195,7 @@ void Store::bind(Param& param, size_t slot, const Tensor& memory) {
   }
   Slot& target = param.slots[slot];
   const bool same_memory = target.tensor().address() == memory.address();
+  if (target.tensor().queue() != nullptr && !target.is(memory)) note_departure();
   const int64_t before = target.bytes();
   target.borrow(memory);
   param.held.set(slot);
@@ -206,11 +208,7 @@ void Store::bind(Param& param, size_t slot, const Tensor& memory) {
 
 void Store::move_to_caller(Param& param, size_t slot, const Tensor& memory, const Group& options) {
   Slot& target = param.slots[slot];
-  const Tensor& held = target.tensor();
-  if (held.address() == memory.address() && held.format == memory.format &&
-      same_strides(memory.shape, held.strides, memory.strides)) {
-    return;
-  }
+  if (target.is(memory)) return;
   const bool fresh = !target.exists() || param.fresh.has(slot);
   const int64_t bytes = memory.bytes();
   prefer_huge_pages(memory);
@@ -268,6 +266,7 @@ void Store::replace(Param& param, size_t slot, Slot replacement) {
 }
 
 void Store::put(Param& param, size_t slot, Slot replacement) {
+  if (param.slots[slot].tensor().queue() != nullptr) note_departure();
   note_peak(replacement.bytes());
   bytes_ += replacement.bytes() - param.slots[slot].bytes();
   param.held.set(slot, replacement.exists());

@@ -182,6 +182,10 @@ class Store {
   [[nodiscard]] int64_t peak_bytes() const { return peak_bytes_; }
   void reset_peak() { peak_bytes_ = bytes_; }
 
+  // Counts the times that a tensor has left memory whose address a graph may hold.
+  [[nodiscard]] int64_t departures() const { return departures_; }
+  void note_departure() { ++departures_; }
+
   int64_t other_weight_bytes = 0;  // Of weights that were never added, for plans.
 
  private:
@@ -200,6 +204,7 @@ class Store {
   std::unordered_set<std::string> names_;
   int64_t bytes_ = 0;
   int64_t peak_bytes_ = 0;
+  int64_t departures_ = 0;
 };
 
 // ---- Inline, since a step on small tensors does little but ask these.

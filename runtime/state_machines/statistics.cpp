@@ -3,22 +3,17 @@
 namespace optim {
 namespace {
 
-// No element exceeds the norm, so under this a scale 1,024 times larger would still fit f16.
-constexpr double kQuietNorm = 64;
 constexpr int64_t kQuietSteps = 50;
 
 }  // namespace
 
 void Statistics::count_applied(double scaled_norm) {
-  ++applied;
-  quiet_steps = scaled_norm < kQuietNorm ? quiet_steps + 1 : 0;
+  scaling::count_step(*this, /*overflowed=*/false, scaled_norm);
 }
 
 void Statistics::count_skipped(bool overflowed) {
+  if (overflowed) return scaling::count_step(*this, overflowed, 0);
   ++skipped;
-  if (!overflowed) return;
-  ++overflows;
-  quiet_steps = 0;
 }
 
 double Statistics::per_step(double amount) const {

@@ -15,7 +15,7 @@ struct Statistics {
   int64_t quiet_steps = 0;  // In a row, with scaled gradients far below f16's limit.
   // No checkpoint holds a time, so that equal runs save equal bytes.
   double seconds = 0;
-  int64_t untimed_steps = 0;  // Those that a checkpoint brought.
+  int64_t untimed_steps = 0;  // Those of a checkpoint, and of a graph's replays.
 
   // `scaled_norm` is infinite where it is unknown.
   void count_applied(double scaled_norm);

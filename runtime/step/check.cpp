@@ -149,7 +149,7 @@ void check_work(const Options& options, const Store& store, const Progress& prog
     }
     check_bound_slots(store, param, group, home, used);
   }
-  if (purpose.adds) check_scaled(progress.scaler, work);
+  if (purpose.adds && !purpose.captured) check_scaled(progress.scaler, work);
 }
 
 }  // namespace optim

@@ -10,9 +10,10 @@ namespace optim {
 // What a call will do with its work.
 struct Purpose {
   Window::Phase phase;
-  bool adds = false;    // It takes in the gradients.
-  bool closes = false;  // It has the weights, and decides.
-  bool skips = false;   // It is known to write none of them.
+  bool adds = false;      // It takes in the gradients.
+  bool closes = false;    // It has the weights, and decides.
+  bool skips = false;     // It is known to write none of them.
+  bool captured = false;  // Its gradients have no values yet.
 };
 
 // `scratch` is kept by the caller, so that a steady step allocates nothing.

@@ -28,7 +28,9 @@ class FirstPass {
 
   // The GPU that has every norm, if there is one and it can decide.
   [[nodiscard]] Queue* decider() const;
-  void decide(std::span<const abi::Clipping> groups) { plan_.decide(groups); }
+  void decide(std::span<const abi::Decision> groups) { plan_.decide(groups); }
+  // Where it keeps the norm of params()[index], in its results.
+  [[nodiscard]] int32_t norm_at(size_t index) const { return plan_.norm_at(index); }
 
  private:
   Plan plan_{Pass::kFirst};

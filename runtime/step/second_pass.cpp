@@ -14,21 +14,21 @@ Group::Context SecondPass::context_of(const Param& param, SlotSet needs) const {
 }
 
 Plan& SecondPass::prepare(WorkList work, std::span<const SlotSet> needs, Window::Phase phase,
-                          std::span<const double> factors, int64_t group) {
+                          std::span<const double> factors, int64_t group, Ledger* ledger) {
   plan_.clear();
   plan_.reserve(work.size());
   advances_.reserve(work.size());
   for (const Work& each : work) {
     const bool chosen =
         group == kAllGroups || std::cmp_equal(store_.params()[each.param].group, group);
-    if (chosen && !needs[each.param].empty()) add(each, needs[each.param], phase, factors);
+    if (chosen && !needs[each.param].empty()) add(each, needs[each.param], phase, factors, ledger);
   }
   plan_.prepare();
   return plan_;
 }
 
 void SecondPass::add(const Work& work, SlotSet needs, Window::Phase phase,
-                     std::span<const double> factors) {
+                     std::span<const double> factors, Ledger* ledger) {
   const Param& param = store_.params()[work.param];
   Group& group = options_.groups()[param.group];
   store_.look_ahead(work.param, needs);
@@ -45,11 +45,11 @@ void SecondPass::add(const Work& work, SlotSet needs, Window::Phase phase,
   job.on(on_host ? nullptr : param.home).in_group(param.group);
   if (factors.empty()) job.gated();
 
+  job.reading(factors.empty() ? 1 : factors[param.group], group.limit(kMaxGradValue));
+  const uint64_t key = fold_key(fold_key(0, options_.whole().integer(kSeed)), work.param);
+  if (ledger != nullptr) return ledger->prepare(work.param, job.dithered(key, /*step=*/1));
   const Group::Context context = context_of(param, needs);
-  job.reading(factors.empty() ? 1 : factors[param.group], group.limit(kMaxGradValue))
-      .with_scalars(group.scalars_at(context))
-      .dithered(fold_key(fold_key(0, options_.whole().integer(kSeed)), work.param),
-                static_cast<uint64_t>(context.step));
+  job.with_scalars(group.scalars_at(context)).dithered(key, static_cast<uint64_t>(context.step));
 }
 
 void SecondPass::advance(std::span<const SlotSet> needs, bool undoable) {

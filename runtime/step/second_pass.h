@@ -3,7 +3,7 @@
 
 #include "runtime/engine/plan.h"
 #include "runtime/placement/placement.h"
-#include "runtime/step/work.h"
+#include "runtime/step/ledger.h"
 
 namespace optim {
 
@@ -13,9 +13,10 @@ class SecondPass {
       : options_(options), store_(store), placement_(placement) {}
 
   // Plans the updates of the parameters that have `needs`, in one group or in all. `factors`
-  // multiply each group's gradients; with none, the GPU that decided has them.
+  // multiply each group's gradients; with none, the GPU that decided has them. With a `ledger`,
+  // its GPU prepares the rule's scalars, and there is nothing to advance().
   Plan& prepare(WorkList work, std::span<const SlotSet> needs, Window::Phase phase,
-                std::span<const double> factors, int64_t group);
+                std::span<const double> factors, int64_t group, Ledger* ledger = nullptr);
 
   // Once they have run, or have been queued. With `undoable`, take_back() may follow.
   void advance(std::span<const SlotSet> needs, bool undoable);
@@ -27,7 +28,8 @@ class SecondPass {
     Clock before, after;
   };
 
-  void add(const Work& work, SlotSet needs, Window::Phase phase, std::span<const double> factors);
+  void add(const Work& work, SlotSet needs, Window::Phase phase, std::span<const double> factors,
+           Ledger* ledger);
   [[nodiscard]] Group::Context context_of(const Param& param, SlotSet needs) const;
 
   Options& options_;

@@ -18,6 +18,7 @@ void advance(Window& window, const Intent& intent) {
 }  // namespace
 
 void Step::open(const Intent& intent) {
+  ledger.open(intent.keeper);
   Window after = progress_.window;
   advance(after, intent);
   const bool measures = (intent.shares_norms || needs_norms(options_, progress_)) &&
@@ -25,7 +26,8 @@ void Step::open(const Intent& intent) {
   first_pass_.open(measures ? options_.groups().size() : 0, intent.shares_norms);
   terms_.reserve(options_.groups().size());
   intent_ = intent;
-  loss_scale_ = progress_.scaler.snapshot().scale();
+  // A keeper unscales by its own.
+  loss_scale_ = intent.keeper != nullptr ? 1 : progress_.scaler.snapshot().scale();
   adds_ = intent.phase != Phase::kDirect && intent.weight > 0;
   counted_ = norms_known_ = false;
 }
@@ -34,7 +36,7 @@ void Step::open(const Intent& intent) {
 
 void Step::take(WorkList work) {
   note_homes(work);
-  if (adds_) make_accumulators(work);
+  if (adds_ && intent_.keeper == nullptr) make_accumulators(work);
   first_pass_.begin_batch(store_);
   plan_first_pass(work);
   Plan& plan = first_pass_.prepare();
@@ -42,7 +44,7 @@ void Step::take(WorkList work) {
   // Only a GPU or a disk can fail from here on.
   if (!std::exchange(counted_, true)) {
     advance(progress_.window, intent_);
-    progress_.statistics.micro_batches += intent_.weight ? 1 : 0;
+    progress_.statistics.micro_batches += intent_.weight && intent_.keeper == nullptr ? 1 : 0;
     gather_terms();
   }
   for (const Work& each : adds_ ? work : WorkList()) {
@@ -50,6 +52,7 @@ void Step::take(WorkList work) {
     Slot& count = param.slots[param.grad_count()];
     if (each.grad.present()) count.set_count(count.count() + 1);
   }
+  if (adds_ && intent_.keeper != nullptr) ledger.unscale(intent_.weight.value_or(0));
   if (adds_ || first_pass_.measures()) run(plan);
 }
 
@@ -94,6 +97,7 @@ void Step::plan_first_pass(WorkList work) {
                              each.grad);
       job->with(param.slots[param.grad_sum()].tensor())
           .reading(intent_.weight.value_or(0) * unscale(group_of(param)), INFINITY);
+      if (intent_.keeper != nullptr) job->gated();
     } else if (first_pass_.measures() && measured.present()) {
       job = &first_pass_.add(each.param, kernels().sum_squares, measured);
     } else {
@@ -138,6 +142,7 @@ std::span<const double> Step::norms() {
 }
 
 void Step::close(WorkList work, std::span<const double> joined) {
+  if (intent_.keeper != nullptr) return close_on_keeper(work);
   if (intent_.phase == Phase::kOpen) {
     progress_.window.carry_on();
     result = {.outcome = Outcome::kAccumulated, .loss_scale = loss_scale_};
@@ -161,6 +166,41 @@ void Step::close(WorkList work, std::span<const double> joined) {
   discard();
 }
 
+// It has all its state, and the host learns nothing until it catches up with the ledger.
+void Step::close_on_keeper(WorkList work) {
+  if (!result) result = {Outcome::kSkipped, Reason::kEmpty};  // A capture alone does nothing.
+  if (intent_.phase == Phase::kOpen) {
+    ledger.close(intent_, first_pass_);
+    intent_.keeper->submit();
+    progress_.window.carry_on();
+  } else {
+    placement_.convert();  // It only forgets the request.
+    find_needs(work);
+    factors_.clear();
+    if (first_pass_.measures()) {
+      send_terms();
+    } else {
+      for (const abi::Clipping& terms : terms_) factors_.push_back(terms.factor);
+    }
+    Plan& plan = second_pass_.prepare(work, needs_, intent_.phase, factors_, kAllGroups, &ledger);
+    progress_.damage = "a step";
+    ledger.close(intent_, first_pass_);
+    run(plan);
+    intent_.keeper->submit();
+    discard();
+  }
+  intent_.keeper->submit_replays();
+}
+
+void Step::send_terms() {
+  const bool unscales = intent_.keeper != nullptr && intent_.phase == Phase::kDirect;
+  decisions_.clear();
+  for (const Group& group : options_.groups()) {
+    decisions_.push_back({terms_[decisions_.size()], unscales ? ledger.loss_scale_of(group) : 0});
+  }
+  first_pass_.decide(decisions_);
+}
+
 // A device that can decide always does, even if the host then waits, so that the bits are the same.
 bool Step::decide_on_device(WorkList work) {
   const Queue* decider = placement_.computes_on_host() ? nullptr : first_pass_.decider();
@@ -169,12 +209,12 @@ bool Step::decide_on_device(WorkList work) {
     return param.home != decider && window_gradient(param, each, intent_.phase).present();
   };
   if (decider == nullptr || std::ranges::any_of(work, is_elsewhere)) return false;
-  first_pass_.decide(terms_);
+  send_terms();
   return true;
 }
 
 // Only if all that a skip would have to take back is the parameters' clocks. Those who share a
-// scaler need each other's outcomes at once.
+// scaler need each other's outcomes at once, and so does a graph that may be replayed next.
 bool Step::may_run_ahead(WorkList work) const {
   const auto has_its_state = [&](const Work& each) {
     const Param& param = store_.params()[each.param];
@@ -182,7 +222,7 @@ bool Step::may_run_ahead(WorkList work) const {
            (store_.slots_of_update(param, group_of(param)) - (param.held - param.fresh)).empty();
   };
   return first_pass_.is_pending() && !progress_.scaler.is_shared() && !placement_.converts() &&
-         !placement_.offloads() && std::ranges::all_of(work, has_its_state);
+         !placement_.offloads() && !ledger.has_graphs() && std::ranges::all_of(work, has_its_state);
 }
 
 StepResult Step::judge(bool weightless) {
@@ -203,15 +243,19 @@ StepResult Step::judge(bool weightless) {
 
 // ---- Updating and reporting
 
-// All that can fail cleanly comes before the first weight or count is written.
-void Step::update(WorkList work, bool gated) {
-  placement_.convert();
+void Step::find_needs(WorkList work) {
   needs_.assign(store_.params().size(), {});
   for (const Work& each : work) {
     const Param& param = store_.params()[each.param];
     if (!window_gradient(param, each, intent_.phase).present()) continue;
     needs_[each.param] = store_.slots_of_update(param, group_of(param));
   }
+}
+
+// All that can fail cleanly comes before the first weight or count is written.
+void Step::update(WorkList work, bool gated) {
+  placement_.convert();
+  find_needs(work);
   placement_.arrange(needs_);
 
   const auto prepare = [&](int64_t group) -> Plan& {
@@ -271,7 +315,8 @@ void Step::record(const StepResult& outcome) {
 }
 
 void Step::abandon() {
-  if (progress_.window.phase() == Phase::kDirect) --progress_.statistics.micro_batches;
+  const bool counted = intent_.keeper == nullptr;
+  if (counted && progress_.window.phase() == Phase::kDirect) --progress_.statistics.micro_batches;
   progress_.window.carry_on();
 }
 

@@ -13,7 +13,11 @@ namespace optim {
 class Step {
  public:
   Step(Options& options, Store& store, Placement& placement, Progress& progress)
-      : options_(options), store_(store), placement_(placement), progress_(progress) {}
+      : ledger(options, store, progress),
+        options_(options),
+        store_(store),
+        placement_(placement),
+        progress_(progress) {}
 
   // Fixes what this step is: its phase, its weight, its loss scale, and whether it measures.
   void open(const Intent& intent);
@@ -46,6 +50,7 @@ class Step {
   [[nodiscard]] const FirstPass& first_pass() const { return first_pass_; }
 
   std::optional<StepResult> result;  // Empty while it is pending, and after a failure.
+  Ledger ledger;
 
  private:
   using Phase = Window::Phase;
@@ -57,9 +62,12 @@ class Step {
 
   void gather_terms();
   bool decide_on_device(WorkList work);
+  void send_terms();
   [[nodiscard]] bool may_run_ahead(WorkList work) const;
   StepResult judge(bool weightless);
   void update(WorkList work, bool gated);
+  void close_on_keeper(WorkList work);
+  void find_needs(WorkList work);
   void record(const StepResult& outcome);
   void await_outcome();
 
@@ -84,6 +92,7 @@ class Step {
 
   std::vector<SlotSet> needs_;  // For each parameter, the slots that the present pass uses.
   std::vector<abi::Clipping> terms_;
+  std::vector<abi::Decision> decisions_;
   std::vector<double> norms_, factors_;  // For each group, as `terms_` is.
   FirstPass first_pass_;
   SecondPass second_pass_{options_, store_, placement_};

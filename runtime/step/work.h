@@ -21,6 +21,7 @@ struct Intent {
   Window::Phase phase;           // Where the window will be.
   std::optional<double> weight;  // Of the micro-batch. A flush has none.
   bool shares_norms = false;     // Whether the caller joins them with other processes'.
+  Queue* keeper = nullptr;       // The GPU whose ledger counts this step, if the host does not.
 };
 
 // The values of optim_outcome and optim_reason.

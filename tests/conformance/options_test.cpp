@@ -65,6 +65,7 @@ const Options kOptimizerDefaults{{"max_grad_norm", kNone},
                                  {"offload_overlap", true},
                                  {"pin_memory", true},
                                  {"offload_compute", "device"},
+                                 {"capturable", false},
                                  {"power_budget", kNone},
                                  {"init_bits", 16},
                                  {"watts_per_byte", kNone}};

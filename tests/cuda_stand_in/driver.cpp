@@ -158,9 +158,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
             "the block is empty or too large");
     require(shared_bytes <= kMaxSharedBytes, "the block wants too much shared memory");
     require(launch.parameters.size() <= kMaxParameterBytes, "the parameters are too large");
-    ++m.counts["kernels queued"];
-    Machine::enqueue(stream, [&m, &kernel, launch, device = Machine::current().device] {
-      ++m.counts["kernels run"];
+    const int counted = Machine::stream(stream).capture == nullptr ? 1 : 0;
+    m.counts["kernels queued"] += counted;
+    Machine::enqueue(stream, [&m, &kernel, launch, counted, device = Machine::current().device] {
+      m.counts["kernels run"] += counted;
       kernel.run(launch, [&](uint64_t address) { return m.memory.visible(device, address); });
     });
   });

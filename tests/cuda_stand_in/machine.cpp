@@ -103,7 +103,7 @@ extern "C" {
 //   "waits"                          the times that the host was held up for a device,
 //   "pageable copies"                those from or to host memory that is not pinned,
 //   "uploaded bytes"                 from the host to a device,
-//   "kernels queued", "kernels run"  by successful launches, and by waits,
+//   "kernels queued", "kernels run"  by successful launches outside graphs, and by waits,
 //   "pinned bytes", "device bytes"   in use now,
 //   "peak device bytes"              since that was last asked.
 int64_t standInCount(const char* what) {

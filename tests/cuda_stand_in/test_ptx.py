@@ -11,7 +11,7 @@ from commands import run
 
 KERNELS = {path.stem: path for path in sorted(Path(os.environ["PTX_DIR"]).glob("*.ptx"))}
 # These take any address, or work on a few numbers.
-UNFUSED = re.compile(r".*_any_f(32|64)|fold|decide")
+UNFUSED = re.compile(r".*_any_f(32|64)|fold|decide|unscale|tally|.*_prepare")
 MODULE_HEADER = re.compile(r"^\.(version|target|address_size) .*", re.MULTILINE)
 
 

@@ -27,7 +27,7 @@ TEST_F(Cuda, ACaptureIsRefusedWhileTheLastOutcomeIsStillOnTheDevice) {
   const Optimizer adam("adam", options, {weights(99)}), twin("adam", options, {weights(99)});
   const Tensors grads{weights(99)};
   for (int step = 0; step < 2; ++step) check(adam.try_step(grads));
-  expect_capture_survives([&] { expect_refusal(adam.try_step(grads), ""); });
+  expect_capture_survives([&] { expect_refusal(adam.try_step(grads), "capturable"); });
   adam.step(grads);
   for (int step = 0; step < 3; ++step) twin.step(grads);
   EXPECT_EQ(adam.snapshot(), twin.snapshot());

@@ -125,6 +125,49 @@ def test_gradients_are_clipped_and_compressed_where_they_lie(normal):
     assert_array_equal(weights.get(), -liboptim.decode(liboptim.encode(grad.get(), "q8")))
 
 
+def test_a_captured_step_follows_the_rate_and_the_scale_at_each_replay(normal):
+    options = {"max_grad_norm": 1, "loss_scale": "dynamic", "init_scale": 8, "growth_interval": 2}
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        opt, twin = pair("adamw", [normal(131)], capturable=True, **options)
+        grad = cupy.asarray(np.zeros(131, np.float32))
+        lr, scale = (cupy.asarray(np.zeros(1, np.float32)) for _ in range(2))
+        opt.bind_lr(lr)
+        for step in range(6):
+            values = (normal(131) * twin.loss_scale).astype(np.float32)
+            values[0] = np.inf if step == 3 else 0
+            grad.set(values)
+            lr.set(np.full(1, step / 8, np.float32))
+            twin.set_options(lr=step / 8)
+            expected = twin.step([values])
+            if step == 0:
+                opt.write_loss_scale(scale)
+                opt.step([grad])
+                stream.begin_capture(mode=cupy.cuda.runtime.streamCaptureModeGlobal)
+                opt.step([grad])
+                opt.write_loss_scale(scale)
+                graph = stream.end_capture()
+            else:
+                graph.launch()
+            assert opt.last_step.status == expected.status
+            assert scale.get()[0] == opt.loss_scale == twin.loss_scale
+        assert opt.read_state("0")["step"] == opt.stats()["applied_steps"] == 5
+        assert_same_weights(opt, twin)
+
+
+def test_a_capture_that_is_refused_spoils_nothing(normal):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        opt, twin = pair("adam", [normal(67)], lr=0.1, max_grad_norm=1)
+        grad = cupy.asarray(normal(67))
+        for _ in range(2):
+            step_both(opt, twin, [normal(67)])
+        stream.begin_capture(mode=cupy.cuda.runtime.streamCaptureModeGlobal)
+        with pytest.raises(NotImplementedError, match=r"CUDA graph.*capturable"):
+            opt.step([grad])
+        stream.end_capture()
+        step_both(opt, twin, [normal(67)])
+        assert_same_weights(opt, twin)
+
+
 def test_a_profile_detects_the_gpu():
     driver, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t()
     major, minor = ctypes.c_int(), ctypes.c_int()

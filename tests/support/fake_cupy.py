@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 DLPACK_CUDA, LEGACY_STREAM, NON_BLOCKING = 2, 1, 1
+GLOBAL, RELAXED = 0, 2  # Modes of capture.
 TENSOR_OFFSET = 32  # In a DLManagedTensorVersioned.
 
 _driver = ctypes.CDLL("libcuda.so.1")
@@ -60,11 +61,29 @@ class _Stream:
             _call("cuStreamCreate", byref(handle), NON_BLOCKING if non_blocking else 0)
         self.ptr = handle.value
 
+    def begin_capture(self, mode=RELAXED):
+        with _context(self.device):
+            _call("cuStreamBeginCapture_v2", c_void_p(self.ptr), mode)
+
+    def end_capture(self):
+        graph, executable = c_void_p(), c_void_p()
+        with _context(self.device):
+            _call("cuStreamEndCapture", c_void_p(self.ptr), byref(graph))
+            _call("cuGraphInstantiateWithFlags", byref(executable), graph, c_uint64(0))
+            _call("cuGraphDestroy", graph)
+
+        def launch():
+            with _context(self.device):
+                _call("cuGraphLaunch", executable, c_void_p(_current_stream(self.device).ptr))
+
+        return SimpleNamespace(launch=launch)
+
     def __enter__(self):
-        _streams[self.device] = self
+        self._outer, _streams[self.device] = _streams.get(self.device), self
+        return self
 
     def __exit__(self, *_):
-        del _streams[self.device]
+        _streams[self.device] = self._outer
 
 
 class Location(ctypes.Structure):
@@ -101,6 +120,10 @@ class ndarray:
         self._copy("cuMemcpyDtoHAsync_v2", c_void_p(self._whole.ctypes.data), self.address)
         return self._twin.copy()
 
+    def set(self, values):
+        self._twin[...] = values
+        self._copy("cuMemcpyHtoDAsync_v2", self.address, c_void_p(self._whole.ctypes.data))
+
     def _copy(self, function, destination, source):
         stream = c_void_p(_current_stream(self._device).ptr)
         with _context(self._device):
@@ -122,7 +145,7 @@ cuda = SimpleNamespace(
     Device=_use_device,
     Stream=_Stream,
     get_current_stream=_current_stream,
-    runtime=SimpleNamespace(getDeviceCount=_device_count),
+    runtime=SimpleNamespace(getDeviceCount=_device_count, streamCaptureModeGlobal=GLOBAL),
 )
 
 _call("cuInit", 0)

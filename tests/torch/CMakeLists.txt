@@ -8,7 +8,7 @@ set(package "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 add_test(NAME torch COMMAND ${pytest})
 set_tests_properties(torch PROPERTIES LABELS torch COST 40 ENVIRONMENT "${package}")
 
-# The same suite with its tensors on a GPU, and test_cuda.py.
+# The same suite with its tensors on a GPU, test_cuda.py and test_graphs.py.
 add_test(NAME torch.cuda COMMAND sh -c "nvidia-smi -L || exit 77 && exec \"$@\"" sh ${pytest})
 set_tests_properties(torch.cuda PROPERTIES
   LABELS "torch;hardware" ENVIRONMENT "${package};LIBOPTIM_TEST_DEVICE=cuda" SKIP_RETURN_CODE 77)

@@ -34,11 +34,16 @@ class Disguise:
         self._copies = {}  # By the storage's address: its bytes, and their copy on the GPU.
         capsule = new_capsule(ctypes.addressof(self._table), NAME, None)
         monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", capsule)
-        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
 
     def download(self):
         for on_cpu, on_gpu in self._copies.values():
             on_cpu[:] = on_gpu.get()
+
+    def upload(self, *tensors):
+        """What PyTorch has written to these."""
+        for tensor in tensors:
+            on_cpu, on_gpu = self._copies[tensor.untyped_storage().data_ptr()]
+            on_gpu.set(on_cpu)
 
     def _view(self, tensor, out):
         status = self._real_view(tensor, out)

@@ -124,16 +124,6 @@ def test_the_counts_that_torchs_fused_step_keeps_on_the_gpu_are_taken_over():
     assert_close(opt, fused)
 
 
-def test_capture_in_a_graph_is_refused():
-    opt = ours("AdamW", make_params())
-    run(opt)
-    assert opt.last_step.status == "applied"
-    with torch.cuda.graph(torch.cuda.CUDAGraph()):
-        torch.ones(1)  # An empty graph is warned of.
-        with pytest.raises(RuntimeError, match="CUDA graph"):
-            opt.step()
-
-
 def test_offloaded_state_and_a_parked_weight_leave_the_device():
     (param,) = make_params(shapes=[(1 << 22,)])
     opt = ours("AdamW", [param])

@@ -175,7 +175,7 @@ def test_set_options_puts_each_option_where_it_lives():
 
 @pytest.mark.parametrize(
     "options",
-    [{"capturable": True}, {"differentiable": True}, {"lr": -1}, {"beta1": 0.5}, {"state_bits": 3}],
+    [{"differentiable": True}, {"lr": -1}, {"beta1": 0.5}, {"state_bits": 3}],
     ids=str,
 )
 def test_what_cannot_be_honoured_raises_wherever_it_is_given(options):

@@ -1,12 +1,16 @@
 """The PyTorch optimizers on the CUDA stand-in, which runs nothing until it is waited for."""
 
+import copy
 import ctypes
 import gc
+import weakref
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
 from disguise import Disguise
-from twins import assert_close, give_grads, make_params, ours, pair, params_of, run
+from twins import assert_close, copies, give_grads, make_params, ours, pair, params_of, run, theirs
 
 import fake_cupy as cupy
 
@@ -124,3 +128,85 @@ def test_state_goes_to_the_host_and_returns(gpu, offload_compute):
     oracle.step()
     gpu.download()
     assert_close(opt, oracle)
+
+
+@contextmanager
+def captured():
+    """Gives what will have the graph. Tensors that liboptim has yet to see cannot be copied in."""
+    graph = SimpleNamespace()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture(cupy.GLOBAL)
+        try:
+            yield graph
+        finally:
+            graph.replay = stream.end_capture().launch
+
+
+@pytest.mark.parametrize("rule", ["AdamW", "NAdam", "SGD"])
+def test_replays_follow_a_scheduler_skip_and_take_a_load(gpu, rule):
+    rates = [torch.tensor(0.5), torch.tensor(0.5)]
+    options = {"momentum": 0.5} if rule == "SGD" else {}
+    opt = ours(rule, make_params(shapes=SMALL), lr=rates[0], capturable=True, **options)
+    opt.set_options(skip_nonfinite=True)
+    oracle = theirs(rule, copies(params_of(opt)), lr=rates[1], **options)
+    schedulers = [torch.optim.lr_scheduler.ExponentialLR(each, 0.5) for each in (opt, oracle)]
+    run(opt, oracle, steps=1)
+    grads = [param.grad for param in params_of(opt)]
+    with captured() as graph:
+        opt.step()
+        opt.zero_grad()
+
+    def replay(*, overflows=False):
+        give_grads(oracle)
+        for grad, param in zip(grads, params_of(oracle), strict=True):
+            grad.copy_(param.grad * (torch.inf if overflows else 1))
+        gpu.upload(*grads, rates[0])
+        graph.replay()
+        if not overflows:
+            oracle.step()
+
+    for step in range(4):
+        replay(overflows=step == 2)
+        assert opt.last_step.status == ("skipped" if step == 2 else "applied")
+        for scheduler in schedulers:
+            scheduler.step()
+    replay()
+    assert opt.state[params_of(opt)[0]]["step"] == 5
+    saved, its_own = (copy.deepcopy(oracle.state_dict()) for _ in range(2))
+    for entry in saved["state"].values():  # The disguise leaves only float64 on the host.
+        entry.update({k: entry[k].double() for k in ("step", "mu_product") if k in entry})
+    replay()
+    opt.load_state_dict(saved)
+    oracle.load_state_dict(its_own)
+    assert opt.param_groups[0]["lr"] is rates[0]
+    replay()
+    assert opt.stats()["applied_steps"] == 7
+    gpu.download()
+    torch.testing.assert_close(params_of(opt), params_of(oracle), rtol=2e-6, atol=2e-6)
+
+
+def test_a_replay_writes_no_count_that_the_state_has_let_go_of():
+    opt = ours("Adam", make_params(shapes=SMALL), capturable=True)
+    run(opt, steps=1)
+    with captured() as graph:
+        opt.step()
+    state = opt.state
+    count = weakref.ref(state[params_of(opt)[0]]["step"])
+    graph.replay()
+    state.clear()
+    gc.collect()
+    assert count() is not None
+    opt.step()
+    assert opt.state[params_of(opt)[0]]["step"] == 1
+    graph.replay()
+    with pytest.raises(RuntimeError, match="capture it again"):
+        opt.stats()
+
+
+def test_a_capture_that_is_refused_after_a_clipped_step_spoils_nothing():
+    opt = ours("Adam", make_params(shapes=SMALL), max_grad_norm=1)
+    run(opt, steps=2)
+    with captured(), pytest.raises(NotImplementedError, match=r"CUDA graph.*capturable"):
+        opt.step()
+    opt.step()
+    assert opt.state[params_of(opt)[0]]["step"] == 3

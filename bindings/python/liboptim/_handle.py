@@ -41,7 +41,9 @@ class Handle(Locked):
         self.c = native.optim_create(rule)
         self.rule = rule
         self.names: list[str] = []
-        self.last_step: StepResult | None = None
+        self._last_step: StepResult | None = None
+        self.replayable = False  # Whether `capturable` has ever been set.
+        self._rates: dict[int, object] = {}  # The bound ones, by group.
         self.measured: native.Tensors | None = None  # Between measure() and apply().
         self._borrowed: object = None  # By what is running.
         self.set_options(ALL_GROUPS, options or {})
@@ -58,6 +60,23 @@ class Handle(Locked):
     def pending(self) -> bool:
         """Whether there is anything to `wait` for."""
         return self._unread is not None or self.running
+
+    @property
+    def last_step(self) -> StepResult | None:
+        """A graph may have replayed a step since the last call."""
+        if self.replayable and self._last_step is not None and not self.running:
+            with self.lock:
+                if not self.pending:
+                    self._last_step = self._result_to_come()
+                self.wait()
+        return self._last_step
+
+    def catch_up(self) -> None:
+        """`wait`, for a reader of the counts, which a graph may have advanced."""
+        self.wait()
+        if self.replayable:
+            with self.lock:
+                native.optim_wait(self.c, ALL_GROUPS)
 
     def wait(self) -> None:
         """Waits, without the GIL, for all that was started, and fills in the last step's result."""
@@ -84,6 +103,17 @@ class Handle(Locked):
         self.wait()
         for key, value in plain(options).items():
             set_option(self.c, group, key, value)
+        self.replayable |= bool(options.get("capturable"))
+
+    def bind_lr(self, group: int, memory: object) -> None:
+        views = None if memory is None else view(memory, "lr")
+        native.optim_bind_lr(self.c, group, views)
+        self._rates[group] = views
+
+    def write_loss_scale(self, out: object) -> None:
+        with self.lock:
+            self.wait()
+            native.optim_write_loss_scale(self.c, view(out, "out", writable=True))
 
     def options(self, group: int, **traits: bool) -> dict[str, OptionValue]:
         return {key: get_option(self.c, group, key) for key in option_keys(self.rule, **traits)}
@@ -239,9 +269,13 @@ class Handle(Locked):
 
     def _expect_result(self) -> StepResult:
         self.measured = None
+        self._last_step = self._result_to_come()
+        return self._last_step
+
+    def _result_to_come(self) -> StepResult:
         # Weakly, or a result that nobody reads would keep all the state.
-        self.last_step = self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
-        return self.last_step
+        self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
+        return self._unread
 
 
 def _wait(reference: weakref.ref[Handle]) -> None:

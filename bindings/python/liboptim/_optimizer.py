@@ -98,6 +98,19 @@ class Optimizer(Controls):
                 handle.set_options(0, {whole[0]: options[whole[0]]})
             handle.set_options(ALL_GROUPS if group is None else self._group(group), options)
 
+    def bind_lr(self, lr: Array | None, group: int | None = None) -> None:
+        """Makes the steps of one group, or of all, read `lr` from this float32 or float64.
+
+        So does each replay of a CUDA graph. None ends that.
+        """
+        with self._configured() as handle:
+            for number in range(handle.group_count()) if group is None else [self._group(group)]:
+                handle.bind_lr(number, lr)
+
+    def write_loss_scale(self, out: Array) -> None:
+        """`loss_scale` into one float32 or float64. A CUDA graph writes it anew at each replay."""
+        self._handle.write_loss_scale(out)
+
     def step(self, grads: Arrays, *, weight: float = 1.0) -> StepResult:
         """Takes a micro-batch that counts `weight` times, and updates if that fills the window.
 

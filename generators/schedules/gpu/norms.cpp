@@ -119,6 +119,25 @@ void Squares::store_norm(const Expr& wanted, const Pointer& norm) {
   });
 }
 
+Expr unscaled(Thread& thread, const Expr& factor, const Expr& loss_scale) {
+  const Thread::Local result = thread.local(factor);
+  thread.when(loss_scale != 0, [&] {
+    thread.set(result, factor * (1 / thread.load(Float(64), in_component(0, loss_scale))));
+  });
+  return thread.get(result);
+}
+
+void store_verdict(Thread& thread, const Pointer& verdict, const Expr& factor, const Expr& skip) {
+  using abi::Verdict;
+  const Expr coarse = thread.let(coarse_part(factor));
+  for (size_t at = 0; const Expr& part : {coarse, factor / coarse}) {
+    thread.store(verdict + offsetof(Verdict, narrow) + at, cast<float>(part));
+    thread.store(verdict + offsetof(Verdict, wide) + at, part);
+    at += sizeof(abi::Number);
+  }
+  thread.store(verdict + offsetof(Verdict, skip), cast<int32_t>(skip));
+}
+
 Program fold_program() {
   using abi::Fold;
   Thread thread;
@@ -145,10 +164,11 @@ Program decide_program() {
   using abi::Verdict;
   Thread thread;
   const auto field = [&](const Expr& group, Type type, size_t offset) {
-    return thread.load(type, record(group, sizeof(Clipping)) + offset);
+    return thread.load(type, record(group, sizeof(abi::Decision)) + offset);
   };
   const auto factor_of = [&](const Expr& group) {
-    return field(group, Float(64), offsetof(Clipping, factor));
+    return unscaled(thread, field(group, Float(64), offsetof(Clipping, factor)),
+                    field(group, Int(64), offsetof(abi::Decision, loss_scale)));
   };
   const auto clip_of = [&](const Expr& group) {
     const Pointer measured = in_results(field(group, Int(32), offsetof(Clipping, norm)));
@@ -174,15 +194,12 @@ Program decide_program() {
   const Expr global_norm = thread.load(Float(64), totals);
   const Expr all_clipped = thread.load(Float(64), totals + sizeof(double));
   share_out(thread, record_count(), [&](const Expr& group) {
-    const Expr factor = thread.let(clip_of(group).among_others(factor_of(group), all_clipped));
-    const Expr coarse = thread.let(coarse_part(factor));
+    const GroupClip own = clip_of(group);
+    const Expr factor = thread.let(own.among_others(factor_of(group), all_clipped));
     const Pointer verdict = in_results(field(group, Int(32), offsetof(Clipping, verdict)));
-    for (size_t at = 0; const Expr& part : {coarse, factor / coarse}) {
-      thread.store(verdict + offsetof(Verdict, narrow) + at, cast<float>(part));
-      thread.store(verdict + offsetof(Verdict, wide) + at, part);
-      at += sizeof(abi::Number);
-    }
-    thread.store(verdict + offsetof(Verdict, skip), cast<int32_t>(skips(global_norm)));
+    store_verdict(thread, verdict, factor, skips(global_norm));
+    thread.store(verdict + offsetof(Verdict, norm), own.norm);
+    thread.store(verdict + offsetof(Verdict, global_norm), global_norm);
   });
   return thread.finish();
 }

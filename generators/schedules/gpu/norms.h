@@ -26,10 +26,14 @@ class Squares {
   std::vector<Sum> sums_;  // Unscaled, for huge values, and for tiny ones.
 };
 
+// `factor`, unscaled by the f64 at the address `loss_scale` unless that is 0.
+Expr unscaled(Thread& thread, const Expr& factor, const Expr& loss_scale);
+void store_verdict(Thread& thread, const Pointer& verdict, const Expr& factor, const Expr& skip);
+
 // A group of threads for each abi::Fold.
 Program fold_program();
 
-// One group of threads for all abi::Clipping records.
+// One group of threads for all abi::Decision records.
 Program decide_program();
 
 }  // namespace optim::gen::gpu

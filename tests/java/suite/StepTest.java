@@ -199,6 +199,19 @@ class StepTest {
   }
 
   @Test
+  void theRateAndTheLossScaleCanLieInTensors() {
+    float[] weight = {0};
+    float[] scale = {0};
+    try (Optimizer optimizer = sgd(Tensor.of(weight))) {
+      optimizer.options().set("loss_scale", 4);
+      optimizer.bindLr(0, Tensor.of(direct(0.5f)));
+      optimizer.scaler().writeScale(Tensor.of(scale));
+      optimizer.step(Tensor.of(scale));
+      assertArrayEquals(new float[] {4, -0.5f}, new float[] {scale[0], weight[0]});
+    }
+  }
+
+  @Test
   void statisticsCountWhatHappened() {
     try (Optimizer optimizer = sgd(vector(0))) {
       optimizer

@@ -43,6 +43,11 @@ def scalar(value: float) -> Tensor:
     return torch.tensor(value, dtype=torch.float64, device="cpu")
 
 
+def is_captured(value: object) -> bool:
+    """Whether it is a tensor that cannot be read, since its stream is going into a CUDA graph."""
+    return isinstance(value, Tensor) and value.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 def on_disk(outlines: Sequence[Tensor], folder: OptionValue) -> Iterator[Tensor]:
     """Tensors that map one nameless file. Fill each before asking for the next: its pages then
     leave the process, until it is read."""

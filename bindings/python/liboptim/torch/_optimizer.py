@@ -74,7 +74,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
     @property  # type: ignore[override]
     def state(self) -> State:
         """Each parameter's slots, once the last step's outcome has made their counts final."""
-        self._handle.wait()
+        self._handle.catch_up()
         if "state" not in self.__dict__:
             raise AttributeError("state")  # A wrapper's __getattr__ then finds the real one.
         state: State = self.__dict__["state"]
@@ -132,9 +132,26 @@ class Optimizer(Controls, torch.optim.Optimizer):
 
     # ---- Steps
 
+    @property
+    def loss_scale(self) -> float:
+        """What to multiply the next loss by; 1 without scaling."""
+        first = (param for group in self.param_groups for param in group["params"][:1])
+        if self._sync.capturable and any(map(_forms.is_captured, first)):
+            raise RuntimeError("a CUDA graph would keep this number: use scale(loss)")
+        return super().loss_scale
+
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times `loss_scale`, in at least float32."""
-        return loss.to(torch.promote_types(loss.dtype, torch.float32)) * self.loss_scale
+        dtype = torch.promote_types(loss.dtype, torch.float32)
+        if not self._sync.capturable:
+            return loss.to(dtype) * self.loss_scale
+        return loss.to(dtype) * self._scale_on(loss.device, dtype.to_real())
+
+    @_exclusive
+    def _scale_on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        scale = torch.empty((), dtype=dtype, device=device)
+        self._handle.write_loss_scale(scale)
+        return scale
 
     @overload
     def step(
@@ -403,6 +420,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         loaded = dict(rest.pop("state", self.state))
         self.state.clear()
         self.state.update(loaded)
+        self._sync.keep_rates(self.param_groups, rest.get("param_groups", ()))
         self.param_groups[:] = rest.pop("param_groups", self.param_groups)
         self.__dict__.update(rest)
 

@@ -74,6 +74,8 @@ class Slots(Handle):
         self.parking = Parking()
         self._allocator = native.TorchAllocator(self.c, _private.modes_off)
         self._fingerprints = bytearray()  # Of each parameter's state, as it was bound.
+        # The runtime writes to the bound ones when it catches up, even if `state` has lost them.
+        self._counts: dict[tuple[int, str], Tensor] = {}
         self._offloaded: dict[tuple[int, str], weakref.ref[Stored]] = {}
         self.add_params(0, [""], view(Placeholder(()), ""))  # Only a parameter has slots.
         slots = self.slots(0)
@@ -230,6 +232,8 @@ class Slots(Handle):
             for name in names:
                 tensor = view(memory[name], name, writable=True) if name in memory else None
                 native.optim_bind_state(self.c, number, name, tensor)
+                if name in memory and name in self.scalars:
+                    self._counts[number, name] = memory[name]
                 if name in memory and name not in self.scalars and _is_shared(memory[name]):
                     native.optim_declare_shared(self.c, number, name)
         except (TypeError, ValueError) as error:
@@ -272,6 +276,8 @@ class Slots(Handle):
             _forms.retire(getattr(stored_of(entry.get(name)), "data", entry.get(name)))
             if owner == native.OPTIM_OWNER_CALLER:
                 entry[name] = self._as_slot(name, tensor, param)[0]
+                if name in self.scalars:
+                    self._counts[number, name] = tensor
             elif owner == native.OPTIM_OWNER_LIBRARY:
                 slot = native.optim_get_slot(self.c, number, index)
                 like = _forms.outline(param, slot if name == "residual" else None)

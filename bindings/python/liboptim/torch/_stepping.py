@@ -9,7 +9,7 @@ from liboptim import _native as native
 from liboptim._arrays import Encoded
 from liboptim._options import ALL_GROUPS, get_option
 from liboptim._types import StepResult
-from liboptim.torch import _signals
+from liboptim.torch import _forms, _signals
 from liboptim.torch._dtensors import local, shard_for
 from liboptim.torch._private import version_of
 from liboptim.torch._slots import Call, LentGrad
@@ -106,7 +106,9 @@ def step_across_ranks(
 
 def only_asks_for_state(call: Call, groups: Sequence[Group]) -> bool:
     """torch.distributed.checkpoint does, by a first step at no rate on zeros."""
-    if call.state or any(group.get("lr", 1) for group in groups):
+    if call.state or any(map(_forms.is_captured, call.params)):
+        return False
+    if any(group.get("lr", 1) for group in groups):
         return False
     grads = [local(param.grad) for param in call.params if param.grad is not None]
     return bool(grads) and not any(grad.any() for grad in grads)

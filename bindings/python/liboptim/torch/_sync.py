@@ -14,9 +14,9 @@ from torch.nn.parameter import is_lazy
 from liboptim import _native as native
 from liboptim._arrays import FLOAT_DTYPES, Placeholder
 from liboptim._library import option_keys, options_of
-from liboptim._options import ALL_GROUPS, plain, set_option
+from liboptim._options import ALL_GROUPS, plain, set_option, unpack_betas
 from liboptim._types import OptionValue
-from liboptim.torch import _signals
+from liboptim.torch import _forms, _signals
 from liboptim.torch._dtensors import local
 from liboptim.torch._private import is_dtensor
 from liboptim.torch._ranks import Ranks
@@ -25,7 +25,7 @@ from liboptim.torch._slots import Call, Slots, State
 Group: TypeAlias = dict[str, Any]
 Values: TypeAlias = dict[str, OptionValue]
 
-# How torch.optim picks an implementation. The last two ask for what only PyTorch's operators do.
+# How torch.optim picks an implementation. The runtime has one `capturable` for all groups.
 IMPLEMENTATION_KEYS = ("foreach", "fused", "capturable", "differentiable")
 # Other code puts these in groups for its own ends, and no group could mean ours by them.
 _EVERYDAY_KEYS = {"seed", "pin_memory"}
@@ -40,7 +40,7 @@ class Keys:
     def __init__(self, rule: str) -> None:
         self.rule, about = rule, options_of(rule)
         self.defaults = {key: about[key]["default"] for key in option_keys(rule, per_group=True)}
-        self.of_whole = option_keys(rule, per_group=False)
+        self.of_whole = [k for k in option_keys(rule, per_group=False) if k != "capturable"]
         self.kept = option_keys(rule, per_group=True, kept_on_load=True)
         self.betas = ("beta1", "beta2") if {"beta1", "beta2"} <= about.keys() else ()
         self.of_group = {"betas" if key in self.betas else key for key in self.defaults}
@@ -51,16 +51,22 @@ class Keys:
 
     def options_in(self, group: Mapping[str, Any]) -> Values:
         """As the C API takes them. The group's other keys belong to other code."""
-        for key in IMPLEMENTATION_KEYS[2:]:
-            if group.get(key):
-                raise ValueError(f"{key}=True is not supported: the step runs outside PyTorch")
+        if group.get("differentiable"):
+            raise ValueError("differentiable=True is not supported: the step runs outside PyTorch")
         for key in sorted(self._misplaced.intersection(group)):
             advice = "give betas" if key in self.betas else (
                 "it belongs to the whole optimizer (with ZeroRedundancyOptimizer, import that "
                 "class from liboptim.torch.distributed)"
             )  # fmt: skip
             raise ValueError(f"{key} is not an option of a param group: {advice}")
-        return plain({key: value for key, value in group.items() if key in self.of_group})
+        options = {key: value for key, value in group.items() if key in self.of_group}
+        for key, value in unpack_betas(options).items():
+            if type(value) is not float and _forms.is_captured(value):
+                raise NotImplementedError(
+                    f"{key} cannot be read from its tensor while a CUDA graph is being captured: "
+                    "only lr can, as one float32 or float64, with capturable=True"
+                )
+        return plain(options)
 
 
 keys_of = cache(Keys)
@@ -84,6 +90,8 @@ class Sync:
         self.handle, self.keys, self.ranks = Slots(rule, options), keys_of(rule), Ranks()
         # What the runtime holds: the options of each group, and the parameters.
         self._options: list[Values] = [{}]
+        self.capturable: bool | None = None
+        self._bound_rates: set[int] = set()  # The groups whose lr it reads from a tensor.
         self._params: list[_Param] = []
         self._layout: list[tuple[int, list[str]]] = []
         self._places: dict[int, tuple[int, int]] = {}  # By id: its number, and that in its group.
@@ -94,7 +102,7 @@ class Sync:
     ) -> Iterator[Call]:
         """A call on all parameters. One that is `stepping` checks their shapes itself."""
         self.handle.wait()
-        self.push_options(groups, lr=stepping)
+        self.push_options(groups, lr=stepping, binds=stepping)
         params = all_params(groups)
         shards = [*map(local, params)] if self.ranks.has_meshes else params
         with self.handle.serving(Call(state, params, shards)) as call:
@@ -122,13 +130,37 @@ class Sync:
             raise ValueError("that tensor is not one of this optimizer's parameters")
         return [self._places[id(param)][0] for param in params]
 
-    def push_options(self, groups: Sequence[Group], *, lr: bool = False, first: int = 0) -> None:
-        """A finished scheduler can leave a negative `lr`, which only a call that uses it minds."""
+    def push_options(
+        self, groups: Sequence[Group], *, lr: bool = False, binds: bool = False, first: int = 0
+    ) -> None:
+        """A finished scheduler can leave a negative `lr`, which only a call that uses it minds.
+
+        One that `binds` leaves a capturable optimizer's in its tensor.
+        """
         first = min(first, len(self._options))
         if len(self._options) != max(len(groups), 1):
             self._resize(max(len(groups), 1), all_params(groups))
+        if (capturable := any(group.get("capturable") for group in groups)) != self.capturable:
+            self.handle.set_options(ALL_GROUPS, {"capturable": capturable})
+            self.capturable = capturable
         for number in range(first, len(groups)):
-            self._push_group(number, groups[number], lr)
+            is_bound = binds and self._bind_lr(number, groups[number].get("lr"))
+            self._push_group(number, groups[number], lr and not is_bound)
+
+    def keep_rates(self, groups: Sequence[Group], loaded: Sequence[Group]) -> None:
+        """Gives the loaded groups each tensor that a graph may read `lr` from, refilled."""
+        filled: dict[Tensor, OptionValue] = {}
+        for own, group in zip(groups, loaded, strict=False):
+            if self._is_bindable(own.get("lr")):
+                group["lr"] = _refill(own["lr"], float(group["lr"]), filled)
+
+    def _is_bindable(self, lr: object) -> bool:
+        return (
+            bool(self.capturable)
+            and isinstance(lr, Tensor)
+            and lr.dtype in (torch.float32, torch.float64)
+            and lr.numel() == 1
+        )
 
     def pull_options(self, groups: Sequence[Group], *, hyperparameters: bool) -> None:
         """The reverse, after a load."""
@@ -187,11 +219,23 @@ class Sync:
         while len(self._options) < groups:  # A file may have set what a new group gets.
             self._options.append(self._in_force(native.optim_add_group(self.handle.c), ()))
 
+    def _bind_lr(self, number: int, lr: object) -> bool:
+        if self._is_bindable(lr):
+            self._bound_rates.add(number)
+            self.handle.bind_lr(number, lr)
+            self._options[number].pop("lr", None)  # A step may set it.
+        elif number in self._bound_rates:
+            self.handle.bind_lr(number, None)
+            self._bound_rates.remove(number)
+        return number in self._bound_rates
+
     def _push_group(self, number: int, group: Group, lr: bool) -> None:
         """Sets the options that have changed. One that was deleted returns to its default."""
-        wanted, held = self.keys.options_in(group), self._options[number]
-        if not lr and "lr" in wanted:
-            wanted["lr"] = held.get("lr", self.keys.defaults["lr"])
+        held = self._options[number]
+        if not lr and "lr" in group:
+            group = {key: value for key, value in group.items() if key != "lr"}
+            group |= {"lr": held["lr"]} if "lr" in held else {}
+        wanted = self.keys.options_in(group)
         if wanted == held:
             return
         for key in held.keys() - wanted.keys():

@@ -68,9 +68,19 @@ def load(
         ) from error
     with handle.serving(Call(state, call.params, call.shards)):
         load_settings(sync, merged, found, views)
+    if sync.capturable:
+        _keep_refilled(handle, call, state)
     known = set(ids)
     others = {key: value for key, value in saved["state"].items() if key not in known}
     return {"state": state | others, "param_groups": merged}
+
+
+def _keep_refilled(handle: Slots, call: Call, state: State) -> None:
+    """The runtime has loaded these slots in place, since a graph may hold their addresses."""
+    for number, param in enumerate(call.params):
+        for slot in handle.slots(number):
+            if slot.owner != native.OPTIM_OWNER_NONE and slot.name not in state.get(param, {}):
+                state.setdefault(param, {})[slot.name] = call.state[param][slot.name]
 
 
 def load_settings(

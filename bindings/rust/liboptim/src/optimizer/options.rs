@@ -4,7 +4,8 @@ use liboptim_sys as sys;
 
 use super::Optimizer;
 use crate::ffi::{c_string, call, get, int, text};
-use crate::{Result, Value, ValueType};
+use crate::views::Views;
+use crate::{Result, Tensor, Value, ValueType};
 
 /// # Options
 ///
@@ -37,6 +38,22 @@ impl Optimizer {
     /// An option of one group.
     pub fn get_for(&self, group: usize, key: &str) -> Result<Value> {
         self.get_value(int(group), key)
+    }
+
+    /// Makes a group's steps, and each replay of a CUDA graph, read `lr` from one `f32` or `f64`.
+    /// [`Tensor::NONE`] ends that.
+    ///
+    /// # Safety
+    ///
+    /// `memory` must stay valid for as long as it is bound, and nothing may write to it during a
+    /// step.
+    pub unsafe fn bind_lr<'a>(
+        &mut self,
+        group: usize,
+        memory: impl Into<Tensor<'a>>,
+    ) -> Result<()> {
+        let memory = Views::of([memory.into()], None);
+        call(|| unsafe { sys::optim_bind_lr(self.raw(), int(group), memory.at(0)) })
     }
 
     /// Checks the conditions that span options, such as "nesterov needs momentum". Setters cannot,

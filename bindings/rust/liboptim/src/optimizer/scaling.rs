@@ -1,8 +1,9 @@
 use liboptim_sys as sys;
 
 use super::Optimizer;
-use crate::Result;
 use crate::ffi::{call, get};
+use crate::views::Views;
+use crate::{Result, TensorMut};
 
 /// # Loss scaling
 ///
@@ -11,6 +12,12 @@ impl Optimizer {
     /// What to multiply the next loss by; 1 without scaling.
     pub fn loss_scale(&self) -> Result<f64> {
         get(0.0, |scale| unsafe { sys::optim_get_loss_scale(self.raw(), scale) })
+    }
+
+    /// The same, into one `f32` or `f64`. A CUDA graph that captures this writes it at each replay.
+    pub fn write_loss_scale<'a>(&mut self, out: impl Into<TensorMut<'a>>) -> Result<()> {
+        let out = Views::of([out.into().0], None);
+        call(|| unsafe { sys::optim_write_loss_scale(self.raw(), out.at(0)) })
     }
 
     /// Uses the scaler of `source`, options included, whichever is dropped first. A shared scale

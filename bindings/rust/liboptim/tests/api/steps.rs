@@ -178,3 +178,15 @@ fn a_submitted_step_has_its_result_kept() -> Result<()> {
     assert_eq!((optimizer.last_step()?.grad_norm, w), (Some(5.0), [-3.0, -4.0]));
     Ok(())
 }
+
+#[test]
+fn the_rate_and_the_loss_scale_can_lie_in_tensors() -> Result<()> {
+    let mut optimizer = descent(&[1]).option("loss_scale", 4.0).build()?;
+    let (rate, mut scale, mut w) = ([0.5_f32], [0.0_f32], [0.0_f32]);
+    // SAFETY: `rate` outlives the step.
+    unsafe { optimizer.bind_lr(0, &rate)? };
+    optimizer.write_loss_scale(&mut scale)?;
+    optimizer.step([&mut w], [&scale])?;
+    assert_eq!((scale, w), ([4.0], [-0.5]));
+    Ok(())
+}

@@ -98,6 +98,11 @@ final class Handle {
     boundState.put(new Slot(parameter, slot), memory);
   }
 
+  /** The same for a group's learning rate, which is no slot of any parameter. */
+  void bindLr(int group, Tensor memory, Consumer<optim_optimizer> body) {
+    bind(-1 - group, "lr", memory, body);
+  }
+
   synchronized void unbindFrom(int firstParameter) {
     boundState.keySet().removeIf(slot -> slot.parameter() >= firstParameter);
   }

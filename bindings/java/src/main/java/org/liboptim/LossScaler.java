@@ -14,6 +14,11 @@ public final class LossScaler {
         optimizer -> Outputs.ofDouble(out -> Native.optim_get_loss_scale(optimizer, out)));
   }
 
+  /** Writes that to one f32 or f64. A CUDA graph that captures this does so at each replay. */
+  public void writeScale(Tensor out) {
+    handle.run(optimizer -> Native.optim_write_loss_scale(optimizer, Tensors.written("out", out)));
+  }
+
   /**
    * Gives this scaler up for {@code source}, options included, whichever optimizer is closed first.
    * A shared scale stands still until {@link #update}, so that all its users see the same one.

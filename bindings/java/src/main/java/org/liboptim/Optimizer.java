@@ -217,6 +217,18 @@ public final class Optimizer implements AutoCloseable {
     handle.run(optimizer -> Native.optim_remove_groups(optimizer, first));
   }
 
+  /**
+   * Makes a group's steps, and each replay of a CUDA graph, read {@code lr} from one f32 or f64,
+   * which may not lie in an array. {@link Tensor#NONE} ends that.
+   */
+  public void bindLr(int group, Tensor memory) {
+    handle.bindLr(
+        group,
+        memory,
+        optimizer ->
+            Native.optim_bind_lr(optimizer, group, Tensors.unmoving("lr", Tensors.read("lr", memory))));
+  }
+
   /** Returns the number of groups. */
   public int groupCount() {
     return handle.call(
