@@ -14,7 +14,14 @@ from benchmarks import gpu_offload, peers, results
 from benchmarks.harness import Action, interleave, wall_seconds
 from benchmarks.peers import LOSS_SCALE, LR, MAX_NORM, Peer
 from benchmarks.results import Result, speedup
-from benchmarks.workloads import Shape, gpt2_shapes, many_shapes, of_shapes, resnet50_shapes
+from benchmarks.workloads import (
+    Shape,
+    Workload,
+    gpt2_shapes,
+    many_shapes,
+    of_shapes,
+    resnet50_shapes,
+)
 from liboptim.torch import AdamW, Lion
 
 OURS, COPY = "liboptim", "copy"
@@ -81,26 +88,31 @@ class Race:
     copy_target: float | None = None
     host_target: float | None = None
 
-    def __call__(self, device: str, small: bool, rounds: int) -> Iterator[Result]:
+    def workload(self, dtype: torch.dtype, device: str, small: bool) -> Workload:
         scale = LOSS_SCALE if "loss_scale" in self.options else 1
-        ours, theirs = (
-            of_shapes(self.shapes(small), dtype, device, scale)
-            for dtype in (self.dtype, self.peer_dtype)
-        )
-        for workload in (ours, theirs):
-            self.lay_out(workload.params)
-        ours.restore()
-        optimizer: Any = self.rule(ours.params, lr=LR, **self.options)
-        if optimizer.scale(torch.ones((), device=device)).item() != scale:
+        workload = of_shapes(self.shapes(small), dtype, device, scale)
+        self.lay_out(workload.params)
+        workload.restore()
+        return workload
+
+    def prepare(self, device: str, small: bool) -> tuple[Any, Action]:
+        """Our optimizer, and its steps up to an update."""
+        workload = self.workload(self.dtype, device, small)
+        optimizer: Any = self.rule(workload.params, lr=LR, **self.options)
+        if optimizer.loss_scale != workload.loss_scale:
             raise RuntimeError("the loss scale is not that of the gradients")
 
         def window() -> None:
             for _ in range(self.options.get("accumulation_steps", 1)):
                 optimizer.step()
 
-        peer = self.peer_name
-        traffic = round(self.traffic * sum(param.numel() for param in ours.params))
-        contenders = {OURS: window, peer: self.peer(theirs), COPY: _copy(traffic, device)}
+        return optimizer, window
+
+    def __call__(self, device: str, small: bool, rounds: int) -> Iterator[Result]:
+        optimizer, ours = self.prepare(device, small)
+        peer, theirs = self.peer_name, self.workload(self.peer_dtype, device, small)
+        traffic = round(self.traffic * sum(param.numel() for param in theirs.params))
+        contenders = {OURS: ours, peer: self.peer(theirs), COPY: _copy(traffic, device)}
 
         def race(timer: Callable[[Action], float]) -> dict[str, float]:
             clock = timer if device == "cuda" else wall_seconds

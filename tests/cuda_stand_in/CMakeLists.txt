@@ -14,9 +14,10 @@ target_include_directories(cuda_stand_in SYSTEM PRIVATE "${cuda_toolkit}/include
 target_compile_options(cuda_stand_in PRIVATE -O2 -g0 -fno-sanitize=all)
 compile_in_batches(cuda_stand_in)
 
-if(cuda IN_LIST LIBOPTIM_GPUS)
+if(cuda IN_LIST LIBOPTIM_GPUS AND LIBOPTIM_BUILD_PYTHON)
   add_test(NAME cuda.ptx COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}")
   set(environment "PTX_DIR=${kernel_dir}/cuda" "PTXAS=${cuda_toolkit}/bin/ptxas"
-                  "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>")
+                  "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>"
+                  "PYTHONPATH=${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/tests/torch")
   set_tests_properties(cuda.ptx PROPERTIES LABELS "gpu;extended" ENVIRONMENT "${environment}")
 endif()

@@ -153,6 +153,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
             "the block is empty or too large");
     require(shared_bytes <= kMaxSharedBytes, "the block wants too much shared memory");
     require(launch.parameters.size() <= kMaxParameterBytes, "the parameters are too large");
+    if (std::ranges::count(m.launched, &kernel) == 0) m.launched.push_back(&kernel);
     ++m.counts["kernels queued"];
     Machine::enqueue(stream, [&m, &kernel, launch, device = Machine::current().device] {
       ++m.counts["kernels run"];

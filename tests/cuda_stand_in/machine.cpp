@@ -91,6 +91,16 @@ int64_t standInCount(const char* what) {
   return std::exchange(m.memory.peak_device_bytes, m.memory.device_bytes);
 }
 
+// The text of a kernel that has been launched since it was last given, or null.
+const char* standInLaunched() {
+  stand_in::Machine& m = stand_in::machine();
+  const std::scoped_lock lock(m.mutex);
+  if (m.launched.empty()) return nullptr;
+  const char* text = m.launched.front()->text().c_str();
+  m.launched.erase(m.launched.begin());
+  return text;
+}
+
 // Lets `successes` more calls to a function pass, and makes the rest give `result` and do nothing.
 // CUDA_SUCCESS calls that off.
 void standInFail(const char* function, int64_t successes, CUresult result) {

@@ -70,6 +70,7 @@ struct Machine {
   std::map<CUevent, std::unique_ptr<CUevent_st>> events;
   std::map<std::string, int64_t> counts;
   std::map<std::string, Fault> faults;
+  std::vector<const ptx::Kernel*> launched;  // Each once.
 };
 
 Machine& machine();

@@ -7,18 +7,26 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import gpu, gpu_kernels, sass
 from commands import run
 
-KERNELS = {path.stem: path for path in sorted(Path(os.environ["PTX_DIR"]).glob("*.ptx"))}
-# These take any address, or work on a few numbers.
-UNFUSED = re.compile(r".*_any_f(32|64)|fold|decide")
+KERNELS = {
+    path.stem: path.read_text() for path in sorted(Path(os.environ["PTX_DIR"]).glob("*.ptx"))
+}
 MODULE_HEADER = re.compile(r"^\.(version|target|address_size) .*", re.MULTILINE)
+RACES = {row: race for row, race in gpu.ROWS.items() if isinstance(race, gpu.Race)}
+
+
+def in_f32(ptx):
+    """With the constants of a recipe of aligned f32 tensors."""
+    return re.sub(r"#(\d)", lambda mark: "2" if mark[1] < "6" else "0", ptx)
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_every_kernel_assembles_without_spills(architecture, tmp_path):
+def test_every_kernel_assembles_in_80_registers_without_spills(architecture, tmp_path):
     # As one module, since ptxas takes longer to start than to assemble most of them.
-    first, *rest = (path.read_text() for path in KERNELS.values())
+    first, *rest = map(in_f32, KERNELS.values())
+    assert all(".maxnreg 80" in text for text in (first, *rest))
     module = tmp_path / "all.ptx"
     module.write_text(first + "".join(MODULE_HEADER.sub("", text) for text in rest))
     run(
@@ -27,16 +35,16 @@ def test_every_kernel_assembles_without_spills(architecture, tmp_path):
     )
 
 
-def test_fused_kernels_move_their_widest_components_128_bits_at_a_time():
-    fused = {name: path for name, path in KERNELS.items() if not UNFUSED.fullmatch(name)}
-    assert "adam3_f32_f32_f32_f32" in fused
-    for name, path in fused.items():
-        wide = re.findall(r"\b(ld|st)\.global\S*\.(?:v4\.\w32|v2\.\w64)", path.read_text())
-        assert wide, name
-        if re.fullmatch(r"[a-z]+\d+(_f32)+", name):  # An update writes all but the gradient.
-            operands = name.count("_f32")
-            assert wide.count("ld") >= operands, name
-            assert wide.count("st") >= operands - 1, name
+@pytest.mark.parametrize("row", RACES)
+def test_a_common_recipe_loads_vectors_and_has_no_barrier_in_its_loop(row):
+    launched = {gpu_kernels.name_of(ptx): ptx for ptx in gpu_kernels.launched_by(RACES[row])}
+    assert not [name for name in launched if name.endswith(("_general", "_wide"))]
+    fused = [sass.figures_of(ptx) for name, ptx in launched.items() if name.endswith("_fused")]
+    assert fused
+    for figures in fused:
+        assert (figures.barriers, figures.spills) == (0, False)
+        assert max(figures.load_bits) >= 64
+        assert min(figures.load_bits) >= 32
 
 
 def test_every_instruction_has_one_right_result():
@@ -46,6 +54,6 @@ def test_every_instruction_has_one_right_result():
     assert driver.cuInit(0) == 0
     assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
     assert driver.cuCtxPushCurrent_v2(context) == 0
-    for name, path in KERNELS.items():
-        assert driver.cuModuleLoadData(ctypes.byref(module), path.read_bytes()) == 0
+    for name, ptx in KERNELS.items():
+        assert driver.cuModuleLoadData(ctypes.byref(module), in_f32(ptx).encode()) == 0
         assert driver.cuModuleGetFunction(ctypes.byref(function), module, name.encode()) == 0

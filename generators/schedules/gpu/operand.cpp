@@ -88,10 +88,11 @@ Pointer Operand::at(int component, Type type, const Expr& position) const {
   return in_component(2 * index_ + component, offset + cast<int64_t>(position) * type.bytes());
 }
 
-// For `count` values. The large term is the same for the whole group, which spares each thread's
+// For `count` values. In a fused kernel the large term is the same for the whole group, which spares each thread's
 // registers.
 Pointer Operand::in_block(const Place& place, int component, const Component& shape,
                           const Expr& index, int count) {
+  if (!fused_) return at(component, shape.type, (place.first_block + place.block) * shape.lanes + index);
   const Pointer chunk = at(component, shape.type, place.first_block * shape.lanes);
   const Expr access = thread_.let(place.block * (shape.lanes / count) + index / count);
   return {chunk.buffer,

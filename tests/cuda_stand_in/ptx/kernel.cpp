@@ -34,7 +34,7 @@ class DefaultFloatMode {
 
 }  // namespace
 
-Kernel::Kernel(std::string_view text) : source_(parse(text)) {
+Kernel::Kernel(std::string_view text) : text_(text), source_(parse(text)) {
   for (const std::string special : kSpecials) {
     for (const char axis : {'x', 'y', 'z'}) file_.find(special + axis, source_);
   }

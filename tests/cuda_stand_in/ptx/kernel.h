@@ -23,6 +23,7 @@ class Kernel {
   explicit Kernel(std::string_view text);
 
   [[nodiscard]] const std::string& name() const { return source_.kernel; }
+  [[nodiscard]] const std::string& text() const { return text_; }
   // Lays out the values that cuLaunchKernel() is given.
   [[nodiscard]] std::vector<uint8_t> pack(void* const* arguments) const;
   void run(const Launch& launch, const GlobalMemory& global) const;
@@ -48,6 +49,7 @@ class Kernel {
   // Runs until each lane has returned or reached a barrier, and gives the latter.
   Paths run_warp(Warp& warp, Paths paths) const;
 
+  std::string text_;
   Source source_;
   RegisterFile file_;
   std::vector<Instruction> code_;
