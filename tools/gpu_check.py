@@ -23,7 +23,10 @@ BENCHMARK_SECONDS = 130
 QUOTED_LINES = 40
 CONFORMANCE_SHARDS = 4
 
+NOT_RUN = "not run"
 BENCHMARKS = "Benchmarks"
+NCCL_FILE = "tests/torch/test_one_rank.py"
+SANITIZED = "Gpu.GivesTheSameBits*:Gpu.Encodes*-*AnyGradient"
 CUDA_FILES = ("tests/torch/test_cuda.py",)
 
 KERNEL_SETS = "import liboptim; print(*liboptim.info()['available_kernels'])"
@@ -49,6 +52,10 @@ class Outcome:
     def passed(self) -> bool:
         return self.verdict == "passed"
 
+    @property
+    def failed(self) -> bool:
+        return not self.passed and not self.verdict.startswith(NOT_RUN)
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -72,6 +79,8 @@ class Runner:
                 verdict = "passed" if status == 0 else f"FAILED with status {status}"
             except subprocess.TimeoutExpired:
                 verdict = "FAILED: out of time"
+            except FileNotFoundError:
+                verdict = f"{NOT_RUN}: there is no {job.command[0]}"
             log.seek(0)
             print(f"{job.title}: {verdict}", flush=True)
             return Outcome(job, verdict, time.monotonic() - began, log.read())
@@ -119,6 +128,11 @@ def suites(folder: Path, device: str, small: bool, kernel_sets: list[str]) -> It
         yield Job("Offload", native("offload_tests", "-RealMemory.*"), on)
         yield Job("Checkpoints", native("checkpoint_tests", "-Memory.*:*Version1*"), on)
         yield Job("CuPy", pytest("tests/python"), on)
+        yield Job("PyTorch, NCCL", pytest(NCCL_FILE), on)
+        files.remove(NCCL_FILE)
+        for tool in ("memcheck", "racecheck"):
+            sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
+            yield Job(f"Sanitizer, {tool}", [*sanitizer, *native("gpu_tests", SANITIZED)], on)
     files -= {*CUDA_FILES}
     shards = min(len(files), cores() // 3 + 1)
     for shard in range(shards):
@@ -159,7 +173,7 @@ def report(outcomes: list[Outcome]) -> str:
         totals = ", ".join(" ".join(total.split()) for total in TOTALS.findall(each.output))
         lines.append(f"| {each.job.title} | {each.verdict} | {totals} | {each.seconds:.0f} |")
     for each in outcomes:
-        if not each.passed:
+        if each.failed:
             ending = each.output.splitlines()[-QUOTED_LINES:]
             lines += ["", f"## {each.job.title}", "", "```", *ending, "```"]
     return "\n".join(lines) + "\n"
@@ -189,7 +203,7 @@ def main() -> int:
     (args.out / "report.md").write_text(text, encoding="utf-8")
     (args.out / "log.txt").write_text("".join(logs), encoding="utf-8")
     print(f"\n{text}\nSaved report.md and log.txt in {args.out}")
-    return 0 if all(each.passed for each in outcomes) else 1
+    return 1 if any(each.failed for each in outcomes) else 0
 
 
 if __name__ == "__main__":
