@@ -166,6 +166,7 @@ ROWS: dict[str, Callable[[str, bool, int], Iterator[Result]]] = {
     ),
     "tensors": Race("2,000 tensors of 1,024", 28, shapes=many_shapes, host_target=2),
     "offload-memory": gpu_offload.memory,
+    "offload-disk": gpu_offload.disk_time,
     "offload-time": gpu_offload.training_time,
 }
 

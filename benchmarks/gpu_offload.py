@@ -1,6 +1,8 @@
-"""What offloading AdamW's state to the host saves of a GPU's memory, and costs in training time."""
+"""What offloading AdamW's state saves of a GPU's memory, and what it costs in time."""
 
 import gc
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,13 +13,15 @@ from torch.nn import functional
 
 from benchmarks.harness import Action, interleave
 from benchmarks.peers import LR, MAX_NORM
-from benchmarks.results import Result
+from benchmarks.results import Result, speedup
 from benchmarks.workloads import gpt2_shapes
+from liboptim import info
 from liboptim.torch import AdamW
 
 MB = 1_000_000
 BUDGET_MB = 256
 MICRO_BATCHES, SEQUENCES = 8, 16
+DISK_PIECE = 2 << 20
 HEAD_WIDTH = 64
 TENSORS_A_LAYER = 12
 
@@ -51,27 +55,32 @@ def gpt2_logits(params: Sequence[Tensor], tokens: Tensor) -> Tensor:
     return functional.linear(norm(x, *params[-2:]), words)
 
 
-def _used_bytes(device: str) -> int:
-    """As the driver counts them, since the library does not allocate through PyTorch."""
-    gc.collect()
-    if device != "cuda":
-        return 0
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
+def _with_grads(params: list[Tensor]) -> list[Tensor]:
+    for param in params:
+        param.grad = torch.randn_like(param)
+    return params
+
+
+def _bytes_beside_torch() -> int:
+    """What the driver has handed out, but not to PyTorch's cache."""
     free, total = torch.cuda.mem_get_info()
-    return total - free
+    return total - free - torch.cuda.memory_reserved()
 
 
 def _training_mb(device: str, small: bool, **options: Any) -> float:
-    """Of weights, gradients and optimizer."""
-    before = _used_bytes(device)
-    params = gpt2_params(device, small)
-    for param in params:
-        param.grad = torch.randn_like(param)
-    optimizer = AdamW(params, lr=LR, **options)
+    """Of weights, gradients and optimizer at their peak, since frames last only as long as a step."""
+    gc.collect()
+    before = 0
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated() + _bytes_beside_torch()
+    optimizer = AdamW(_with_grads(gpt2_params(device, small)), lr=LR, **options)
     for _ in range(2):
         optimizer.step()
-    return (_used_bytes(device) - before) / MB
+    if device != "cuda":
+        return 0
+    torch.cuda.synchronize()
+    return (torch.cuda.max_memory_allocated() + _bytes_beside_torch() - before) / MB
 
 
 def memory(device: str, small: bool, _rounds: int) -> Iterator[Result]:
@@ -81,6 +90,31 @@ def memory(device: str, small: bool, _rounds: int) -> Iterator[Result]:
     offloaded = _training_mb(device, small, offload="cpu", memory_budget=BUDGET_MB * MB)
     title = f"with offload and a budget of {BUDGET_MB} MB"
     yield Result(title, offloaded, "MB", at_most=round(whole / 2 + BUDGET_MB))
+
+
+def disk_time(device: str, small: bool, rounds: int) -> Iterator[Result]:
+    """On four layers, which are many frames. Both files are served by the page cache."""
+    params = _with_grads(gpt2_params(device, small)[2 : 2 + 4 * TENSORS_A_LAYER])
+    optimizer = AdamW(params, lr=LR, offload="disk", min_offload_bytes=0 if small else 1 << 20)
+    optimizer.step()
+    nbytes = optimizer.offload_stats()["bytes_out"]
+    piece = memoryview(bytearray(DISK_PIECE))
+
+    def step() -> None:
+        optimizer.step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    def read_and_write(file: int) -> None:
+        for offset in range(0, nbytes, DISK_PIECE):
+            os.preadv(file, [piece[: nbytes - offset]], offset)
+            os.pwrite(file, piece[: nbytes - offset], offset)
+
+    with tempfile.TemporaryFile(dir=info()["offload_dir"]) as file:
+        plain = partial(read_and_write, file.fileno())
+        times = interleave({"step": step, "plain": plain}, rounds // 5 + 1)
+    title = f"AdamW with {nbytes / MB:,.0f} MB of state on disk"
+    yield speedup(title, times["step"], "reading and writing as much", times["plain"], None)
 
 
 def training_time(device: str, small: bool, rounds: int) -> Iterator[Result]:

@@ -32,6 +32,14 @@ class BindingsAllocator final : public Allocator {
                     static_cast<optim_owner>(owner));
   }
 
+  Loan lend(int64_t device_index, int64_t bytes) override {
+    Loan loan;
+    const optim_tensor* memory = binding_.lend(device_index, bytes, loan.owner);
+    if (memory == nullptr) fail(Fault::kMemory, "the framework cannot lend ", bytes, " bytes");
+    loan.address = tensor(memory, "the framework's memory", optimizer_.spaces).address();
+    return loan;
+  }
+
  private:
   Optimizer& optimizer_;
   optim_allocator& binding_;
@@ -132,6 +140,7 @@ optim_status optim_set_allocator(optim_optimizer* optimizer, optim_allocator* al
     Optimizer& target = core(optimizer);
     optimizer->allocator = std::make_unique<BindingsAllocator>(target, *allocator);
     target.store.set_allocator(optimizer->allocator.get());
+    target.spaces.set_lender(optimizer->allocator.get());
   });
 }
 

@@ -1,6 +1,7 @@
 // What only liboptim's own bindings call. It is neither installed nor exported.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "liboptim.h"
@@ -58,6 +59,10 @@ struct optim_allocator {
   virtual const optim_tensor* allocate(int64_t param, int64_t slot,
                                        const optim_slot_info& form) noexcept = 0;
   virtual void retire(int64_t param, int64_t slot, optim_owner owner) noexcept = 0;
+  // Bytes on a CUDA device, which last as long as `owner`, and that may outlast the allocator.
+  // Returns null if it fails.
+  virtual const optim_tensor* lend(int64_t device_index, int64_t bytes,
+                                   std::shared_ptr<void>& owner) noexcept = 0;
 };
 optim_status optim_set_allocator(optim_optimizer* optimizer, optim_allocator* allocator);
 

@@ -154,7 +154,30 @@ class OpenClDevice final : public Device {
       fail(Fault::kDevice, "OpenCL cannot compile kernel ", kernel.name, ": ",
            log_of(program.get()));
     }
-    return handle = create(cl_.create_kernel, program.get(), kernel.name);
+    std::unique_ptr<void, decltype(cl_.release_kernel.call)> created(
+        create(cl_.create_kernel, program.get(), kernel.name), cl_.release_kernel.call);
+    check_limits(created.get(), kernel);
+    return handle = created.release();
+  }
+
+  // A launch would fail too, but perhaps after others have written.
+  void check_limits(Handle handle, const abi::GpuKernel& kernel) const {
+    size_t threads = 0;
+    int64_t local_bytes = 0;  // Without the argument's, which is not yet set.
+    call(cl_.kernel_info, handle, device_, kKernelWorkGroupSize, sizeof(threads), &threads,
+         nullptr);
+    call(cl_.kernel_info, handle, device_, kKernelLocalMemSize, sizeof(local_bytes), &local_bytes,
+         nullptr);
+    if (threads < abi::kGpuThreads) {
+      fail(Fault::kUnsupported, name(), " runs kernel ", kernel.name, " in work-groups of at most ",
+           threads, ", but liboptim needs ", abi::kGpuThreads);
+    }
+    local_bytes += kernel.shared_bytes;
+    const auto available = ask<int64_t>(cl_.device_info, device_, kDeviceLocalMemSize);
+    if (local_bytes > available) {
+      fail(Fault::kUnsupported, name(), " has ", available, " bytes of local memory, but kernel ",
+           kernel.name, " needs ", local_bytes);
+    }
   }
 
   std::string log_of(Handle program) const {

@@ -17,6 +17,7 @@ inline constexpr Status kInvalidBufferSize = -61;
 enum Query : uint32_t {
   kDeviceSingleFpConfig = 0x101b,
   kDeviceGlobalMemSize = 0x101f,
+  kDeviceLocalMemSize = 0x1023,
   kDeviceDoubleFpConfig = 0x1032,
   kQueueContext = 0x1090,
   kQueueDevice = 0x1091,
@@ -28,6 +29,8 @@ enum Query : uint32_t {
   kMemParent = 0x1107,
   kMemOffset = 0x1108,
   kProgramBuildLog = 0x1183,
+  kKernelWorkGroupSize = 0x11b0,
+  kKernelLocalMemSize = 0x11b2,
 };
 
 inline constexpr Flags kOutOfOrder = 1;
@@ -85,6 +88,9 @@ struct Driver {
                                                                         "clGetProgramBuildInfo"};
   Function<Handle> release_program{library, "clReleaseProgram"};
   Creator<Handle, const char*> create_kernel{library, "clCreateKernel"};
+  Function<Handle> release_kernel{library, "clReleaseKernel"};
+  Function<Handle, Handle, uint32_t, size_t, void*, size_t*> kernel_info{
+      library, "clGetKernelWorkGroupInfo"};
   Function<Handle, uint32_t, size_t, const void*> set_argument{library, "clSetKernelArg"};
 };
 

@@ -24,7 +24,7 @@ void* argument_for(const Allocation& memory) {
 
 Address Queue::DriverPool::allocate(int64_t bytes) try {
   if (pinned_) return {queue_.device_.allocate_pinned(bytes)};
-  Address address = queue_.device_.allocate(bytes);
+  Address address = queue_.device_.allocate(std::max<int64_t>(bytes, 1));
   address.place.space = &queue_;
   return address;
 } catch (const Error& error) {
@@ -42,6 +42,7 @@ Queue::Queue(Spaces& owner, Device& device) : Space(owner), device_(device) {
 }
 
 Queue::~Queue() {
+  for (std::optional<Relay>& relay : relays_) relay.reset();
   table_ = {};
   results_ = {};
   host_tables_ = {};
@@ -62,6 +63,23 @@ Queue::~Queue() {
 void Queue::wait_for_own_work() noexcept try {
   if (last_ != nullptr) device_.wait(last_);
 } catch (...) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing any more.
+}
+
+Pool& Queue::new_bundle(int64_t bytes) {
+  bundles_.remove_if([](const Bundle& bundle) { return bundle.empty(); });
+  return bundles_.emplace_back(whole_buffers_, bytes);
+}
+
+// The lender would reuse memory on the stream that it was taken on, which need not be ours any
+// more.
+void Queue::borrow_from(Lender& lender, int64_t index) {
+  lent_.emplace(lender, index, whole_buffers_, [this] { wait_for_own_work(); });
+  lent_frames_.emplace(lender, index, whole_buffers_, [] {});
+}
+
+void Queue::settle_loans() {
+  if (lent_) lent_->settle();
+  if (lent_frames_) lent_frames_->settle();
 }
 
 void Queue::follow(int64_t index, Stream stream) {
@@ -95,6 +113,16 @@ void Queue::open_lanes() {
   own_stream(Lane::kLeaving);
 }
 
+Relay& Queue::relay_of(Lane lane) {
+  std::optional<Relay>& relay = relays_[static_cast<size_t>(lane)];
+  return relay ? *relay : relay.emplace(device_, whole_pinned_);
+}
+
+void Queue::open_relays() {
+  relay_of(Lane::kArriving);
+  relay_of(Lane::kLeaving);
+}
+
 Stream Queue::stream() {
   Stream chosen = named_ ? *callers_ : own_stream(Lane::kCall);
   if (!joined_) {
@@ -125,6 +153,10 @@ void Queue::read(const Address& from, std::span<std::byte> to, Lane lane) {
 
 void Queue::write(std::span<const std::byte> from, const Address& to, Lane lane) {
   complete_on(lane, [&](Stream chosen) { device_.upload(chosen, from, to); });
+}
+
+void Queue::relay(const Address& from, const Address& to, int64_t bytes, Lane lane) {
+  relay_of(lane).carry(lane == Lane::kCall ? stream() : own_stream(lane), from, to, bytes);
 }
 
 void Queue::copy(const Address& from, const Address& to, int64_t bytes) {

@@ -5,8 +5,11 @@
 #pragma once
 
 #include <array>
+#include <list>
 
 #include "runtime/device/device.h"
+#include "runtime/device/loans.h"
+#include "runtime/device/relay.h"
 #include "runtime/memory/pool.h"
 
 namespace optim {
@@ -18,10 +21,20 @@ class Queue final : public Space {
 
   [[nodiscard]] Device& device() const { return device_; }
   Queue* queue() override { return this; }
-  [[nodiscard]] SlabPool& memory() { return memory_; }
+  [[nodiscard]] Pool& memory() { return lent_or(memory_); }
   // For what offload may free piece by piece, and so must keep no large slab alive.
-  [[nodiscard]] SlabPool& loose_memory() { return loose_memory_; }
+  [[nodiscard]] Pool& loose_memory() { return lent_or(loose_memory_); }
+  // Each allocation is a buffer of its own.
+  [[nodiscard]] Pool& buffers() { return lent_or(whole_buffers_); }
+  // The same, for what is idle when it is released.
+  [[nodiscard]] Pool& frames() { return lent_frames_ ? *lent_frames_ : buffers(); }
+  // Fill it before asking for another.
+  [[nodiscard]] Pool& new_bundle(int64_t bytes);
   [[nodiscard]] SlabPool& pinned() { return pinned_; }
+
+  // All of that memory but the pinned is then the lender's.
+  void borrow_from(Lender& lender, int64_t index);
+  void settle_loans();
 
   // A call that names no stream waits for the last one named, and for each piece of its own work.
   void begin_call() { named_ = joined_ = false; }
@@ -33,12 +46,14 @@ class Queue final : public Space {
 
   void read(const Address& from, std::span<std::byte> to, Lane lane) override;
   void write(std::span<const std::byte> from, const Address& to, Lane lane) override;
+  void relay(const Address& from, const Address& to, int64_t bytes, Lane lane) override;
   void copy(const Address& from, const Address& to, int64_t bytes) override;
   void zero(const Address& at, int64_t bytes) override;
   // Waits for all work so far, the caller's included.
   void finish();
   // Makes the other lanes ready, before any thread takes one.
   void open_lanes();
+  void open_relays();
 
   // Launching, in order. Nothing allocates after reserve(). Growing forgets the results. If it
   // fails, what was reserved before can still be used.
@@ -68,8 +83,10 @@ class Queue final : public Space {
   // The host may be this many tables ahead of the device: over two steps.
   static constexpr size_t kTables = 8;
 
+  Pool& lent_or(Pool& own) { return lent_ ? *lent_ : own; }
   Stream stream();
   Stream own_stream(Lane lane);
+  Relay& relay_of(Lane lane);
   template <typename Body>
   void complete_on(Lane lane, const Body& body);
   void wait_for_own_work() noexcept;
@@ -88,6 +105,9 @@ class Queue final : public Space {
 
   DriverPool whole_buffers_{*this, false}, whole_pinned_{*this, true};
   SlabPool memory_{whole_buffers_}, loose_memory_{whole_buffers_}, pinned_{whole_pinned_};
+  std::list<Bundle> bundles_;
+  std::optional<Loans> lent_, lent_frames_;
+  std::array<std::optional<Relay>, 3> relays_;  // For each lane.
   Allocation table_, results_, host_tables_, host_results_;
 };
 

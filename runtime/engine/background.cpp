@@ -58,6 +58,7 @@ void Background::wait() {
   pace_->allow_until(INT64_MAX);
   thread_.reset();
   pace_.reset();
+  afterwards_();
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 

@@ -12,7 +12,8 @@ namespace optim {
 
 class Background {
  public:
-  Background() = default;
+  // `afterwards` runs on the thread that finds a piece of work over.
+  explicit Background(std::function<void()> afterwards) : afterwards_(std::move(afterwards)) {}
   ~Background();
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
@@ -31,6 +32,7 @@ class Background {
  private:
   void check_own() const;
 
+  std::function<void()> afterwards_;
   std::unique_ptr<Pace> pace_;
   std::exception_ptr failure_;
   std::unique_ptr<platform::Thread> thread_;

@@ -141,7 +141,7 @@ class Streamer::Pipeline {
   }
 
   [[nodiscard]] Address frame_of(int64_t window) const {
-    return streamer_.stage_of(streamer_.windows_[window], residency_.frame_of(window));
+    return streamer_.frame_of(streamer_.windows_[window]);
   }
 
   bool bring(int64_t window) { return move(window, State::kAway, Lane::kArriving); }
@@ -157,10 +157,13 @@ class Streamer::Pipeline {
           segment.begin, segment.end, [&](const Job::StreamedComponent& component) {
             if (!(arriving ? component.read : component.written)) return;
             const Address near = frame_of(window) + segment.offset + component.staged_at;
+            // Only a frame is one party's at a time. Any other OpenCL buffer may also hold what the
+            // kernels or the other lane are using, so it stays with the caller's queue.
+            const bool takes_turns = component.address.place.buffer != nullptr;
             double seconds = 0;
             timed(seconds, [&] {
               transfer(arriving ? component.address : near, arriving ? near : component.address,
-                       component.bytes, lane);
+                       component.bytes, takes_turns ? Lane::kCall : lane);
             });
             const std::lock_guard lock(mutex_);
             way.seconds += seconds;

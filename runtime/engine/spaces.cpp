@@ -14,7 +14,10 @@ Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
   Device& device = api == abi::GpuApi::kCuda ? cuda_device(index) : opencl_device(stream);
   auto found =
       std::ranges::find(queues_, &device, [](const auto& each) { return &each->device(); });
-  if (found == queues_.end()) found = queues_.insert(found, std::make_unique<Queue>(*this, device));
+  if (found == queues_.end()) {
+    found = queues_.insert(found, std::make_unique<Queue>(*this, device));
+    if (lender_ != nullptr) (*found)->borrow_from(*lender_, index);
+  }
   (*found)->follow(index, stream);
   return **found;
 }

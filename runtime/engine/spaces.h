@@ -18,6 +18,14 @@ class Spaces {
     for (const auto& queue : queues_) queue->begin_call();
   }
 
+  // Before any GPU is met. State and frames there then come from the lender.
+  void set_lender(Lender* lender) { lender_ = lender; }
+  [[nodiscard]] bool borrows() const { return lender_ != nullptr && !queues_.empty(); }
+  // On the caller's thread, once work that went on after its call is over.
+  void settle_loans() {
+    for (const auto& queue : queues_) queue->settle_loans();
+  }
+
   // The queue for a tensor's GPU, which now follows the tensor's stream.
   Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
   // That this call's streams are the same ones to another thread.
@@ -36,6 +44,7 @@ class Spaces {
   [[nodiscard]] const Streamer& streamer() const { return streamer_; }
 
  private:
+  Lender* lender_ = nullptr;
   std::vector<std::unique_ptr<Queue>> queues_;
   std::vector<std::unique_ptr<Disk>> disks_;
   Streamer streamer_;  // Last, since its frames are the queues' memory.

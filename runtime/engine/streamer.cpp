@@ -14,8 +14,22 @@ void Streamer::configure(const Settings& settings) {
 
 int64_t Streamer::frame_bytes_held() const {
   int64_t bytes = 0;
-  for (const Ring& ring : rings_) bytes += ring.memory.bytes();
+  for (const Ring& ring : rings_) {
+    for (const Allocation& frame : ring.frames) bytes += frame.bytes();
+  }
   return bytes;
+}
+
+void Streamer::take_frames(Queue& site) {
+  for (Allocation& frame : std::span(rings_[ring_for(&site)].frames).first(settings_.frames)) {
+    frame.reserve(site.frames(), settings_.frame_bytes);
+  }
+}
+
+void Streamer::release_frames_on_gpus() noexcept {
+  for (Ring& ring : rings_) {
+    if (ring.site != nullptr) ring.frames = {};
+  }
 }
 
 size_t Streamer::ring_for(Queue* site) {
@@ -39,22 +53,24 @@ void Streamer::cut(const Job& job) {
                             ? job.elements()
                             : begin + room / chunk_bytes * Job::kChunk;
     if (end == begin) {
-      windows_.push_back({segments_.size(), 0, ring, rings_[ring].staged});
+      const auto frame = static_cast<int>(rings_[ring].windows++ % settings_.frames);
+      windows_.push_back({segments_.size(), 0, ring, frame});
       filled_ = 0;
       continue;
     }
     segments_.push_back({&job, begin, end, filled_});
     ++windows_.back().count;
     filled_ += job.staged_bytes(begin, end);
-    rings_[ring].staged += job.staged_bytes(begin, end);
+    for (int frame = 0; frame < std::min<int64_t>(rings_[ring].windows, settings_.frames); ++frame)
+      rings_[ring].staged[frame] += job.staged_bytes(begin, end);
     begin = end;
   }
 }
 
 // Frames that are pinned stay so, even for jobs that touch no GPU or another one.
 Pool& Streamer::pool_for(const Ring& ring) const {
-  if (ring.site != nullptr) return ring.site->loose_memory();
-  if (Pool* held = ring.memory.pool(); held != nullptr && held != &heap()) return *held;
+  if (ring.site != nullptr) return ring.site->frames();
+  if (Pool* held = ring.frames[0].pool(); held != nullptr && held != &heap()) return *held;
   return settings_.pinned && !queues_.empty() ? queues_[0]->pinned() : heap();
 }
 
@@ -62,7 +78,10 @@ void Streamer::prepare(std::span<const Job> jobs) {
   segments_.clear();
   windows_.clear();
   queues_.clear();
-  for (Ring& ring : rings_) ring.staged = 0;
+  for (Ring& ring : rings_) {
+    ring.windows = 0;
+    ring.staged = {};
+  }
   size_t streamed_jobs = 0;
   for (const Job& job : jobs) {
     if (!job.is_streamed()) continue;
@@ -71,22 +90,18 @@ void Streamer::prepare(std::span<const Job> jobs) {
     note_queue(job.site());
     job.for_each_streamed_component(0, 0, [&](const Job::StreamedComponent& component) {
       note_queue(queue_of(component.address.place));
+      if (job.site() != nullptr && is_on_disk(component.address.place)) job.site()->open_relays();
     });
   }
   for (Queue* queue : queues_) queue->open_lanes();
   slices_.reserve(streamed_jobs);
   segments_.reserve(streamed_jobs + windows_.size());
   for (Ring& ring : rings_) {
-    if (ring.staged > 0)
-      ring.memory.reserve(pool_for(ring), std::min(ring.staged, settings_.bytes()));
+    for (int frame = 0; frame < settings_.frames && ring.staged[frame] > 0; ++frame) {
+      ring.frames[frame].reserve(pool_for(ring),
+                                 std::min(ring.staged[frame], settings_.frame_bytes));
+    }
   }
-}
-
-Address Streamer::stage_of(const Window& window, int frame) const {
-  const Ring& ring = rings_[window.ring];
-  const bool end_to_end = ring.staged <= settings_.bytes();
-  return ring.memory.address() +
-         (end_to_end ? window.staged_before : frame * settings_.frame_bytes);
 }
 
 void Streamer::await_devices() const {

@@ -2,6 +2,7 @@
 // computed, the next ones arrive and the last ones leave.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
@@ -50,7 +51,10 @@ class Streamer {
   // `compute` gets slices of one site, and returns when they are done.
   void run(const Compute& compute);
 
+  // All that any jobs at this site could need.
+  void take_frames(Queue& site);
   void release_frames() { rings_.clear(); }
+  void release_frames_on_gpus() noexcept;
   [[nodiscard]] int64_t frame_bytes_held() const;
 
   Traffic traffic;
@@ -66,20 +70,24 @@ class Streamer {
   struct Window {
     size_t first, count;
     size_t ring;
-    int64_t staged_before;  // By the earlier windows of its ring.
+    int frame;
   };
-  // The frames at one site. If all its windows take less than those would, they lie end to end.
+  // The frames at one site. Each is an allocation of its own, since OpenCL does not let one queue
+  // write a buffer while another uses it.
   struct Ring {
     Queue* site;
-    int64_t staged = 0;  // By all its windows together.
-    Allocation memory = {};
+    int64_t windows = 0;
+    std::array<int64_t, Residency::kMaxFrames> staged{};  // From each frame's first window on.
+    std::array<Allocation, Residency::kMaxFrames> frames{};
   };
 
   size_t ring_for(Queue* site);
   void cut(const Job& job);
   void note_queue(Queue* queue);
   [[nodiscard]] Pool& pool_for(const Ring& ring) const;
-  [[nodiscard]] Address stage_of(const Window& window, int frame) const;
+  [[nodiscard]] Address frame_of(const Window& window) const {
+    return rings_[window.ring].frames[window.frame].address();
+  }
   [[nodiscard]] std::span<const Segment> segments_of(const Window& window) const {
     return std::span(segments_).subspan(window.first, window.count);
   }

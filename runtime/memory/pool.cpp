@@ -10,13 +10,10 @@ namespace {
 
 constexpr int64_t kSlabAlignment = 256;
 
-// Drivers hand out no less, and every OpenCL device allows a buffer of the larger size.
-constexpr int64_t kSmallestSlab = int64_t{2} << 20;
+// Every OpenCL device allows a buffer of this size.
 constexpr int64_t kLargestSharedSlab = int64_t{128} << 20;
 
-int64_t in_slab(int64_t bytes) {
-  return (std::max<int64_t>(bytes, 1) + kSlabAlignment - 1) / kSlabAlignment * kSlabAlignment;
-}
+int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 class Heap final : public Pool {
  public:
@@ -35,6 +32,12 @@ constinit union LastingHeap {
 
 }  // namespace
 
+int64_t taken_from_driver(int64_t bytes) {
+  return bytes <= kDriverPage / 2 ? bytes : round_up(bytes, kDriverPage);
+}
+
+int64_t in_slab(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kSlabAlignment); }
+
 Pool& heap() { return lasting_heap.pool; }
 
 int64_t SlabPool::slab_size(int64_t bytes) const {
@@ -43,7 +46,7 @@ int64_t SlabPool::slab_size(int64_t bytes) const {
     bytes += in_slab(next);
   }
   // Only what is far smaller than a slab is likely to have its rest filled.
-  return bytes < kSmallestSlab / 8 ? kSmallestSlab : bytes;
+  return bytes < kDriverPage / 8 ? kDriverPage : bytes;
 }
 
 Address SlabPool::allocate(int64_t bytes) {
@@ -68,6 +71,16 @@ void SlabPool::release(const Address& address, int64_t bytes) noexcept {
   });
   slab->free.give_back(static_cast<int64_t>(offset_in(*slab)), in_slab(bytes));
   if (slab->free.is_unused()) slabs_.erase(slab);
+}
+
+Address Bundle::allocate(int64_t bytes) {
+  memory_.reserve(source_, bytes_);
+  ++count_;
+  return memory_.address() + std::exchange(filled_, filled_ + in_slab(bytes));
+}
+
+void Bundle::release(const Address&, int64_t) noexcept {
+  if (--count_ == 0) memory_ = {};
 }
 
 }  // namespace optim

@@ -23,7 +23,15 @@ class Pool {
   // A hint: the next allocations will have these sizes.
   virtual void expect(std::span<const int64_t>) {}
   [[nodiscard]] virtual bool gives_zeros() const { return false; }
+  // 0 unless it is a Bundle.
+  [[nodiscard]] virtual int64_t bundle_bytes() const { return 0; }
 };
+
+// A GPU's driver gives whole pages to an allocation of over half a page. Smaller ones share theirs.
+inline constexpr int64_t kDriverPage = int64_t{2} << 20;
+int64_t taken_from_driver(int64_t bytes);
+// What so many bytes take of a slab or a bundle.
+int64_t in_slab(int64_t bytes);
 
 // Ordinary host memory.
 Pool& heap();
@@ -87,6 +95,25 @@ class SlabPool final : public Pool {
   Pool& source_;
   std::vector<Slab> slabs_;
   std::deque<int64_t> expected_;
+};
+
+// One allocation that a few others fill end to end. It is taken for the first, and goes back with
+// the last.
+class Bundle final : public Pool {
+ public:
+  Bundle(Pool& source, int64_t bytes) : source_(source), bytes_(bytes) {}
+
+  Address allocate(int64_t bytes) override;
+  void release(const Address& address, int64_t bytes) noexcept override;
+  [[nodiscard]] int64_t bundle_bytes() const override { return bytes_; }
+  [[nodiscard]] bool empty() const { return count_ == 0; }
+
+ private:
+  Pool& source_;
+  int64_t bytes_;
+  Allocation memory_;
+  int64_t filled_ = 0;
+  int64_t count_ = 0;
 };
 
 }  // namespace optim

@@ -49,6 +49,8 @@ void transfer(const Address& from, const Address& to, int64_t bytes, Lane lane) 
     source->read(from, {to.data, static_cast<size_t>(bytes)}, lane);
   } else if (source == target && lane == Lane::kCall) {
     source->copy(from, to, bytes);
+  } else if (is_on_disk(from.place) || is_on_disk(to.place)) {
+    (is_on_disk(from.place) ? target : source)->relay(from, to, bytes, lane);
   } else {
     through_host(from, to, bytes, lane);
   }
@@ -57,6 +59,10 @@ void transfer(const Address& from, const Address& to, int64_t bytes, Lane lane) 
 void zero(const Address& at, int64_t bytes) {
   if (at.place.space != nullptr) return at.place.space->zero(at, bytes);
   in_hops(bytes, [&](int64_t done, size_t count) { std::memset(at.data + done, 0, count); });
+}
+
+void Space::relay(const Address& from, const Address& to, int64_t bytes, Lane lane) {
+  through_host(from, to, bytes, lane);
 }
 
 void Space::copy(const Address& from, const Address& to, int64_t bytes) {

@@ -48,6 +48,9 @@ class Space {
   virtual void read(const Address& from, std::span<std::byte> to, Lane lane) = 0;
   virtual void write(std::span<const std::byte> from, const Address& to, Lane lane) = 0;
 
+  // So does this, between a disk and this space.
+  virtual void relay(const Address& from, const Address& to, int64_t bytes, Lane lane);
+
   // Within the space, and after the caller's queued work.
   virtual void copy(const Address& from, const Address& to, int64_t bytes);
   virtual void zero(const Address& at, int64_t bytes);

@@ -30,8 +30,9 @@ Priorities prioritize(Optimizer& optimizer, std::span<const int64_t> indices, bo
 }
 
 // Priorities that cannot be met would otherwise fail every later step too.
-void arrange_or_go_back(Optimizer& optimizer, const Priorities& before) try {
-  optimizer.placement.arrange({});
+void or_go_back(Optimizer& optimizer, const Priorities& before,
+                const std::function<void()>& arrange) try {
+  arrange();
 } catch (...) {
   for (size_t i = 0; Param& param : optimizer.store.params()) param.priority = before[i++];
   throw;
@@ -41,12 +42,18 @@ void arrange_or_go_back(Optimizer& optimizer, const Priorities& before) try {
 
 void prefetch(Optimizer& optimizer, std::span<const int64_t> indices) {
   const Priorities before = prioritize(optimizer, indices, /*resident=*/true);
-  optimizer.background.start([&optimizer, before] { arrange_or_go_back(optimizer, before); },
+  std::function<void()> rest = [&optimizer] { optimizer.placement.arrange({}); };
+  if (optimizer.spaces.borrows()) {  // A lender serves only this thread.
+    or_go_back(optimizer, before, [&] { rest = optimizer.placement.begin_arranging(); });
+    optimizer.spaces.begin_call();  // Or the transfers would hold up the stream that it named.
+  }
+  optimizer.background.start([&optimizer, before, rest] { or_go_back(optimizer, before, rest); },
                              /*sliced=*/false);
 }
 
 void evict(Optimizer& optimizer, std::span<const int64_t> indices) {
-  arrange_or_go_back(optimizer, prioritize(optimizer, indices, /*resident=*/false));
+  or_go_back(optimizer, prioritize(optimizer, indices, /*resident=*/false),
+             [&] { optimizer.placement.arrange({}); });
 }
 
 void park(Optimizer& optimizer, int64_t index, const Tensor& weight) {

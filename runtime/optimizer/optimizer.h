@@ -54,7 +54,8 @@ class Optimizer {
   std::vector<Work> work;        // Of the present call.
   std::vector<int64_t> changed;  // The parameters whose weights the last step may have written.
   OverlapCheck overlap;
-  Background background;  // Last, so that its work ends before anything is destroyed.
+  // Last, so that its work ends before anything is destroyed.
+  Background background{[this] { spaces.settle_loans(); }};
 };
 
 }  // namespace optim

@@ -12,11 +12,14 @@ namespace {
 
 using Phase = Window::Phase;
 
-// Spans work on gradients: sets the floating-point mode, and counts the time unless it fails.
+// Spans work on gradients: sets the floating-point mode, and counts the time unless it fails. Then
+// borrowed frames go back, for the next forward pass to use.
 class Timed {
  public:
-  explicit Timed(Optimizer& optimizer) : seconds_(optimizer.progress.statistics.seconds) {}
+  explicit Timed(Optimizer& optimizer)
+      : spaces_(optimizer.spaces), seconds_(optimizer.progress.statistics.seconds) {}
   ~Timed() {
+    if (spaces_.borrows()) spaces_.streamer().release_frames_on_gpus();
     if (std::uncaught_exceptions() > exceptions_) return;
     seconds_ += std::chrono::duration<double>(now() - start_).count();
   }
@@ -28,6 +31,7 @@ class Timed {
   static Pace::Clock::time_point now() { return Pace::Clock::now() - Pace::time_parked(); }
 
   platform::FloatMode mode_;
+  Spaces& spaces_;
   double& seconds_;
   int exceptions_ = std::uncaught_exceptions();
   Pace::Clock::time_point start_ = now();
@@ -106,6 +110,16 @@ void check_and_run(Optimizer& optimizer, Tensors params, Tensors grads, const In
   note_changed(optimizer, work, intent.phase);
   run(optimizer.step, work, intent);
   note_skip(optimizer);
+}
+
+// For a step whose thread cannot borrow them.
+void take_frames(Optimizer& optimizer, WorkList work) {
+  for (const Work& each : work) {
+    const Param& param = optimizer.store.params()[each.param];
+    const bool streams =
+        !param.offloaded.empty() || (each.grad.present() && each.grad.queue() == nullptr);
+    if (param.home != nullptr && streams) optimizer.spaces.streamer().take_frames(*param.home);
+  }
 }
 
 // Tensors with copies of their shapes and strides, which the caller lends for one call only.
@@ -218,6 +232,7 @@ void begin_step(Optimizer& optimizer, Tensors params, Tensors grads, double weig
   if (optimizer.store.has_allocator()) {
     if (intent.phase != Phase::kOpen && optimizer.placement.converts()) return body();
     optimizer.step.make_slots(work, intent.phase);
+    take_frames(optimizer, work);
   }
   optimizer.background.start(std::move(body), sliced);
 }

@@ -1,16 +1,16 @@
 #include "runtime/placement/placement.h"
 
-#include <iterator>
 #include <map>
+#include <memory>
 
 #include "runtime/engine/convert.h"
 
 namespace optim {
 namespace {
 
-// A disk's frames are copied twice by the CPU, and so are kept small enough for its cache. A GPU's
-// are long, to hide what each transfer costs to start.
-constexpr int64_t kDiskFrame = Streamer::kSmallestFrame;
+// The host's frames are copied twice by the CPU, and so are kept small enough for its cache. A
+// GPU's are long, to hide what each transfer costs to start.
+constexpr int64_t kHostFrame = Streamer::kSmallestFrame;
 constexpr int64_t kGpuFrame = int64_t{16} << 20;
 
 SlotSet needs_of(std::span<const SlotSet> needs, size_t param) {
@@ -25,6 +25,10 @@ bool Placement::computes_on_host() const {
 
 bool Placement::has_offload_tier(const Param& param) const {
   return offloads() && (param.home != nullptr || whole().word(kOffload) == "disk");
+}
+
+bool Placement::is_bundled(const Param& param) const {
+  return param.home != nullptr && whole().has(kMemoryBudget) && !store_.has_allocator();
 }
 
 bool Placement::disk_is_in_memory() const {
@@ -49,6 +53,7 @@ Pool* Placement::pool_for(const Param& param, size_t slot, bool offloaded) {
   if (store_.has_allocator() && (is_scalar || !offloads())) return nullptr;
   if (is_scalar) return &heap();
   if (offloaded) return &offload_pool(param);
+  if (is_bundled(param)) return &param.home->buffers();  // Until rebundle().
   // State changes pools when offload is turned on, or the slots that stay would keep its slabs.
   return param.home != nullptr && offloads() ? &param.home->loose_memory() : &pool_of(param.home);
 }
@@ -86,10 +91,10 @@ void Placement::note_bound(const Param& param, size_t slot) {
   converts_ |= is_stale || !param.slots[slot].holds(store_.wanted_format(param, slot, group));
 }
 
-Budget::Rank Placement::rank_of(const Param& param, size_t slot, int64_t bytes) const {
+// Its rank, unless it was prefetched or evicted.
+Budget::Rank Placement::kind_of(const Param& param, size_t slot, int64_t bytes) const {
   using enum Budget::Rank;
   if (!may_leave(slot) || (param.held - store_.movable(param)).has(slot)) return kFixed;
-  if (param.priority != 0) return param.priority > 0 ? kPrefetched : kEvicted;
   if (bytes < whole().integer(kMinOffloadBytes)) return kSmall;
   // An accumulator would cross with every micro-batch, and the rest only once.
   return store_.specs()[slot].accumulates() ? kAccumulator : kOrdinary;
@@ -97,23 +102,28 @@ Budget::Rank Placement::rank_of(const Param& param, size_t slot, int64_t bytes) 
 
 template <typename BytesOf>
 void Placement::share_out(Budget& budget, const BytesOf& bytes_of, bool planning) const {
+  using enum Budget::Rank;
   budget.clear();
+  bool on_gpus = whole().word(kOffload) == "cpu";
   for (size_t index = 0; const Param& param : store_.params()) {
     // A plan takes a weight that it has not seen to be where offload applies.
     const bool has_tier = has_offload_tier(param) || (planning && offloads() && !param.seen);
     for (size_t slot = 0; slot < param.slots.size(); ++slot) {
       const int64_t bytes = store_.specs()[slot].is_scalar() ? 0 : bytes_of(param, slot);
       if (bytes == 0) continue;
-      const Budget::Rank rank = has_tier ? rank_of(param, slot, bytes) : Budget::Rank::kFixed;
-      budget.add({param.home, rank, -param.priority, bytes, index, slot});
+      const Budget::Rank kind = has_tier ? kind_of(param, slot, bytes) : kFixed;
+      const Budget::Rank asked = param.priority > 0 ? kPrefetched : kEvicted;
+      const bool bundled = is_bundled(param) && !param.lent.has(slot);
+      budget.add({param.home, kind == kFixed || param.priority == 0 ? kind : asked, -param.priority,
+                  bytes, index, slot, bundled ? std::optional(kind) : std::nullopt});
     }
+    on_gpus |= has_tier && param.home != nullptr;
     ++index;
   }
   const bool limited = whole().has(kMemoryBudget);
-  budget.share_out(
-      {limited ? std::optional(whole().integer(kMemoryBudget)) : std::nullopt,
-       {whole().flag(kOffloadOverlap) ? Residency::kMaxFrames : 1,
-        whole().word(kOffload) == "cpu" ? kGpuFrame : kDiskFrame, whole().flag(kPinMemory)}});
+  budget.share_out({limited ? std::optional(whole().integer(kMemoryBudget)) : std::nullopt,
+                    {whole().flag(kOffloadOverlap) ? Residency::kMaxFrames : 1,
+                     on_gpus ? kGpuFrame : kHostFrame, whole().flag(kPinMemory)}});
   if (limited && budget.bytes_on_host() > whole().integer(kMemoryBudget) && disk_is_in_memory()) {
     refuse("a memory_budget of ", whole().integer(kMemoryBudget), " bytes cannot be kept: '",
            Disk::path_of(whole().word(kOffloadDir)),
@@ -147,63 +157,126 @@ void Placement::await_new_budget() {
   chose_ = true;
 }
 
-void Placement::move_all(std::span<const SlotSet> needs, bool offloaded) {
+Placement::Move Placement::move_to(Param& param, size_t slot, Pool* pool) const {
+  const Slot& held = param.slots[slot];
+  return {
+      &param, slot, pool,
+      held.exists() ? held.tensor().format : store_.wanted_format(param, slot, group_of(param))};
+}
+
+std::vector<Placement::Move> Placement::list_moves(std::span<const SlotSet> needs, bool offloaded) {
+  // Counts are made with what leaves, so that a later failure leaves no moment without its count.
+  SlotSet scalars;
+  for (size_t slot = 0; is_constrained() && slot < store_.specs().size(); ++slot) {
+    scalars.set(slot, store_.specs()[slot].is_scalar());
+  }
   std::vector<Move> moves;
   for (size_t index = 0; Param& param : store_.params()) {
     const SlotSet needed = needs_of(needs, index);
     store_.look_ahead(index++, needed);
     const SlotSet own = store_.movable(param) | (needed - param.held);
-    for (const size_t slot : offloaded ? own & param.offloaded : own - param.offloaded) {
+    const SlotSet first = param.offloaded | scalars;
+    for (const size_t slot : offloaded ? own & first : own - first) {
       const Slot& held = param.slots[slot];
+      const bool has_elements = !store_.specs()[slot].is_scalar() && param.elements > 0;
+      if (!offloaded && has_elements && is_bundled(param)) continue;
       Pool* pool = pool_for(param, slot, offloaded);
       const auto has_left_home = [&] {
-        return needed.has(slot) && !store_.specs()[slot].is_scalar() && param.elements > 0 &&
-               held.tensor().queue() != param.home;
+        return needed.has(slot) && has_elements && held.tensor().queue() != param.home;
       };
       if (pool != nullptr ? held.pool() == pool : param.lent.has(slot) && !has_left_home())
         continue;
-      const Format wanted = store_.wanted_format(param, slot, group_of(param));
-      moves.push_back({&param, slot, pool, held.exists() ? held.tensor().format : wanted});
+      moves.push_back(move_to(param, slot, pool));
     }
   }
-  if (moves.empty()) return;
+  if (moves.empty()) return moves;
   // A slot at a time puts a binding's counts side by side in memory. Every step reads them all.
   if (store_.has_allocator()) std::ranges::stable_sort(moves, {}, &Move::slot);
   // What may be evicted later shares no large slab, which it would keep from being freed.
   std::map<Pool*, std::vector<int64_t>> sizes;
-  for (const auto& [param, slot, pool, format] : moves) {
-    if (pool == nullptr || (!offloaded && offloads())) continue;
-    sizes[pool].push_back(storage_bytes(format, param->elements));
+  for (const Move& move : moves) {
+    if (move.pool == nullptr || (!offloaded && offloads())) continue;
+    sizes[move.pool].push_back(storage_bytes(move.format, move.param->elements));
   }
   for (const auto& [pool, each] : sizes) pool->expect(each);
   if (!offloaded) spaces_.streamer().release_frames();
-  carry_out(moves);
-  spaces_.close_empty_disks();
+  return moves;
+}
+
+// A bundle that has changed is made anew. Its slots wait a tier away if they may, so that the old
+// and the new are not held at once.
+void Placement::rebundle() {
+  using Claims = std::span<const Budget::Claim>;
+  const auto slot_of = [&](const Budget::Claim& claim) -> const Slot& {
+    return store_.params()[claim.param].slots[claim.slot];
+  };
+  std::vector<std::pair<Claims, int64_t>> changed;
+  budget_.for_each_bundle([&](Claims claims, int64_t bytes) {
+    const Pool* pool = slot_of(claims[0]).pool();
+    const auto is_there = [&](const Budget::Claim& claim) {
+      return slot_of(claim).pool() == pool && slot_of(claim).tensor().queue() == claim.home;
+    };
+    if (pool == nullptr || pool->bundle_bytes() != bytes || !std::ranges::all_of(claims, is_there))
+      changed.emplace_back(claims, bytes);
+  });
+  if (changed.empty()) return;
+  spaces_.streamer().release_frames();
+  std::vector<Move> moves;
+  for (const auto& [claims, bytes] : changed) {
+    for (const Budget::Claim& claim : claims) {
+      if (claim.rank == Budget::Rank::kFixed || slot_of(claim).tensor().queue() != claim.home)
+        continue;
+      Param& param = store_.params()[claim.param];
+      moves.push_back(move_to(param, claim.slot, &offload_pool(param)));
+    }
+  }
+  carry_out(std::exchange(moves, {}));
+  for (const auto& [claims, bytes] : changed) {
+    Pool& bundle = claims[0].home->new_bundle(bytes);
+    for (const Budget::Claim& claim : claims) {
+      moves.push_back(move_to(store_.params()[claim.param], claim.slot, &bundle));
+    }
+    carry_out(std::exchange(moves, {}));
+  }
+}
+
+void Placement::take_memory(std::span<Move> moves) {
+  for (auto& [param, slot, pool, format, memory] : moves) {
+    if (!memory.exists()) memory = store_.allocate(*param, slot, pool, format);
+  }
 }
 
 // Other code sees a binding's state, so all its memory is taken first, and a failure leaves every
 // slot as it was. The library's own go one at a time, in the least memory, and the next step goes
 // on where a failure stopped.
-void Placement::carry_out(std::span<const Move> moves) {
-  std::vector<Slot> taken;
-  const auto take = [&](const Move& move) {
-    return store_.allocate(*move.param, move.slot, move.pool, move.format);
-  };
-  if (store_.has_allocator()) std::ranges::transform(moves, std::back_inserter(taken), take);
-  for (size_t i = 0; const Move& move : moves) {
-    store_.move(*move.param, move.slot, group_of(*move.param),
-                taken.empty() ? take(move) : std::move(taken[i++]));
+void Placement::carry_out(std::vector<Move> moves) {
+  if (moves.empty()) return;
+  if (store_.has_allocator()) take_memory(moves);
+  for (Move& move : moves) {
+    take_memory({&move, 1});
+    store_.move(*move.param, move.slot, group_of(*move.param), std::move(move.memory));
   }
+  spaces_.close_empty_disks();
 }
 
-// What leaves makes room for what comes.
-void Placement::arrange(std::span<const SlotSet> needs) {
+// What leaves makes room for what comes, which it returns.
+std::vector<Placement::Move> Placement::make_room(std::span<const SlotSet> needs) {
   spaces_.check_disks();
-  const bool constrained = offloads() || whole().has(kMemoryBudget);
-  if (constrained || chose_) choose_tiers(needs);
-  chose_ = constrained;
-  if (constrained) move_all(needs, /*offloaded=*/true);
-  move_all(needs, /*offloaded=*/false);
+  if (is_constrained() || chose_) choose_tiers(needs);
+  chose_ = is_constrained();
+  if (is_constrained()) {
+    carry_out(list_moves(needs, /*offloaded=*/true));
+    rebundle();
+  }
+  return list_moves(needs, /*offloaded=*/false);
+}
+
+void Placement::arrange(std::span<const SlotSet> needs) { carry_out(make_room(needs)); }
+
+std::function<void()> Placement::begin_arranging() {
+  const auto moves = std::make_shared<std::vector<Move>>(make_room({}));
+  take_memory(*moves);
+  return [this, moves] { carry_out(std::move(*moves)); };
 }
 
 void Placement::convert() {
@@ -225,7 +298,7 @@ void Placement::convert() {
   for_each_tensor([&](Param& param, size_t slot, Format wanted) {
     repacks |= wanted != Format::kNone && !param.slots[slot].holds(wanted);
   });
-  repacks = repacks && !offloads() && !store_.has_allocator();
+  repacks = repacks && !is_constrained() && !store_.has_allocator();
 
   std::vector<Move> moves;
   for_each_tensor([&](Param& param, size_t slot, Format wanted) {
@@ -236,7 +309,7 @@ void Placement::convert() {
       moves.push_back({&param, slot, spare_pool(param, slot), wanted});
     }
   });
-  carry_out(moves);
+  carry_out(std::move(moves));
   for_each_tensor([&](Param& param, size_t slot, Format wanted) {
     if (wanted == Format::kNone) store_.forget(param, slot);
   });

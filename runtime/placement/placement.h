@@ -52,6 +52,9 @@ class Placement {
   // Creates the slots that `needs` names for each parameter, if it is not empty, and moves those
   // that are in the wrong place. If it fails, no value has changed.
   void arrange(std::span<const SlotSet> needs);
+  // The same in two parts, for slots that exist. It sends away what leaves and takes the memory for
+  // what comes. Any thread can then run what it returns, once, to bring those.
+  [[nodiscard]] std::function<void()> begin_arranging();
 
   // Requests gather until the next update, so that setting several options costs one re-encoding.
   void request_conversion() { converts_ = true; }
@@ -77,23 +80,31 @@ class Placement {
     size_t slot;
     Pool* pool;
     Format format;
+    Slot memory = {};  // If it was taken beforehand.
   };
 
   [[nodiscard]] const Group& whole() const { return options_.whole(); }
   [[nodiscard]] const Group& group_of(const Param& param) const {
     return options_.groups()[param.group];
   }
+  [[nodiscard]] bool is_constrained() const { return offloads() || whole().has(kMemoryBudget); }
+  // Whether a budget has to count what a GPU's driver takes for its state.
+  [[nodiscard]] bool is_bundled(const Param& param) const;
   [[nodiscard]] bool disk_is_in_memory() const;
   [[nodiscard]] bool may_leave(size_t slot) const;
   Pool* pool_for(const Param& param, size_t slot, bool offloaded);
   Pool* spare_pool(const Param& param, size_t slot);
 
-  [[nodiscard]] Budget::Rank rank_of(const Param& param, size_t slot, int64_t bytes) const;
+  [[nodiscard]] Budget::Rank kind_of(const Param& param, size_t slot, int64_t bytes) const;
   template <typename BytesOf>
   void share_out(Budget& budget, const BytesOf& bytes_of, bool planning) const;
   void choose_tiers(std::span<const SlotSet> needs);
-  void move_all(std::span<const SlotSet> needs, bool offloaded);
-  void carry_out(std::span<const Move> moves);
+  [[nodiscard]] std::vector<Move> make_room(std::span<const SlotSet> needs);
+  [[nodiscard]] std::vector<Move> list_moves(std::span<const SlotSet> needs, bool offloaded);
+  [[nodiscard]] Move move_to(Param& param, size_t slot, Pool* pool) const;
+  void rebundle();
+  void take_memory(std::span<Move> moves);
+  void carry_out(std::vector<Move> moves);
 
   Spaces& spaces_;
   Store& store_;

@@ -2,14 +2,14 @@
 // exist, in what format, and when they move: it also moves those that the binding has bound.
 #pragma once
 
+#include "runtime/device/loans.h"
 #include "runtime/state/slot.h"
 
 namespace optim {
 
-class Allocator {
+// As a Lender, it also gives what the library keeps for itself on a GPU.
+class Allocator : public Lender {
  public:
-  virtual ~Allocator() = default;
-
   // Uninitialised memory beside the parameter, or on the host for a scalar. The view lasts until
   // the next call. It is asked only on the thread that called the library, and may throw.
   virtual Tensor allocate(size_t param, size_t slot, Format format) = 0;

@@ -23,9 +23,14 @@ bool note_if_pageable(Machine& m, const void* host, size_t size) {
   return true;
 }
 
+void note_if_behind(Machine& m, CUstream stream) {
+  if (!Machine::stream(stream).end().reached()) ++m.counts["copies behind other work"];
+}
+
 // Pageable memory is read before the call returns, but may be written as late as pinned memory is.
 void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   (void)m.memory.on_device(to, size);
+  note_if_behind(m, stream);
   if (!note_if_pageable(m, from, size)) {
     Machine::enqueue(stream, [=, &m] { std::memcpy(m.memory.on_device(to, size), from, size); });
     return;
@@ -38,6 +43,7 @@ void copy_to_device(Machine& m, CUdeviceptr to, const void* from, size_t size, C
 
 void copy_to_host(Machine& m, void* to, CUdeviceptr from, size_t size, CUstream stream) {
   (void)m.memory.on_device(from, size);
+  note_if_behind(m, stream);
   note_if_pageable(m, to, size);
   Machine::enqueue(stream, [=, &m] { std::memcpy(to, m.memory.on_device(from, size), size); });
 }

@@ -78,8 +78,9 @@ extern "C" {
 //   "calls"                          to any function,
 //   "waits"                          the times that the host was held up for a device,
 //   "pageable copies"                those from or to host memory that is not pinned,
+//   "copies behind other work"       those to or from the host that found their stream busy,
 //   "kernels queued", "kernels run"  by successful launches, and by waits,
-//   "pinned bytes", "device bytes"   in use now,
+//   "pinned bytes", "device bytes"   in use now, with the rest of their pages,
 //   "peak device bytes"              since that was last asked.
 int64_t standInCount(const char* what) {
   stand_in::Machine& m = stand_in::machine();

@@ -15,6 +15,13 @@ constexpr uint64_t kZoneSize = uint64_t{1} << 44;
 // New memory holds rubbish, but filling all of a large pool would take too long.
 constexpr uint64_t kRubbishBytes = 1 << 20;
 
+// As NVIDIA's driver does, it gives whole pages to all but small allocations, which share theirs.
+int64_t taken_for(int owner, uint64_t size) {
+  constexpr uint64_t kPage = 2 << 20;
+  if (owner == Memory::kHost || size <= kPage / 2) return static_cast<int64_t>(size);
+  return static_cast<int64_t>((size + kPage - 1) / kPage * kPage);
+}
+
 }  // namespace
 
 // Device addresses are never used twice, and have gaps between them.
@@ -29,7 +36,7 @@ uint64_t Memory::allocate(int owner, uint64_t size) {
     address = kFirstAddress + count_++ % 2 * kZoneSize + used_addresses_;
     used_addresses_ += (size / kAlignment + 2) * kAlignment;
   }
-  (owner == kHost ? pinned_bytes : device_bytes) += std::ssize(bytes);
+  (owner == kHost ? pinned_bytes : device_bytes) += taken_for(owner, size);
   peak_device_bytes = std::max(peak_device_bytes, device_bytes);
   allocations_.emplace(address, Allocation{owner, {address, bytes}, {storage, std::free}});
   return address;
@@ -39,7 +46,8 @@ void Memory::free(uint64_t address, bool pinned) {
   const auto found = allocations_.find(address);
   require(found != allocations_.end() && (found->second.owner == kHost) == pinned,
           "this is not the start of a live allocation of that kind");
-  (pinned ? pinned_bytes : device_bytes) -= std::ssize(found->second.region.bytes);
+  (pinned ? pinned_bytes : device_bytes) -=
+      taken_for(found->second.owner, found->second.region.bytes.size());
   allocations_.erase(found);
 }
 

@@ -1,6 +1,8 @@
 // How often the library calls CUDA's driver, and what it does when the driver fails.
 #include <dlfcn.h>
 
+#include <functional>
+
 #include "tests/gpu/gpu.h"
 
 namespace optim_test {
@@ -123,6 +125,113 @@ TEST_F(StandIn, OffloadKeepsWhatTheDriverHandsOutWithinTheBudget) {
   }
 }
 
+// Each moment takes 2.25 MiB, for which the driver alone would take two pages.
+Optimizer square_adam(const Options& options) {
+  Optimizer adam("adam", options);
+  for (int i = 0; i < 8; ++i) adam.add(weights(768 * 768).view({768, 768}));
+  adam.add(weights(768));
+  return adam;
+}
+
+TEST_F(StandIn, TheDriversPagesStayWithinTheBudgetAsStateComesAndGoes) {
+  const Optimizer plain = square_adam({}), adam = square_adam({{"offload", "cpu"}});
+  Tensors grads(8, Tensor());
+  grads.push_back(weights(768));
+  for (const Optimizer* each : {&plain, &adam}) {
+    for (int64_t i = 0; i < 8; ++i) {
+      const Tensor values = f32(filled(768 * 768, 1 + i)).view({768, 768});
+      for (const char* slot : {"exp_avg", "exp_avg_sq"})
+        check(optim_write_state(each->c(), i, slot, values.c()));
+    }
+  }
+  const auto resident = [&] {
+    OPTIM_INIT(optim_offload_stats, stats);
+    check(optim_get_offload_stats(adam.c(), &stats));
+    return stats.resident_bytes;
+  };
+  grads[7] = plain.params[7].clone();
+  plain.step(grads);
+  const int64_t before = count("device bytes");
+  const auto within = [&](int64_t budget) {
+    // The table of a launch is extra.
+    return count("peak device bytes") - before <= budget + kMiB / 8;
+  };
+  for (const int64_t budget : {24 * kMiB, 29 * kMiB, 13 * kMiB}) {
+    SCOPED_TRACE(budget);
+    adam.set({{"memory_budget", budget}, {"offload_overlap", false}});
+    check(optim_prefetch(adam.c(), nullptr, 0));
+    (void)resident();
+    (void)count("peak device bytes");
+    adam.step(grads);
+    EXPECT_TRUE(within(budget));
+    EXPECT_GE(resident(), budget / 3) << "the frame takes half";
+    for (const int64_t param : {6, 0, 3}) {
+      check((param == 0 ? optim_evict : optim_prefetch)(adam.c(), &param, 1));
+      (void)resident();
+      EXPECT_TRUE(within(budget)) << param;
+    }
+  }
+  for (int step = 0; step < 2; ++step) plain.step(grads);
+  EXPECT_EQ(adam.snapshot(), plain.snapshot());
+
+  adam.step(grads);
+  const int64_t allocations = count("cuMemAlloc_v2");
+  adam.step(grads);
+  EXPECT_EQ(count("cuMemAlloc_v2"), allocations) << "a steady step repacks nothing";
+}
+
+TEST_F(StandIn, ABudgetWithoutOffloadAsksForWhatTheDriverTakes) {
+  const Optimizer sgd("sgd", {{"momentum", 0.9}, {"memory_budget", 5 * kMiB}},
+                      {weights(768 * 768), weights(768 * 768), weights(0)});
+  const Tensors grads{weights(768 * 768), weights(768 * 768), weights(0)};
+  EXPECT_TRUE(refused(sgd.try_step(grads), {"6291456 are needed"}));
+  sgd.set({{"memory_budget", 6 * kMiB}});
+  const int64_t before = count("device bytes");
+  sgd.step(grads);
+  EXPECT_LE(count("device bytes") - before, 6 * kMiB + kMiB / 8);
+}
+
+TEST_F(StandIn, StateCrossesBetweenDiskAndGpuInLargePinnedPiecesThatOverlap) {
+  constexpr int64_t kState = 24 * kMiB, kPieces = 2 * kState / (2 * kMiB);
+  const Optimizer sgd("sgd", {{"momentum", 0.9}}, {weights(kState / 4)});
+  const Tensors grads{sgd.params[0].clone()};
+  sgd.step(grads);
+  const auto expect_relayed = [&](const char* what, const std::function<void()>& both_ways) {
+    const auto calls = [] {
+      return Shape{count("pageable copies"),
+                   count("cuMemcpyHtoDAsync_v2") + count("cuMemcpyDtoHAsync_v2"),
+                   count("copies behind other work")};
+    };
+    const Shape before = calls();
+    both_ways();
+    const Shape after = calls();
+    EXPECT_EQ(after[0], before[0]) << what;
+    EXPECT_LE(after[1] - before[1], kPieces + 2) << what << ", with a table for each frame";
+    EXPECT_GE(after[2] - before[2], kPieces - 4) << what << ", but for the first of each frame";
+  };
+  const int64_t param = 0;
+  sgd.set({{"offload", "disk"}});
+  expect_relayed("a change of tier", [&] {
+    check(optim_evict(sgd.c(), &param, 1));
+    check(optim_prefetch(sgd.c(), &param, 1));
+    check(optim_wait(sgd.c(), OPTIM_ALL_GROUPS));
+  });
+  check(optim_evict(sgd.c(), &param, 1));
+  expect_relayed("a step", [&] { sgd.step(grads); });
+}
+
+TEST_F(StandIn, ADiskThatGetsNoPinnedMemoryLosesNothing) {
+  const Options options{{"offload", "disk"}, {"min_offload_bytes", 0}};
+  const Optimizer plain("adam", {}, {weights(99)}), adam("adam", options, {weights(99)});
+  const Tensors grads{weights(99)};
+  plain.step(grads);
+  int64_t failures = 0;
+  while ((Fault("cuMemHostAlloc", 1, kOutOfMemory), adam.try_step(grads)) == OPTIM_ERROR_MEMORY)
+    ASSERT_LT(++failures, 9);
+  EXPECT_GT(failures, 0);
+  EXPECT_EQ(adam.snapshot(), plain.snapshot());
+}
+
 TEST_F(StandIn, TurningOffloadOnFreesASlabThoughItsSmallSlotsStay) {
   Optimizer adam = large_adam({});
   adam.add(weights(5));
@@ -132,8 +241,7 @@ TEST_F(StandIn, TurningOffloadOnFreesASlabThoughItsSmallSlotsStay) {
   adam.step(grads);
   adam.set({{"offload", "cpu"}, {"memory_budget", 5 * kMiB}});
   adam.step(grads);
-  // Four frames, and the smallest slab.
-  EXPECT_LE(count("device bytes") - before, 6 * kMiB + kMiB / 8);
+  EXPECT_LE(count("device bytes") - before, 5 * kMiB + kMiB / 8);
 }
 
 TEST_F(StandIn, NarrowingFreesASlabThoughItsSmallSlotsKeepTheirWidth) {
@@ -145,7 +253,8 @@ TEST_F(StandIn, NarrowingFreesASlabThoughItsSmallSlotsKeepTheirWidth) {
   EXPECT_GE(count("device bytes") - before, 8 * kMiB);
   adam.set({{"state_bits", 16}});
   adam.step(grads);
-  EXPECT_LE(count("device bytes") - before, 4 * kMiB + kMiB / 8);
+  // The small slots begin a third page.
+  EXPECT_LE(count("device bytes") - before, 6 * kMiB + kMiB / 8);
 }
 
 // An allocation that failed for a later group would leave the earlier ones written.

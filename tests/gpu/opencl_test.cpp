@@ -1,7 +1,14 @@
 // OpenCL's buffers have ends and parents, and its queues may be out of order.
-#include <algorithm>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
+#include <atomic>
 #include <cstring>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
 
 #include "tests/gpu/gpu.h"
 
@@ -108,41 +115,139 @@ TEST_F(OpenCl, RefusesAQueueThatIsMissingOutOfOrderOrOfAnotherContext) {
   opencl()("clReleaseCommandQueue", unordered);
 }
 
-// Makes a device deny having f64, as many phones' and laptops' do. By the ICD extension, each
-// object starts with a pointer to its driver's functions, and the loader calls through that.
-class WithoutF64 {
+// Stands in for one function of the driver, for a scope. By the ICD extension, each object starts
+// with a pointer to its driver's functions, in a fixed order, and the loader calls through that.
+template <size_t kIndex, typename... Parameters>
+class Interposed {
  public:
-  explicit WithoutF64(const OpenClDevice& device) : dispatch_(*static_cast<void***>(device.id())) {
-    original_ = dispatch_;
-    std::copy_n(original_, functions_.size(), functions_.begin());
-    functions_[kGetDeviceInfo] = reinterpret_cast<void*>(&get_device_info);
-    dispatch_ = functions_.data();
+  using Function = int32_t (*)(Parameters...);
+
+  explicit Interposed(std::function<int32_t(Function original, Parameters...)> body)
+      : entry_((*static_cast<Function**>(
+            static_cast<const OpenClDevice&>(test_device()).id()))[kIndex]) {
+    const auto page = static_cast<uintptr_t>(getpagesize());
+    auto* const at = reinterpret_cast<char*>(&entry_);
+    mprotect(at - reinterpret_cast<uintptr_t>(at) % page, page, PROT_READ | PROT_WRITE);
+    body_ = std::move(body);
+    original_ = entry_;
+    entry_ = [](Parameters... arguments) { return body_(original_, arguments...); };
   }
-  WithoutF64(const WithoutF64&) = delete;
-  WithoutF64& operator=(const WithoutF64&) = delete;
-  ~WithoutF64() { dispatch_ = original_; }
+  Interposed(const Interposed&) = delete;
+  Interposed& operator=(const Interposed&) = delete;
+  ~Interposed() { entry_ = original_; }
 
  private:
-  static constexpr size_t kGetDeviceInfo = 3;
-
-  static int32_t get_device_info(void* id, uint32_t query, size_t size, void* out,
-                                 size_t* written) {
-    constexpr uint32_t kDoubleFpConfig = 0x1032;
-    const auto ask = reinterpret_cast<decltype(&get_device_info)>(original_[kGetDeviceInfo]);
-    const int32_t status = ask(id, query, size, out, written);
-    if (query == kDoubleFpConfig && out != nullptr) std::memset(out, 0, size);
-    return status;
-  }
-
-  static inline void** original_ = nullptr;
-  void**& dispatch_;
-  std::array<void*, 100> functions_{};  // OpenCL 1.2's that take a device are among these.
+  static inline std::function<int32_t(Function, Parameters...)> body_;
+  static inline Function original_;
+  Function& entry_;
 };
 
+using GetDeviceInfo = Interposed<3, void*, uint32_t, size_t, void*, size_t*>;
+using SetKernelArg = Interposed<38, void*, uint32_t, size_t, const void*>;
+using GetKernelWorkGroupInfo = Interposed<40, void*, void*, uint32_t, size_t, void*, size_t*>;
+using Finish = Interposed<47, void*>;
+template <size_t kIndex>
+using Transfer =
+    Interposed<kIndex, void*, void*, uint32_t, size_t, size_t, void*, uint32_t, void*, void*>;
+using Launch = Interposed<59, void*, void*, uint32_t, void*, void*, void*, uint32_t, void*, void*>;
+
+// For a query whose answer has 64 bits.
+auto answering(uint32_t query, uint64_t answer) {
+  return [=](auto original, auto... arguments) {
+    const int32_t status = original(arguments...);
+    const std::tuple all(arguments...);
+    constexpr size_t kCount = sizeof...(arguments);
+    if (std::get<kCount - 4>(all) == query && std::get<kCount - 2>(all) != nullptr)
+      std::memcpy(std::get<kCount - 2>(all), &answer, sizeof(answer));
+    return status;
+  };
+}
+
+TEST_F(OpenCl, RefusesAKernelThatTheDeviceCannotHoldBeforeAnythingIsWritten) {
+  constexpr uint32_t kWorkGroupSize = 0x11b0, kLocalMemSize = 0x1023;
+  // The library asks once for each context, and this one outlives the test with it.
+  static const auto& small = *new OpenClDevice();
+  const Optimizer sgd("sgd", {{"lr", 1}, {"max_grad_norm", 100}}, {f32({1}).to(small)});
+  const Tensors grads{f32({3}).to(small)};
+  EXPECT_TRUE(fails((GetKernelWorkGroupInfo(answering(kWorkGroupSize, 64)), sgd.try_step(grads)),
+                    OPTIM_ERROR_UNSUPPORTED, {"work-groups of at most 64", "128"}));
+  EXPECT_TRUE(fails((GetDeviceInfo(answering(kLocalMemSize, 16)), sgd.try_step(grads)),
+                    OPTIM_ERROR_UNSUPPORTED, {"16 bytes of local memory"}));
+  sgd.step(grads);
+  EXPECT_EQ(sgd.params[0].values(), Values{-2});
+}
+
+// Counts the commands that use a buffer on which another queue has unfinished work.
+class SharedBuffers {
+ public:
+  std::atomic<int> clashes = 0;
+  std::set<void*> queues;
+
+ private:
+  void use(void* queue, void* buffer) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [other, held] : unfinished_) clashes += other != queue && held == buffer;
+    unfinished_.emplace(queue, buffer);
+    queues.insert(queue);
+  }
+  std::function<int32_t(Transfer<48>::Function, void*, void*, uint32_t, size_t, size_t, void*,
+                        uint32_t, void*, void*)>
+      transfer_ = [this](auto original, void* queue, void* buffer, auto... rest) {
+        use(queue, buffer);
+        return original(queue, buffer, rest...);
+      };
+
+  std::mutex mutex_;
+  std::multimap<void*, void*> unfinished_;
+  std::vector<void*> arguments_;
+
+  Transfer<48> read_{transfer_};
+  Transfer<49> write_{transfer_};
+  SetKernelArg set_{[this](auto original, void* kernel, uint32_t at, size_t size, const void* to) {
+    if (size == sizeof(void*) && to != nullptr)
+      arguments_.push_back(*static_cast<void* const*>(to));
+    return original(kernel, at, size, to);
+  }};
+  Launch launch_{[this](auto original, void* queue, auto... rest) {
+    for (void* buffer : std::exchange(arguments_, {})) {
+      if (buffer != nullptr) use(queue, buffer);
+    }
+    return original(queue, rest...);
+  }};
+  // Lingers, so that the other threads get as far as they may.
+  Finish finish_{[this](auto original, void* queue) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    const std::lock_guard lock(mutex_);
+    unfinished_.erase(queue);
+    return original(queue);
+  }};
+};
+
+TEST_F(OpenCl, OffloadUsesNoBufferFromTwoQueuesAtOnce) {
+  for (const auto& [tier, site] :
+       {std::pair{"cpu", "device"}, {"disk", "device"}, {"cpu", "host"}}) {
+    const Options options{{"offload", tier}, {"offload_compute", site}, {"memory_budget", 5 << 20}};
+    const Optimizer plain("adam", {}, {weights(1 << 20), weights(99)});
+    const Optimizer adam("adam", options, {weights(1 << 20), weights(99)});
+    const Tensors grads{weights(1 << 20), weights(99)};
+    for (int step = 0; step < 2; ++step) plain.step(grads);
+    adam.step(grads);
+    {
+      SharedBuffers watch;
+      adam.step(grads);
+      EXPECT_EQ(watch.clashes, 0) << tier << ", " << site;
+      EXPECT_EQ(watch.queues.size(), site == std::string("device") ? 3 : 1) << "for overlap";
+    }
+    EXPECT_EQ(adam.snapshot(), plain.snapshot());
+  }
+}
+
+// As many phones' and laptops' are.
 TEST_F(OpenCl, ADeviceWithoutF64StillClipsAndSkipsButRefusesF64Tensors) {
   // The library asks once for each context, and this one outlives the test with it.
   static const auto& narrow = *new OpenClDevice();
-  const WithoutF64 disguise(narrow);
+  constexpr uint32_t kDoubleFpConfig = 0x1032;
+  const GetDeviceInfo disguise(answering(kDoubleFpConfig, 0));
   Lockstep run("adamw", {{"lr", 0.02}, {"max_grad_norm", 3}, {"loss_scale", "dynamic"}},
                {weights(5).to(narrow), weights(20'011).to(narrow)});
   run.train(2);

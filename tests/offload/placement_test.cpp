@@ -49,9 +49,9 @@ TEST_F(Offload, AsMuchStaysAsTheBudgetAllows) {
 
 TEST_F(Offload, SmallSlotsLeaveTooIfTheBudgetNeedsIt) {
   const Optimizer optimizer =
-      adamw(std::vector<int64_t>(40, 5000), offloaded({{"memory_budget", kMiB + 100'000}}));
+      adamw(std::vector<int64_t>(40, 5120), offloaded({{"memory_budget", kMiB + 102'400}}));
   optimizer.train(1);
-  EXPECT_EQ(offload_stats(optimizer).resident_bytes, 100'000);
+  EXPECT_EQ(offload_stats(optimizer).resident_bytes, 102'400);
 }
 
 TEST_F(Offload, EachKindOfStateCanBeKept) {
@@ -81,7 +81,10 @@ TEST_F(Offload, AnImpossibleBudgetSaysHowMuchIsNeeded) {
 }
 
 TEST_F(Offload, CountsWhatTheDiskSees) {
-  const Optimizer optimizer = adamw({5 * kLarge / 2 + 1}, on_disk());
+  // The budget makes a GPU's frames as small as the host's.
+  const Optimizer optimizer = adamw({5 * kLarge / 2 + 1}, on_disk({{"memory_budget", 4 * kMiB}}));
+  const int64_t only = 0;
+  check(optim_evict(optimizer.c(), &only, 1));
   optimizer.train(1);
   for (const bool overlaps : {true, false}) {
     optimizer.set({{"offload_overlap", overlaps}});

@@ -36,6 +36,10 @@ class Disguise:
         monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", capsule)
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
 
+    @property
+    def storages(self):
+        return len(self._copies)
+
     def download(self):
         for on_cpu, on_gpu in self._copies.values():
             on_cpu[:] = on_gpu.get()

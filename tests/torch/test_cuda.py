@@ -1,5 +1,7 @@
 """What only a GPU has: streams, a host that runs ahead, and other devices beside it."""
 
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -173,4 +175,41 @@ def test_gradients_leave_in_order_while_the_host_runs_ahead(options, monkeypatch
                 each.step()
                 each.zero_grad()
     torch.cuda.synchronize()
+    torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("begun", [False, True])
+@pytest.mark.parametrize("offload", ["cpu", "disk"])
+def test_offload_takes_its_memory_from_torch_and_gives_the_frames_back(offload, begun):
+    budget = 48 << 20
+    params = make_params(shapes=[(768, 768)] * 16)
+    opt = ours("AdamW", params, offload=offload, memory_budget=budget)
+    plain = ours("AdamW", copies(params))
+    give_grads(opt, plain)
+    for _ in range(2):
+        plain.step()
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    for _ in range(2):
+        opt.begin_step() if begun else opt.step()
+        opt.wait()
+        opt.prefetch(params[-1])
+        opt.wait()
+    taken, held = torch.cuda.memory_stats(), opt.offload_stats()
+    assert taken["requested_bytes.all.current"] - before == held["resident_bytes"] > budget / 3
+    assert held["resident_bytes"] < taken["requested_bytes.all.peak"] - before <= budget
+    assert held["streaming_bytes"] == 0
+    torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)
+
+
+def test_frames_are_not_filled_while_their_memorys_last_user_is_still_queued():
+    params = make_params(shapes=[(1 << 24,)])
+    opt, plain = ours("AdamW", params, offload="cpu"), ours("AdamW", copies(params))
+    run(opt, plain, steps=2)
+    torch.cuda._sleep(ABOUT_A_SECOND // 4)
+    litter = [torch.full((1 << 22,), torch.nan) for _ in range(8)]  # Each as large as a frame.
+    del litter
+    for each in (opt, plain):
+        each.step()
     torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)

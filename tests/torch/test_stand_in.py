@@ -2,11 +2,13 @@
 
 import ctypes
 import gc
+import threading
+import weakref
 
 import pytest
 import torch
 from disguise import Disguise
-from twins import assert_close, give_grads, make_params, ours, pair, params_of, run
+from twins import assert_close, copies, give_grads, make_params, ours, pair, params_of, run
 
 import fake_cupy as cupy
 
@@ -20,6 +22,38 @@ SMALL = [(13, 11), (5,), ()]
 def gpu(monkeypatch):
     with cupy.cuda.Stream(non_blocking=True):
         yield Disguise(monkeypatch)
+
+
+class Cache:
+    """Stands for PyTorch's allocator on the GPU, and notes what the library does with it."""
+
+    def __init__(self):
+        self.held = self.peak = 0
+        self.room = float("inf")
+        self.threads = set()
+        self._empty = torch.empty
+
+    def empty(self, *size, **options):
+        if options.get("device") != "cuda:0":
+            return self._empty(*size, **options)
+        tensor = self._empty(*size, **options | {"device": "cpu"})
+        if self.held + tensor.nbytes > self.room:
+            raise torch.OutOfMemoryError("the cache is full")
+        self._note(tensor.nbytes)
+        weakref.finalize(tensor, self._note, -tensor.nbytes)
+        return tensor
+
+    def _note(self, nbytes):
+        self.held += nbytes
+        self.peak = max(self.peak, self.held)
+        self.threads.add(threading.get_ident())
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch):
+    cache = Cache()
+    monkeypatch.setattr(torch, "empty", cache.empty)
+    return cache
 
 
 def overflow(opt):
@@ -124,3 +158,76 @@ def test_state_goes_to_the_host_and_returns(gpu, offload_compute):
     oracle.step()
     gpu.download()
     assert_close(opt, oracle)
+
+
+MIB = 1 << 20
+BUDGETED = {"offload": "cpu", "memory_budget": MIB + 40_000, "min_offload_bytes": 0}
+# With these, one parameter's moments stay, and the frame takes the rest of the budget.
+UNEVEN = [(5000,), (300_000,), (5000,)]
+
+
+def in_slices(opt):
+    opt.begin_step(sliced=True)
+    while not opt.advance(1):
+        pass
+
+
+STEPS = {
+    "step": lambda opt: opt.step(),
+    "halves": lambda opt: opt.apply(opt.measure()),
+    "background": lambda opt: (opt.begin_step(), opt.wait()),
+    "slices": in_slices,
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+@pytest.mark.parametrize("offload", ["cpu", "disk"])
+def test_frames_and_budgeted_state_come_from_torch_and_frames_go_back(gpu, cache, step, offload):
+    extra = BUDGETED | {"offload": offload}
+    opt, oracle = pair("AdamW", make_params(shapes=UNEVEN), extra=extra)
+    run(opt, oracle, steps=1)
+    from_driver = DRIVER.standInCount(b"cuMemAlloc_v2") - gpu.storages
+    for prefetched in params_of(opt)[::-2]:
+        opt.prefetch(prefetched)
+        give_grads(opt, oracle)
+        step(opt)
+        assert cache.held == 40_000
+        oracle.step()
+    assert cache.peak == BUDGETED["memory_budget"]
+    assert cache.threads == {threading.get_ident()}
+    assert DRIVER.standInCount(b"cuMemAlloc_v2") - gpu.storages == from_driver
+    gpu.download()
+    assert_close(opt, oracle)
+    del opt, prefetched
+    gc.collect()
+    assert cache.held == 0
+
+
+def test_budgeted_state_goes_back_to_torch_only_once_its_kernels_have_run(cache):
+    opt = ours("AdamW", make_params(shapes=SMALL), offload="cpu")
+    run(opt, steps=2)
+    assert DRIVER.standInCount(b"kernels run") < DRIVER.standInCount(b"kernels queued")
+    held = cache.held
+    opt.param_groups[0]["params"].pop()
+    opt.state.clear()
+    opt.offload_stats()
+    opt.state_dict()
+    assert cache.held < held
+    assert DRIVER.standInCount(b"kernels run") == DRIVER.standInCount(b"kernels queued")
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+@pytest.mark.parametrize("room", [30_000, 50_000])
+def test_a_full_cache_is_torchs_own_error_and_loses_nothing(gpu, cache, step, room):
+    params = make_params(shapes=UNEVEN)
+    opt, plain = ours("AdamW", params, **BUDGETED), ours("AdamW", copies(params))
+    give_grads(opt, plain)
+    cache.room = room
+    with pytest.raises(torch.OutOfMemoryError, match="the cache is full"):
+        step(opt)
+    opt.discard()
+    cache.room = float("inf")
+    step(opt)
+    plain.step()
+    gpu.download()
+    torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)

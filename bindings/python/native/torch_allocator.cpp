@@ -103,6 +103,30 @@ const optim_tensor* TorchAllocator::allocate(int64_t param, int64_t slot,
   }
 }
 
+const optim_tensor* TorchAllocator::lend(int64_t device_index, int64_t bytes,
+                                         std::shared_ptr<void>& owner) noexcept {
+  const InPython in_python;
+  try {
+    const With modes_off(guard_);
+    const Ref arguments = Ref::own(Py_BuildValue("(L)", static_cast<long long>(bytes)));
+    const Ref keywords =
+        Ref::own(Py_BuildValue("{sOss}", "dtype", torch_.attr("uint8").get(), "device",
+                               ("cuda:" + std::to_string(device_index)).c_str()));
+    Ref tensor =
+        Ref::own(PyObject_Call(torch_.attr("empty").get(), arguments.get(), keywords.get()));
+    TorchViewer(tensor).view_memory(tensor.get(), view_);
+    view_.owner = {};
+    owner.reset(tensor.release(), [](PyObject* lent) {
+      const InPython in_python;
+      Py_DECREF(lent);
+    });
+    return &view_.tensor;
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
 // A thread of the library's own only ever retires into the library or to nothing, and leaves all
 // tensors alone.
 void TorchAllocator::retire(int64_t param, int64_t slot, optim_owner owner) noexcept {

@@ -1,4 +1,4 @@
-// Gives the library its slots from PyTorch's memory, and notes what it does with them.
+// Gives the library its slots and frames from PyTorch's memory, and notes what it does with slots.
 #pragma once
 
 #include "bindings/python/native/torch_state.h"
@@ -36,6 +36,8 @@ class TorchAllocator
   const optim_tensor* allocate(int64_t param, int64_t slot,
                                const optim_slot_info& form) noexcept override;
   void retire(int64_t param, int64_t slot, optim_owner owner) noexcept override;
+  const optim_tensor* lend(int64_t device_index, int64_t bytes,
+                           std::shared_ptr<void>& owner) noexcept override;
 #endif
 
  private:
