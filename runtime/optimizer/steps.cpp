@@ -113,13 +113,16 @@ void check_and_run(Optimizer& optimizer, Tensors params, Tensors grads, const In
 }
 
 // For a step whose thread cannot borrow them.
-void take_frames(Optimizer& optimizer, WorkList work) {
+void take_frames(Optimizer& optimizer, WorkList work) try {
   for (const Work& each : work) {
     const Param& param = optimizer.store.params()[each.param];
     const bool streams =
         !param.offloaded.empty() || (each.grad.present() && each.grad.queue() == nullptr);
     if (param.home != nullptr && streams) optimizer.spaces.streamer().take_frames(*param.home);
   }
+} catch (...) {
+  optimizer.spaces.streamer().release_frames_on_gpus();
+  throw;
 }
 
 // Tensors with copies of their shapes and strides, which the caller lends for one call only.

@@ -48,6 +48,7 @@ TEST_F(Offload, TheDefaultFolderIsOnADiskEvenIfTmpdirIsNot) {
 
 TEST_F(Offload, AFolderInMemoryIsNotCountedAsADisk) {
   const Optimizer optimizer = adamw({kLongTensor}, on_disk({{"offload_dir", kRamFolder}}));
+  if (on_a_gpu()) optimizer.set({{"memory_budget", 4 * kMiB}});  // Or frames would hold it all.
   optimizer.train(1);
   ASSERT_TRUE(last_file_is_in_memory());
   const optim_offload_stats stats = offload_stats(optimizer);

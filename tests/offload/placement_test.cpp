@@ -199,7 +199,7 @@ TEST_F(Offload, WindowsTakeNoMoreThanTheStateThatTheyServe) {
 }
 
 TEST_F(Offload, AnEvictionThatFailsIsForgotten) {
-  const Optimizer optimizer = adamw({100}, offloaded({{"memory_budget", 1000}}));
+  const Optimizer optimizer = adamw({64}, offloaded({{"memory_budget", 1000}}));
   const int64_t first = 0;
   optimizer.train(1);
   EXPECT_TRUE(refused(optim_evict(optimizer.c(), &first, 1), {"memory_budget"}));

@@ -189,6 +189,8 @@ def test_offload_takes_its_memory_from_torch_and_gives_the_frames_back(offload, 
     for _ in range(2):
         plain.step()
     gc.collect()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # Blocks that awaited another stream count until this.
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     for _ in range(2):
