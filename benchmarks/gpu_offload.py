@@ -68,7 +68,7 @@ def _bytes_beside_torch() -> int:
 
 
 def _training_mb(device: str, small: bool, **options: Any) -> float:
-    """Of weights, gradients and optimizer at their peak, since frames last only as long as a step."""
+    """Of weights, gradients and optimizer at their peak: frames last only as long as a step."""
     gc.collect()
     before = 0
     if device == "cuda":
