@@ -22,6 +22,14 @@ class Spaces {
   // what to call the call then, or with null, that it does not mind.
   void refuse_capture_of(const char* call) { uncapturable_ = call; }
 
+  // Before any GPU is met. State and frames there then come from the lender.
+  void set_lender(Lender* lender) { lender_ = lender; }
+  [[nodiscard]] bool borrows() const { return lender_ != nullptr && !queues_.empty(); }
+  // On the caller's thread, once work that went on after its call is over.
+  void settle_loans() {
+    for (const auto& queue : queues_) queue->settle_loans();
+  }
+
   // The queue for a tensor's GPU, which now follows the tensor's stream.
   Queue& queue(abi::GpuApi api, int64_t index, Stream stream);
   // One whose stream, as this call has named it, is being captured; or null.
@@ -43,6 +51,7 @@ class Spaces {
 
  private:
   const char* uncapturable_ = nullptr;
+  Lender* lender_ = nullptr;
   std::vector<std::unique_ptr<Queue>> queues_;
   std::vector<std::unique_ptr<Disk>> disks_;
   Streamer streamer_;  // Last, since its frames are the queues' memory.

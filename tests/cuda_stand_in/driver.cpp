@@ -158,6 +158,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
             "the block is empty or too large");
     require(shared_bytes <= kMaxSharedBytes, "the block wants too much shared memory");
     require(launch.parameters.size() <= kMaxParameterBytes, "the parameters are too large");
+    if (std::ranges::count(m.launched, &kernel) == 0) m.launched.push_back(&kernel);
     const int counted = Machine::stream(stream).capture == nullptr ? 1 : 0;
     m.counts["kernels queued"] += counted;
     Machine::enqueue(stream, [&m, &kernel, launch, counted, device = Machine::current().device] {

@@ -102,9 +102,10 @@ extern "C" {
 //   "calls"                          to any function,
 //   "waits"                          the times that the host was held up for a device,
 //   "pageable copies"                those from or to host memory that is not pinned,
+//   "copies behind other work"       those to or from the host that found their stream busy,
 //   "uploaded bytes"                 from the host to a device,
 //   "kernels queued", "kernels run"  by successful launches outside graphs, and by waits,
-//   "pinned bytes", "device bytes"   in use now,
+//   "pinned bytes", "device bytes"   in use now, with the rest of their pages,
 //   "peak device bytes"              since that was last asked.
 int64_t standInCount(const char* what) {
   stand_in::Machine& m = stand_in::machine();
@@ -114,6 +115,16 @@ int64_t standInCount(const char* what) {
   if (name == "device bytes") return m.memory.device_bytes;
   if (name != "peak device bytes") return m.counts[what];
   return std::exchange(m.memory.peak_device_bytes, m.memory.device_bytes);
+}
+
+// The text of a kernel that has been launched since it was last given, or null.
+const char* standInLaunched() {
+  stand_in::Machine& m = stand_in::machine();
+  const std::scoped_lock lock(m.mutex);
+  if (m.launched.empty()) return nullptr;
+  const char* text = m.launched.front()->text().c_str();
+  m.launched.erase(m.launched.begin());
+  return text;
 }
 
 // Lets `successes` more calls to a function pass, and makes the rest give `result` and do nothing.

@@ -94,6 +94,7 @@ struct Machine {
   std::vector<Capture*> captures;
   std::map<std::string, int64_t> counts;
   std::map<std::string, Fault> faults;
+  std::vector<const ptx::Kernel*> launched;  // Each once.
 };
 
 Machine& machine();

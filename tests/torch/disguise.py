@@ -35,6 +35,10 @@ class Disguise:
         capsule = new_capsule(ctypes.addressof(self._table), NAME, None)
         monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", capsule)
 
+    @property
+    def storages(self):
+        return len(self._copies)
+
     def download(self):
         for on_cpu, on_gpu in self._copies.values():
             on_cpu[:] = on_gpu.get()
