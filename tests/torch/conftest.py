@@ -7,7 +7,10 @@ import torch
 from twins import DEVICE
 
 # The first runs only when named, with the driver that it needs.
-collect_ignore = ["test_stand_in.py", *([] if DEVICE == "cuda" else ["test_cuda.py", "test_graphs.py"])]
+collect_ignore = [
+    "test_stand_in.py",
+    *([] if DEVICE == "cuda" else ["test_cuda.py", "test_graphs.py"]),
+]
 
 if "LIBOPTIM_TEST_DEVICE" in os.environ:  # Otherwise it would only slow every operator down.
     torch.set_default_device(DEVICE)

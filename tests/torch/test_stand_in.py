@@ -189,6 +189,8 @@ def test_frames_and_budgeted_state_come_from_torch_and_frames_go_back(gpu, cache
     extra = BUDGETED | {"offload": offload}
     opt, oracle = pair("AdamW", make_params(shapes=UNEVEN), extra=extra)
     run(opt, oracle, steps=1)
+    opt.measure()  # The table of its pass is the driver's.
+    opt.discard()
     from_driver = DRIVER.standInCount(b"cuMemAlloc_v2") - gpu.storages
     for prefetched in params_of(opt)[::-2]:
         opt.prefetch(prefetched)
