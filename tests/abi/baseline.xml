@@ -6,6 +6,7 @@
     <elf-symbol name='optim_advance' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_apply' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_begin_step' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_bind_lr' version='LIBOPTIM_0.2' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_bind_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_check_options' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_clip' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -78,6 +79,7 @@
     <elf-symbol name='optim_use_mobile_profile' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_version' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_wait' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='optim_write_loss_scale' version='LIBOPTIM_0.2' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_write_master' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='optim_write_state' version='LIBOPTIM_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
@@ -791,6 +793,17 @@
     </function-decl>
     <function-decl name='optim_reset_scaler' mangled-name='optim_reset_scaler' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_reset_scaler@@LIBOPTIM_0.1'>
       <parameter type-id='e3cfe6de'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_bind_lr' mangled-name='optim_bind_lr' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_bind_lr@@LIBOPTIM_0.2'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='ad19be25'/>
+      <return type-id='fb135e8e'/>
+    </function-decl>
+    <function-decl name='optim_write_loss_scale' mangled-name='optim_write_loss_scale' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_write_loss_scale@@LIBOPTIM_0.2'>
+      <parameter type-id='e3cfe6de'/>
+      <parameter type-id='ad19be25'/>
       <return type-id='fb135e8e'/>
     </function-decl>
     <function-decl name='optim_get_stats' mangled-name='optim_get_stats' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='optim_get_stats@@LIBOPTIM_0.1'>

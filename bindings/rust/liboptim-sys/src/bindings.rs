@@ -513,6 +513,15 @@ unsafe extern "C" {
     ) -> optim_status;
     pub fn optim_update_scale(optimizer: *mut optim_optimizer) -> optim_status;
     pub fn optim_reset_scaler(optimizer: *mut optim_optimizer) -> optim_status;
+    pub fn optim_bind_lr(
+        optimizer: *mut optim_optimizer,
+        group: i64,
+        memory: *const optim_tensor,
+    ) -> optim_status;
+    pub fn optim_write_loss_scale(
+        optimizer: *mut optim_optimizer,
+        out: *const optim_tensor,
+    ) -> optim_status;
     pub fn optim_get_stats(
         optimizer: *const optim_optimizer,
         stats: *mut optim_stats,
