@@ -1,4 +1,4 @@
-"""A user's rule on OpenCL."""
+"""A user's rule on OpenCL, and on the stand-in for CUDA."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from test_operations import CASES, SPECIAL, one_of_all, operands
 
 import liboptim
 from commands import run
-from liboptim.compiler import rule, state, where
+from liboptim import compiler
+from liboptim.compiler import carry, rule, state, where
 
 ON_DEVICE = Path(os.environ["BUILD"], "tests/packs/optim_on_device")
 
@@ -33,6 +34,26 @@ def test_a_pack_has_gpu_kernels_that_agree_with_the_cpus(tmp_path):
     options = {"lr": 0.05, "max_grad_norm": 3.0, "accumulation_steps": 2}
     result = on_opencl(tmp_path, pack, "adabelief", {"weights": weights, "grads": grads}, **options)
     np.testing.assert_allclose(result, train("adabelief", 6, **options)[0], atol=1e-6)
+
+
+def test_a_capturable_step_prepares_a_users_scalars_on_the_device(tmp_path):
+    @rule
+    def wavy(param, grad, step, first_update, trail=state(), product=carry(1), lr=0.1, pace=0.7):
+        angle = pace * step
+        wave = compiler.sin(angle) + compiler.cos(angle) + compiler.atan2(angle, pace - 3)
+        product = product * compiler.tanh(angle) + compiler.exp(-angle) * compiler.log(angle)
+        trail = where(first_update, grad, pace**step * trail + grad)
+        return param - lr * wave * product * trail, {"trail": trail, "product": product}
+
+    pack = wavy.compile(tmp_path / "pack", "-f", "f32", "--gpus", "cuda")
+    liboptim.load_pack(pack)
+    weights, grads = data(6)
+    weights.astype(float).tofile(tmp_path / "weights")
+    grads.astype(float).tofile(tmp_path / "grads")
+    driver = str(Path(os.environ["BUILD"], "tests/cuda_stand_in"))
+    on_cuda = {"LIBOPTIM_TEST_DEVICE": "cuda", "LD_LIBRARY_PATH": driver}
+    run(ON_DEVICE, pack, "wavy", "capturable", "1", cwd=tmp_path, **on_cuda)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "result"), train("wavy", 6)[0])
 
 
 def test_a_pack_without_them_says_so(tmp_path):
@@ -69,5 +90,5 @@ def test_rules_whose_names_differ_by_a_digit_keep_their_own_kernels(tmp_path):
     (tmp_path / "twins.mlir").write_text(twin.mlir + twin1.mlir)
     flags = ("--rules-only", "--formats", "f32", "--target", "opencl")
     run("optimc", "twins.mlir", *flags, "-o", ".", cwd=tmp_path)
-    names = re.findall(r'"(\w+_any_f32)",', (tmp_path / "custom.cpp").read_text())
+    names = re.findall(r'"(\w+_general)",', (tmp_path / "custom.cpp").read_text())
     assert len(set(names)) == len(names) == 3
