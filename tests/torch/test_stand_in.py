@@ -294,8 +294,9 @@ def test_replays_follow_a_scheduler_skip_and_take_a_load(gpu, rule):
 
 
 def test_a_replay_writes_no_count_that_the_state_has_let_go_of():
-    opt = ours("Adam", make_params(shapes=SMALL), capturable=True)
-    run(opt, steps=1)
+    opt = ours("Adam", make_params(shapes=SMALL))
+    run(opt, steps=2)
+    opt.param_groups[0]["capturable"] = True
     with captured() as graph:
         opt.step()
     state = opt.state

@@ -74,8 +74,7 @@ class Slots(Handle):
         self.parking = Parking()
         self._allocator = native.TorchAllocator(self.c, _private.modes_off)
         self._fingerprints = bytearray()  # Of each parameter's state, as it was bound.
-        # The runtime writes to the bound ones when it catches up, even if `state` has lost them.
-        self._counts: dict[tuple[int, str], Tensor] = {}
+        self._counts: dict[tuple[int, str], Tensor | None] = {}
         self._offloaded: dict[tuple[int, str], weakref.ref[Stored]] = {}
         self.add_params(0, [""], view(Placeholder(()), ""))  # Only a parameter has slots.
         slots = self.slots(0)
@@ -88,6 +87,10 @@ class Slots(Handle):
     @property
     def offloads(self) -> bool:
         return get_option(self.c, ALL_GROUPS, "offload") is not None
+
+    def set_capturable(self, capturable: bool) -> None:
+        self.set_options(ALL_GROUPS, {"capturable": capturable})
+        self._fingerprints[:] = bytes(len(self._fingerprints))  # Binding again keeps the counts.
 
     def add_params(self, group: int, names: Sequence[str], params: native.Tensors) -> None:
         super().add_params(group, names, params)
@@ -216,6 +219,11 @@ class Slots(Handle):
         self._allocator.serve(survey)
         return survey.fingerprints()
 
+    def _keep_count(self, number: int, name: str, count: Tensor | None) -> None:
+        """The runtime writes to it when it catches up with a graph, even if `state` has lost it."""
+        if self.replayable and name in self.scalars:
+            self._counts[number, name] = count
+
     def _holds(self, number: int, name: str, value: object) -> bool:
         stored = stored_of(value)
         return (
@@ -232,8 +240,7 @@ class Slots(Handle):
             for name in names:
                 tensor = view(memory[name], name, writable=True) if name in memory else None
                 native.optim_bind_state(self.c, number, name, tensor)
-                if name in memory and name in self.scalars:
-                    self._counts[number, name] = memory[name]
+                self._keep_count(number, name, memory.get(name))
                 if name in memory and name not in self.scalars and _is_shared(memory[name]):
                     native.optim_declare_shared(self.c, number, name)
         except (TypeError, ValueError) as error:
@@ -276,8 +283,7 @@ class Slots(Handle):
             _forms.retire(getattr(stored_of(entry.get(name)), "data", entry.get(name)))
             if owner == native.OPTIM_OWNER_CALLER:
                 entry[name] = self._as_slot(name, tensor, param)[0]
-                if name in self.scalars:
-                    self._counts[number, name] = tensor
+                self._keep_count(number, name, tensor)
             elif owner == native.OPTIM_OWNER_LIBRARY:
                 slot = native.optim_get_slot(self.c, number, index)
                 like = _forms.outline(param, slot if name == "residual" else None)

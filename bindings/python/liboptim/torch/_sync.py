@@ -141,7 +141,7 @@ class Sync:
         if len(self._options) != max(len(groups), 1):
             self._resize(max(len(groups), 1), all_params(groups))
         if (capturable := any(group.get("capturable") for group in groups)) != self.capturable:
-            self.handle.set_options(ALL_GROUPS, {"capturable": capturable})
+            self.handle.set_capturable(capturable)
             self.capturable = capturable
         for number in range(first, len(groups)):
             is_bound = binds and self._bind_lr(number, groups[number].get("lr"))
