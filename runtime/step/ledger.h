@@ -52,7 +52,7 @@ class Ledger {
   // Gives the verdicts by which gated jobs add a micro-batch of this weight to the window.
   void unscale(double weight);
   // The job gets its rule's scalars from the device, which then advances the parameter's clock.
-  void prepare(size_t param, Job& job);
+  void prepare(size_t index, Job& job);
   // Before those jobs run. It enters the call in the ledger.
   void close(const Intent& intent, const FirstPass& first_pass);
 
