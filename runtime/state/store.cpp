@@ -258,6 +258,7 @@ void Store::start_afresh(Param& param, size_t slot, const Group& options) {
   const Tensor& held = param.slots[slot].tensor();
   if (held.elements > 0) fill(held, initial_value(slot, options));
   param.fresh.set(slot);
+  note_departure();
 }
 
 void Store::replace(Param& param, size_t slot, Slot replacement) {
@@ -266,7 +267,8 @@ void Store::replace(Param& param, size_t slot, Slot replacement) {
 }
 
 void Store::put(Param& param, size_t slot, Slot replacement) {
-  if (param.slots[slot].tensor().queue() != nullptr) note_departure();
+  const Slot& old = param.slots[slot];
+  if (old.tensor().queue() != nullptr || (old.exists() && !replacement.exists())) note_departure();
   note_peak(replacement.bytes());
   bytes_ += replacement.bytes() - param.slots[slot].bytes();
   param.held.set(slot, replacement.exists());

@@ -182,7 +182,7 @@ class Store {
   [[nodiscard]] int64_t peak_bytes() const { return peak_bytes_; }
   void reset_peak() { peak_bytes_ = bytes_; }
 
-  // Counts the times that a tensor has left memory whose address a graph may hold.
+  // Counts the times that a slot has gone, or a tensor has left an address that a graph may hold.
   [[nodiscard]] int64_t departures() const { return departures_; }
   void note_departure() { ++departures_; }
 

@@ -314,6 +314,29 @@ TEST_F(Cuda, AWindowThatAGraphLeavesOpenIsRefusedUntilItIsDiscarded) {
   expect_same(loop, twin);
 }
 
+// Plain SGD has no other state, and a moment that the caller lends stays where it is.
+TEST_F(Cuda, AReplayAfterALoadThatLacksASlotDoesNothingAndIsReported) {
+  const std::string path = testing::TempDir() + "untrained" + std::to_string(getpid());
+  for (const double momentum : {0.0, 0.5}) {
+    const Tensor grad = f32({1}), buffer = f32({0}), count = scalar_slot(0);
+    const Optimizer sgd("sgd", kCapturable | Options{{"momentum", momentum}}, {f32({0})});
+    check(optim_save(sgd.c(), path.c_str()));
+    if (momentum != 0) {
+      check(optim_bind_state(sgd.c(), 0, "momentum_buffer", buffer.c()));
+      check(optim_bind_state(sgd.c(), 0, "step", count.c()));
+    }
+    sgd.step({grad});
+    const Graph graph([&] { check(sgd.try_step({grad})); });
+    check(optim_load(sgd.c(), path.c_str()));
+    const Values before = sgd.params[0].values();
+    graph.replay();
+    OPTIM_INIT(optim_stats, stats);
+    EXPECT_TRUE(fails(optim_get_stats(sgd.c(), &stats), OPTIM_ERROR_STATE, {"did nothing"}));
+    EXPECT_EQ(sgd.params[0].values(), before);
+  }
+  std::filesystem::remove(path);
+}
+
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
   const Loop loop(kAdam);
   loop.warm_up();
