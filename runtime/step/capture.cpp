@@ -60,7 +60,7 @@ Queue* choose_keeper(const Options& options, const Store& store, const Placement
                      const Progress& progress, const Ledger& ledger, WorkList work,
                      const Intent& intent, Queue* captured) {
   const bool crosses = captured != nullptr && progress.window.contents().count > 0 &&
-                       ledger.last_capture() != captured->capture();
+                       ledger.window_capture() != captured->capture();
   Queue* site = captured;
   const char* const obstacle = [&]() -> const char* {
     if (const char* found = ledger.obstacle()) return found;

@@ -60,7 +60,7 @@ const char* Ledger::obstacle_on(const Queue& site) const {
 }
 
 void Ledger::check_window_is_real() const {
-  if (!capture_ || progress_.window.contents().count == 0) return;
+  if (!window_capture_) return;
   fail(Fault::kState,
        "a CUDA graph began a window of accumulation and did not end it: discard the ",
        "window, and capture all its micro-batches in one graph");
@@ -139,7 +139,7 @@ int64_t Ledger::stamp_in_force() const {
 }
 
 abi::Guard Ledger::guard() const {
-  return {address_of(offsetof(abi::Ledger, stamp)), capture_ ? stamp() : 0};
+  return {address_of(offsetof(abi::Ledger, stamp)), site_->is_recording() ? stamp() : 0};
 }
 
 int64_t Ledger::address_of(size_t member) const {
@@ -217,6 +217,17 @@ void Ledger::give_out() {
   known_ = wanted;
 }
 
+void Ledger::tell_graphs() {
+  const bool may_have_changed = std::exchange(caught_up_, false);
+  if (!has_graphs_) return;
+  // It was discarded. That graph would add to its sums for ever, and never update.
+  if (window_capture_ && progress_.window.contents().count == 0) {
+    window_capture_.reset();
+    store_.note_departure();
+  }
+  may_have_changed ? give_out() : give_out_stamp();
+}
+
 void Ledger::give_out_stamp() {
   const int64_t wanted = stamp_in_force();
   if (wanted == known_.stamp) return;
@@ -268,15 +279,13 @@ void Ledger::expect(WorkList work) {
 
 void Ledger::open(Queue* keeper) {
   read_bound_rates(keeper);
-  capture_.reset();
   if (keeper == nullptr) return;
   if (keeper != site_) move_to(*keeper);
   give_out();
-  capture_ = keeper->capture();
-  if (capture_) keeper->record();
+  if (keeper->capture()) keeper->record();
   keeper->reserve(Pass::kLedger, preparation_at(std::ssize(store_.params())),
                   GpuRun::verdict_at(std::ssize(options_.groups())), 0);
-  has_graphs_ = has_graphs_ || capture_;
+  has_graphs_ = has_graphs_ || keeper->is_recording();
   may_be_ahead_ = true;
   caught_up_ = false;
   prepared_ = 0;
@@ -343,6 +352,7 @@ void Ledger::close(const Intent& intent, const FirstPass& first_pass) {
                             {static_cast<int32_t>(entry_at(scaled)), measured}});
   if (prepared_ > 0) launch(*prepare_, preparation_at(0), prepared_);
   launch(*tally_, 0, 1);
+  window_capture_ = intent.phase == Window::Phase::kOpen ? site_->capture() : std::nullopt;
 }
 
 }  // namespace optim

@@ -18,8 +18,8 @@ class Ledger {
   [[nodiscard]] const char* obstacle() const;
   [[nodiscard]] const char* obstacle_on(const Queue& site) const;
   [[nodiscard]] bool has_graphs() const { return has_graphs_; }
-  // That of the last step, if it was captured.
-  [[nodiscard]] std::optional<uint64_t> last_capture() const { return capture_; }
+  // The capture that began the open window, if one did.
+  [[nodiscard]] std::optional<uint64_t> window_capture() const { return window_capture_; }
   // That the open window is not one which was only captured.
   void check_window_is_real() const;
 
@@ -37,10 +37,7 @@ class Ledger {
     caught_up_ = true;
   }
   // At the end of each call, since a replay may come before the next.
-  void tell_graphs() {
-    const bool may_have_changed = std::exchange(caught_up_, false);
-    if (has_graphs_) may_have_changed ? give_out() : give_out_stamp();
-  }
+  void tell_graphs();
 
   // ---- A step. One that the host counts only opens, with no `keeper`.
 
@@ -94,7 +91,7 @@ class Ledger {
   bool may_be_ahead_ = false;
   bool caught_up_ = false;  // Whether the present call has, and has queued no step since.
   bool has_graphs_ = false;
-  std::optional<uint64_t> capture_;
+  std::optional<uint64_t> window_capture_;
   int64_t prepared_ = 0;
 };
 

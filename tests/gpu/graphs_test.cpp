@@ -337,6 +337,34 @@ TEST_F(Cuda, AReplayAfterALoadThatLacksASlotDoesNothingAndIsReported) {
   std::filesystem::remove(path);
 }
 
+TEST_F(Cuda, AGraphThatLeftItsWindowOpenNeverRuns) {
+  const Loop loop({"", "adam", {{"accumulation_steps", 2}}});
+  loop.warm_up();
+  const Graph graph([&] { check(loop.try_step()); });
+  check(optim_discard(loop.optimizer.c()));
+  graph.replay();
+  OPTIM_INIT(optim_stats, stats);
+  EXPECT_TRUE(fails(optim_get_stats(loop.optimizer.c(), &stats), OPTIM_ERROR_STATE, {"nothing"}));
+}
+
+TEST_F(Cuda, AWindowThatIsLoadedAfterACaptureCanBeFinished) {
+  const std::string path = testing::TempDir() + "window" + std::to_string(getpid());
+  const Recipe recipe{"", "adam", {{"accumulation_steps", 2}}};
+  const Loop replayed(recipe), eager(recipe);
+  replayed.warm_up();
+  eager.warm_up();
+  const Graph graph([&] { replayed.step(); });
+  check(eager.try_step());
+  check(optim_save(eager.optimizer.c(), path.c_str()));
+  check(optim_load(replayed.optimizer.c(), path.c_str()));
+  std::filesystem::remove(path);
+  check(replayed.try_step());
+  check(eager.try_step());
+  graph.replay();
+  eager.step();
+  expect_same(replayed, eager);
+}
+
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
   const Loop loop(kAdam);
   loop.warm_up();
