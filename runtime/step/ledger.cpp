@@ -106,13 +106,15 @@ void Ledger::write_loss_scale(const Tensor& out) {
   if (found != nullptr || site == nullptr) return fill(out, progress_.scaler.hand_out());
   if (site != site_) move_to(*site);
   give_out();
-  if (captured) site->record();
-  has_graphs_ = has_graphs_ || captured;
+  if (captured) {
+    site->record();
+    has_graphs_ = scales_in_graphs_ = true;
+  }
   const bool wide = out.format == Format::kF64;
   site->copy(ledger_.address() + (wide ? offsetof(abi::Ledger, loss_scale)
                                        : offsetof(abi::Ledger, narrow_loss_scale)),
              out.address(), out.bytes());
-  std::ignore = progress_.scaler.hand_out();
+  progress_.scaler.hand_out();
 }
 
 // ---- Keeping the two sides the same

@@ -34,6 +34,8 @@ class Ledger {
   // Waits for the device, if it may be ahead. Sets `result` if it has taken a step since.
   void catch_up(std::optional<StepResult>& result) {
     if (may_be_ahead_) take_in(result);
+    // A replay has asked for it, as far as anyone can tell.
+    if (scales_in_graphs_ && !progress_.scaler.is_shared()) progress_.scaler.hand_out();
     caught_up_ = true;
   }
   // At the end of each call, since a replay may come before the next.
@@ -91,6 +93,7 @@ class Ledger {
   bool may_be_ahead_ = false;
   bool caught_up_ = false;  // Whether the present call has, and has queued no step since.
   bool has_graphs_ = false;
+  bool scales_in_graphs_ = false;
   std::optional<uint64_t> window_capture_;
   int64_t prepared_ = 0;
 };

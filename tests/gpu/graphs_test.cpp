@@ -365,6 +365,18 @@ TEST_F(Cuda, AWindowThatIsLoadedAfterACaptureCanBeFinished) {
   expect_same(replayed, eager);
 }
 
+TEST_F(Cuda, AnEagerStepTakesGradientsThatAGraphHasScaled) {
+  const Optimizer sgd("sgd", kCapturable | kGrowingScale | Options{{"lr", 1}}, {f32({0})});
+  const Tensor grad = f32({0});
+  const Graph backward([&] { check(optim_write_loss_scale(sgd.c(), grad.c())); });
+  for (int step = 0; step < 6; ++step) {
+    backward.replay();
+    check(optim_step(sgd.c(), sgd.params[0].c(), grad.c(), 1, nullptr));
+  }
+  EXPECT_EQ(sgd.params[0].values(), Values{-6});
+  EXPECT_EQ(sgd.loss_scale(), 64);
+}
+
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
   const Loop loop(kAdam);
   loop.warm_up();
