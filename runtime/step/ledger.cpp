@@ -53,7 +53,7 @@ const char* Ledger::obstacle() const {
 const char* Ledger::obstacle_on(const Queue& site) const {
   if (has_graphs_ && &site != site_) return kOtherDevice;
   for (const Tensor& rate : rates_) {
-    if (rate.queue() != nullptr && rate.queue() != &site) return "its lr is on another device";
+    if (rate.present() && rate.queue() != &site) return "its lr is a tensor on another device";
   }
   if (progress_.scaler.is_known() || progress_.scaler.was_ever_handed_out()) return nullptr;
   return "nothing has asked for the loss scale, so its gradients cannot carry it";
@@ -82,11 +82,10 @@ void Ledger::remove_groups(size_t first) {
   if (first < rates_.size()) rates_.resize(first);
 }
 
-// Those that the keeper cannot read for itself.
-void Ledger::read_bound_rates(const Queue* keeper) {
+void Ledger::read_bound_rates() {
   for (size_t group = 0; group < rates_.size(); ++group) {
     const Tensor& rate = rates_[group];
-    if (!rate.present() || (keeper != nullptr && rate.queue() == keeper)) continue;
+    if (!rate.present()) continue;
     Slot number(heap(), rate.format, {}, 1);
     transfer(rate.address(), number.tensor().address(), rate.bytes());
     const size_t key = options_.schema().find("lr");
@@ -280,8 +279,7 @@ void Ledger::expect(WorkList work) {
 }
 
 void Ledger::open(Queue* keeper) {
-  read_bound_rates(keeper);
-  if (keeper == nullptr) return;
+  if (keeper == nullptr) return read_bound_rates();
   if (keeper != site_) move_to(*keeper);
   give_out();
   if (keeper->capture()) keeper->record();
@@ -330,8 +328,7 @@ void Ledger::close(const Intent& intent, const FirstPass& first_pass) {
   for (int32_t index = 0; const Group& group : options_.groups()) {
     const int32_t verdict = GpuRun::verdict_at(index);
     if (group.flag(kLossScaled)) table().put(entry_at(scaled++), Entry{verdict, index});
-    const bool bound = index < std::ssize(rates_) && rates_[index].queue() != nullptr;
-    const Tensor& rate = bound ? rates_[index] : kNoTensor;
+    const Tensor& rate = index < std::ssize(rates_) ? rates_[index] : kNoTensor;
     int64_t offset = group_at(index++);
     table().put(offset, abi::GroupRecord{own, static_cast<int64_t>(rate.address().offset()),
                                          rate.format == Format::kF64,

@@ -63,7 +63,7 @@ class Ledger {
   void write(std::span<const Record> records, const Address& to);
   void load_kernels(Device& device);
   void move_to(Queue& site);
-  void read_bound_rates(const Queue* keeper);
+  void read_bound_rates();
   [[nodiscard]] abi::Ledger::Progress host_progress() const;
   [[nodiscard]] int64_t stamp() const;
   [[nodiscard]] int64_t stamp_in_force() const;

@@ -377,6 +377,20 @@ TEST_F(Cuda, AnEagerStepTakesGradientsThatAGraphHasScaled) {
   EXPECT_EQ(sgd.loss_scale(), 64);
 }
 
+TEST_F(Cuda, ARateOnTheHostIsReadByEagerStepsAndRefusedByACapture) {
+  const Optimizer sgd("sgd", kCapturable, {f32({0})});
+  const Tensor rate = f32({0}).to(cpu()), grad = f32({1});
+  check(optim_bind_lr(sgd.c(), 0, rate.c()));
+  for (const double lr : {1, 2, 4}) {
+    rate.assign({lr});
+    sgd.step({grad});
+  }
+  const Graph graph([&] {
+    EXPECT_TRUE(fails(sgd.try_step({grad}), OPTIM_ERROR_UNSUPPORTED, {"CUDA graph", "lr"}));
+  });
+  EXPECT_EQ(sgd.params[0].values(), Values{-7});
+}
+
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
   const Loop loop(kAdam);
   loop.warm_up();
