@@ -35,6 +35,7 @@ struct Ledger {
 // A record of the kernel "unscale", which has a thread for each. It gives the verdict by which a
 // group's gradients join their sums.
 struct Unscaling {
+  Terms terms;  // For a job that only measures a sum, which may have gone. It sets `skip`.
   Guard guard;
   double factor;
   int64_t loss_scale;  // As a Decision's.

@@ -303,10 +303,14 @@ void Ledger::unscale(double weight) {
   const abi::Guard own = guard();
   for (int64_t index = 0; const Group& group : options_.groups()) {
     table().put(unscaling_at(index),
-                abi::Unscaling{own, weight, loss_scale_of(group), GpuRun::verdict_at(index)});
+                abi::Unscaling{{}, own, weight, loss_scale_of(group), GpuRun::verdict_at(index)});
     ++index;
   }
   launch(*unscale_, unscaling_at(0), std::ssize(options_.groups()));
+}
+
+void Ledger::guard_measuring(Job& job) const {
+  job.with_terms_at(table().address().offset() + unscaling_at(0));
 }
 
 void Ledger::prepare(size_t index, Job& job) {

@@ -50,6 +50,8 @@ class Ledger {
   [[nodiscard]] int64_t loss_scale_of(const Group& group) const;
   // Gives the verdicts by which gated jobs add a micro-batch of this weight to the window.
   void unscale(double weight);
+  // For a job that runs after that, and only measures a sum.
+  void guard_measuring(Job& job) const;
   // The job gets its rule's scalars from the device, which then advances the parameter's clock.
   void prepare(size_t index, Job& job);
   // Before those jobs run. It enters the call in the ledger.

@@ -52,8 +52,9 @@ void Step::take(WorkList work) {
     Slot& count = param.slots[param.grad_count()];
     if (each.grad.present()) count.set_count(count.count() + 1);
   }
-  if (adds_ && intent_.keeper != nullptr) ledger.unscale(intent_.weight.value_or(0));
-  if (adds_ || first_pass_.measures()) run(plan);
+  if (!adds_ && !first_pass_.measures()) return;
+  if (sums_on_keeper()) ledger.unscale(intent_.weight.value_or(0));
+  run(plan);
 }
 
 void Step::note_homes(WorkList work) {
@@ -97,9 +98,10 @@ void Step::plan_first_pass(WorkList work) {
                              each.grad);
       job->with(param.slots[param.grad_sum()].tensor())
           .reading(intent_.weight.value_or(0) * unscale(group_of(param)), INFINITY);
-      if (intent_.keeper != nullptr) job->gated();
+      if (sums_on_keeper()) job->gated();
     } else if (first_pass_.measures() && measured.present()) {
       job = &first_pass_.add(each.param, kernels().sum_squares, measured);
+      if (sums_on_keeper()) ledger.guard_measuring(*job);
     } else {
       continue;
     }

@@ -60,6 +60,9 @@ class Step {
   void plan_first_pass(WorkList work);
   void run(Plan& plan);
 
+  [[nodiscard]] bool sums_on_keeper() const {
+    return intent_.keeper != nullptr && intent_.phase != Phase::kDirect;
+  }
   void gather_terms();
   bool decide_on_device(WorkList work);
   void send_terms();

@@ -391,6 +391,27 @@ TEST_F(Cuda, ARateOnTheHostIsReadByEagerStepsAndRefusedByACapture) {
   EXPECT_EQ(sgd.params[0].values(), Values{-7});
 }
 
+// The stand-in faults on memory that has been freed.
+TEST_F(Cuda, AReplayMeasuresNoSumThatHasGone) {
+  const Optimizer sgd("sgd", kCapturable | Options{{"max_grad_norm", 1}}, {weights(99)});
+  const Tensor grad = weights(99), other = weights(99);
+  std::optional<Tensor> sum = weights(99);
+  check(optim_bind_state(sgd.c(), 0, "grad_sum", sum->c()));
+  const auto window = [&] {
+    check(optim_accumulate(sgd.c(), grad.c(), 1, 1, nullptr));
+    check(optim_flush(sgd.c(), sgd.params[0].c(), 1, nullptr));
+  };
+  window();
+  const Graph graph(window);
+  graph.replay();
+  EXPECT_EQ(sgd.stats().applied_steps, 2);
+  check(optim_bind_state(sgd.c(), 0, "grad_sum", other.c()));
+  sum.reset();
+  graph.replay();
+  OPTIM_INIT(optim_stats, stats);
+  EXPECT_TRUE(fails(optim_get_stats(sgd.c(), &stats), OPTIM_ERROR_STATE, {"did nothing"}));
+}
+
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
   const Loop loop(kAdam);
   loop.warm_up();

@@ -251,7 +251,9 @@ Program unscale_program() {
     const Expr factor = unscaled(thread, thread.load(Float(64), own + offsetof(Unscaling, factor)),
                                  thread.load(Int(64), own + offsetof(Unscaling, loss_scale)));
     const Pointer verdict = in_results(thread.load(Int(32), own + offsetof(Unscaling, verdict)));
-    store_verdict(thread, verdict, factor, is_stale(thread, own + offsetof(Unscaling, guard)));
+    const Expr stale = is_stale(thread, own + offsetof(Unscaling, guard));
+    store_verdict(thread, verdict, factor, stale);
+    thread.store(own + offsetof(Unscaling, terms.skip), cast<int32_t>(stale));
   });
   return thread.finish();
 }
