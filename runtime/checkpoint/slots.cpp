@@ -193,7 +193,7 @@ void SlotLoader::commit() {
 void SlotLoader::commit(Param& param, size_t slot, Transfer& transfer) {
   Slot& held = param.slots[slot];
   // A graph may hold the address, so what can stay in its memory does.
-  const bool stays = options_.whole().flag(kCapturable) && held.exists();
+  const bool stays = store_.in_graphs && held.exists();
   if (transfer.format == Format::kNone && stays && param.accumulators().has(slot)) {
     if (slot == param.grad_count()) held.set_count(0);
     return;

@@ -94,7 +94,7 @@ void Optimizer::follow_options() {
   progress.window.configure(whole.integer(kAccumulationSteps),
                             whole.word(kAccumulationMode) == "mean");
   // A binding hears of retired slots only from calls that have its state at hand.
-  if (!store.has_allocator()) placement.release_accumulators(progress.window);
+  if (!store.has_allocator()) step.release_accumulators();
   if (govern(progress.governor, options)) placement.request_conversion();
 }
 

@@ -186,6 +186,7 @@ class Store {
   [[nodiscard]] int64_t departures() const { return departures_; }
   void note_departure() { ++departures_; }
 
+  bool in_graphs = false;          // Whether any has ever been captured.
   int64_t other_weight_bytes = 0;  // Of weights that were never added, for plans.
 
  private:

@@ -51,7 +51,7 @@ const char* Ledger::obstacle() const {
 }
 
 const char* Ledger::obstacle_on(const Queue& site) const {
-  if (has_graphs_ && &site != site_) return kOtherDevice;
+  if (store_.in_graphs && &site != site_) return kOtherDevice;
   for (const Tensor& rate : rates_) {
     if (rate.present() && rate.queue() != &site) return "its lr is a tensor on another device";
   }
@@ -98,7 +98,7 @@ void Ledger::write_loss_scale(const Tensor& out) {
   Queue* const site = out.queue();
   const bool captured = site != nullptr && site->capture();
   const char* found = obstacle();
-  if (found == nullptr && site != site_ && (has_graphs_ || !captured)) found = kOtherDevice;
+  if (found == nullptr && site != site_ && (store_.in_graphs || !captured)) found = kOtherDevice;
   if (found != nullptr && captured) {
     fail(Fault::kUnsupported, "the loss scale cannot be captured in a CUDA graph, since ", found);
   }
@@ -107,7 +107,7 @@ void Ledger::write_loss_scale(const Tensor& out) {
   give_out();
   if (captured) {
     site->record();
-    has_graphs_ = scales_in_graphs_ = true;
+    store_.in_graphs = scales_in_graphs_ = true;
   }
   const bool wide = out.format == Format::kF64;
   site->copy(ledger_.address() + (wide ? offsetof(abi::Ledger, loss_scale)
@@ -136,7 +136,8 @@ int64_t Ledger::stamp() const {
 int64_t Ledger::stamp_in_force() const {
   const Window& window = progress_.window;
   const bool idle = window.contents().count == 0 && window.phase() == Window::Phase::kIdle;
-  return has_graphs_ && idle && progress_.damage == nullptr && obstacle() == nullptr ? stamp() : -1;
+  return store_.in_graphs && idle && progress_.damage == nullptr && obstacle() == nullptr ? stamp()
+                                                                                          : -1;
 }
 
 abi::Guard Ledger::guard() const {
@@ -174,7 +175,7 @@ void Ledger::take_in(std::optional<StepResult>& result) {
   }
   const int64_t stale = now.stale_calls - known_.stale_calls;
   known_ = now;
-  may_be_ahead_ = has_graphs_;
+  may_be_ahead_ = store_.in_graphs;
   if (stale == 0) return;
   fail(Fault::kState, "a CUDA graph was replayed, and ", stale, " of its steps did nothing: since ",
        "it was captured, state or a bound lr has moved, or a window is open, or the options have ",
@@ -220,7 +221,7 @@ void Ledger::give_out() {
 
 void Ledger::tell_graphs() {
   const bool may_have_changed = std::exchange(caught_up_, false);
-  if (!has_graphs_) return;
+  if (!store_.in_graphs) return;
   // It was discarded. That graph would add to its sums for ever, and never update.
   if (window_capture_ && progress_.window.contents().count == 0) {
     window_capture_.reset();
@@ -285,7 +286,7 @@ void Ledger::open(Queue* keeper) {
   if (keeper->capture()) keeper->record();
   keeper->reserve(Pass::kLedger, preparation_at(std::ssize(store_.params())),
                   GpuRun::verdict_at(std::ssize(options_.groups())), 0);
-  has_graphs_ = has_graphs_ || keeper->is_recording();
+  store_.in_graphs = store_.in_graphs || keeper->is_recording();
   may_be_ahead_ = true;
   caught_up_ = false;
   prepared_ = 0;

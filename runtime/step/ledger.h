@@ -17,7 +17,9 @@ class Ledger {
   // What keeps a step from being counted here, or null: in the options, and on that device.
   [[nodiscard]] const char* obstacle() const;
   [[nodiscard]] const char* obstacle_on(const Queue& site) const;
-  [[nodiscard]] bool has_graphs() const { return has_graphs_; }
+  [[nodiscard]] bool expects_graphs() const {
+    return store_.in_graphs || (prepare_ != nullptr && obstacle() == nullptr);
+  }
   // The capture that began the open window, if one did.
   [[nodiscard]] std::optional<uint64_t> window_capture() const { return window_capture_; }
   // That the open window is not one which was only captured.
@@ -94,7 +96,6 @@ class Ledger {
 
   bool may_be_ahead_ = false;
   bool caught_up_ = false;  // Whether the present call has, and has queued no step since.
-  bool has_graphs_ = false;
   bool scales_in_graphs_ = false;
   std::optional<uint64_t> window_capture_;
   int64_t prepared_ = 0;

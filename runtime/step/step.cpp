@@ -224,7 +224,7 @@ bool Step::may_run_ahead(WorkList work) const {
            (store_.slots_of_update(param, group_of(param)) - (param.held - param.fresh)).empty();
   };
   return first_pass_.is_pending() && !progress_.scaler.is_shared() && !placement_.converts() &&
-         !placement_.offloads() && !ledger.has_graphs() && std::ranges::all_of(work, has_its_state);
+         !placement_.offloads() && !store_.in_graphs && std::ranges::all_of(work, has_its_state);
 }
 
 StepResult Step::judge(bool weightless) {
@@ -327,7 +327,12 @@ void Step::discard() {
     if (param.in_window()) param.slots[param.grad_count()].set_count(0);
   }
   progress_.window.clear();
-  placement_.release_accumulators(progress_.window);
+  release_accumulators();
+}
+
+// A graph may hold their addresses, and a capture cannot create them.
+void Step::release_accumulators() {
+  if (!ledger.expects_graphs()) placement_.release_accumulators(progress_.window);
 }
 
 }  // namespace optim

@@ -37,6 +37,7 @@ class Step {
   void abandon();
   // Empties the window.
   void discard();
+  void release_accumulators();
 
   // Makes or moves, ahead of time, all slots that a step in this phase will use.
   void make_slots(WorkList work, Window::Phase phase);

@@ -412,6 +412,23 @@ TEST_F(Cuda, AReplayMeasuresNoSumThatHasGone) {
   EXPECT_TRUE(fails(optim_get_stats(sgd.c(), &stats), OPTIM_ERROR_STATE, {"did nothing"}));
 }
 
+TEST_F(Cuda, GraphsOfTwoWindowsKeepTheSums) {
+  const Recipe recipe{"", "adam", {{"accumulation_steps", 2}}};
+  const Loop replayed(recipe), eager(recipe);
+  replayed.warm_up();
+  eager.warm_up();
+  const Graph pair([&] { replayed.step(); });
+  replayed.optimizer.set({{"accumulation_steps", 1}});
+  const Graph single([&] { check(replayed.try_step()); });
+  pair.replay();
+  single.replay();
+  eager.step();
+  eager.optimizer.set({{"accumulation_steps", 1}});
+  check(eager.try_step());
+  EXPECT_EQ(replayed.optimizer.stats().applied_steps, 3);
+  EXPECT_EQ(replayed.optimizer.master(1), eager.optimizer.master(1));
+}
+
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
   const Loop loop(kAdam);
   loop.warm_up();

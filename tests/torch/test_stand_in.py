@@ -312,6 +312,38 @@ def test_a_replay_writes_no_count_that_the_state_has_let_go_of():
         opt.stats()
 
 
+def test_a_window_that_is_filled_by_hand_can_be_captured(gpu):
+    params = make_params(shapes=SMALL)
+    opt, plain = ours("Adam", copies(params), capturable=True), ours("Adam", params)
+    give_grads(opt, plain)
+
+    def window(each):
+        each.accumulate(weight=3)
+        each.step()
+
+    window(opt)
+    with captured() as graph:
+        window(opt)
+    graph.replay()
+    window(plain)
+    window(plain)
+    assert opt.stats()["applied_steps"] == 2
+    gpu.download()
+    assert_close(opt, plain)
+
+
+def test_a_load_leaves_an_earlier_state_dict_alone_while_there_is_no_graph(gpu):
+    opt, other = (ours("Adam", make_params(shapes=SMALL), capturable=True) for _ in range(2))
+    run(opt, steps=2)
+    run(other, steps=2)
+    earlier = opt.state_dict()["state"]
+    gpu.download()
+    expected = copy.deepcopy(earlier)
+    opt.load_state_dict(other.state_dict())
+    gpu.download()
+    torch.testing.assert_close(earlier, expected, rtol=0, atol=0)
+
+
 def test_a_capture_that_is_refused_after_a_clipped_step_spoils_nothing():
     opt = ours("Adam", make_params(shapes=SMALL), max_grad_norm=1)
     run(opt, steps=2)
