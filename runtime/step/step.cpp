@@ -317,8 +317,14 @@ void Step::record(const StepResult& outcome) {
 }
 
 void Step::abandon() {
-  const bool counted = intent_.keeper == nullptr;
-  if (counted && progress_.window.phase() == Phase::kDirect) --progress_.statistics.micro_batches;
+  // The host has counted the micro-batch already, and a keeper will not come to.
+  const bool stays = progress_.window.phase() != Phase::kDirect;
+  int64_t& micro_batches = progress_.statistics.micro_batches;
+  if (intent_.keeper == nullptr) {
+    micro_batches -= stays ? 0 : 1;
+  } else if (stays && intent_.weight && !intent_.keeper->is_recording()) {
+    ++micro_batches;
+  }
   progress_.window.carry_on();
 }
 

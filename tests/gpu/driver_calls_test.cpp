@@ -8,24 +8,9 @@
 namespace optim_test {
 namespace {
 
-constexpr int32_t kOutOfMemory = 2;     // CUDA_ERROR_OUT_OF_MEMORY
 constexpr int32_t kLaunchFailed = 719;  // CUDA_ERROR_LAUNCH_FAILED
 
 const Options kClippedAndScaled{{"max_grad_norm", 1}, {"loss_scale", "dynamic"}};
-
-// Makes a function of the stand-in fail for a scope, once it has succeeded `successes` times.
-class Fault {
- public:
-  Fault(const char* function, int64_t successes, int32_t error) : function_(function) {
-    cuda().call<void>("standInFail", function, successes, error);
-  }
-  Fault(const Fault&) = delete;
-  Fault& operator=(const Fault&) = delete;
-  ~Fault() { cuda().call<void>("standInFail", function_, int64_t{0}, 0); }
-
- private:
-  const char* function_;
-};
 
 TEST_F(StandIn, HundredsOfTensorsTakeAFewLaunchesAndAllocations) {
   for (const int bits : {32, 8}) {

@@ -36,6 +36,22 @@ class StandIn : public Cuda {
   static int64_t count(const char* what) { return cuda().call<int64_t>("standInCount", what); }
 };
 
+constexpr int32_t kOutOfMemory = 2;  // CUDA_ERROR_OUT_OF_MEMORY
+
+// Makes a function of the stand-in fail for a scope, once it has succeeded `successes` times.
+class Fault {
+ public:
+  Fault(const char* function, int64_t successes, int32_t error) : function_(function) {
+    cuda().call<void>("standInFail", function, successes, error);
+  }
+  Fault(const Fault&) = delete;
+  Fault& operator=(const Fault&) = delete;
+  ~Fault() { cuda().call<void>("standInFail", function_, int64_t{0}, 0); }
+
+ private:
+  const char* function_;
+};
+
 // The test device again, with a stream of its own.
 const Device& other_stream();
 // CUDA's device 1, or another OpenCL context. Null if there is none.

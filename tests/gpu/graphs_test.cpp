@@ -37,7 +37,7 @@ class Loop {
   void step() const {
     for (const Tensors& grads : batches_) check(try_step(grads));
   }
-  [[nodiscard]] optim_status try_step() const { return try_step(batches_[0]); }
+  [[nodiscard]] optim_status try_step(size_t batch = 0) const { return try_step(batches_[batch]); }
   void warm_up() const {
     fill(0);
     step();
@@ -427,6 +427,36 @@ TEST_F(Cuda, GraphsOfTwoWindowsKeepTheSums) {
   check(eager.try_step());
   EXPECT_EQ(replayed.optimizer.stats().applied_steps, 3);
   EXPECT_EQ(replayed.optimizer.master(1), eager.optimizer.master(1));
+}
+
+TEST_F(StandIn, AFailedAllocationInOrAfterACaptureLosesNothing) {
+  const Recipe recipe{"", "adam", {{"max_grad_norm", 1}, {"accumulation_steps", 2}}};
+  for (const char* function : {"cuMemAlloc_v2", "cuMemHostAlloc"}) {
+    for (int64_t successes = 0; successes < 9; ++successes) {
+      SCOPED_TRACE(std::string(function) + " after " + std::to_string(successes));
+      const Loop loop(recipe), twin(recipe);
+      loop.warm_up();
+      twin.warm_up();
+      const Graph abandoned([&] {
+        const Fault full(function, successes, kOutOfMemory);
+        if (loop.try_step(0) == OPTIM_OK) (void)loop.try_step(1);
+      });
+      check(optim_discard(loop.optimizer.c()));
+      const Graph graph([&] { loop.step(); });
+      graph.replay();
+      twin.step();
+      check(loop.try_step(0));
+      const optim_status status = [&] {
+        const Fault full(function, successes, kOutOfMemory);
+        return loop.try_step(1);
+      }();
+      if (status != OPTIM_OK) {
+        loop.optimizer.window().count == 2 ? (void)loop.optimizer.flush() : check(loop.try_step(1));
+      }
+      twin.step();
+      expect_same(loop, twin);
+    }
+  }
 }
 
 TEST_F(StandIn, AGraphsTablesAreFreedSomeTimeAfterItIs) {
