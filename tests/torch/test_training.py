@@ -21,6 +21,7 @@ from twins import (
 )
 
 import liboptim.torch
+from liboptim.torch import _forms
 
 
 def two_networks():
@@ -58,6 +59,15 @@ def test_scaling_matches_gradscaler_through_overflows(stock_scaler):
 def test_scaling_a_float16_loss_does_not_overflow():
     opt = ours("SGD", make_params(), loss_scale="dynamic")
     assert opt.scale(torch.tensor(3.0, dtype=torch.float16)) == 3 * 65536
+
+
+def test_no_scale_that_can_move_goes_into_a_graph_as_a_number(monkeypatch):
+    opt = ours("SGD", make_params(), loss_scale="dynamic", init_scale=8)
+    monkeypatch.setattr(_forms, "is_captured", torch.is_tensor)
+    with pytest.raises(RuntimeError, match="capturable=True"):
+        opt.scale(torch.ones(()))
+    opt.set_options(capturable=True)
+    assert opt.scale(torch.ones(())) == 8
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -25,7 +25,7 @@ from liboptim.torch._dtensors import local, shard_for, spread_like
 from liboptim.torch._slots import Call, Slots, State
 from liboptim.torch._state_tensor import plain as decoded
 from liboptim.torch._stepping import Grads
-from liboptim.torch._sync import IMPLEMENTATION_KEYS, Sync, all_params, keys_of
+from liboptim.torch._sync import IMPLEMENTATION_KEYS, Sync, all_params, is_capturable, keys_of
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -136,21 +136,26 @@ class Optimizer(Controls, torch.optim.Optimizer):
     def loss_scale(self) -> float:
         """What to multiply the next loss by; 1 without scaling."""
         first = (param for group in self.param_groups for param in group["params"][:1])
-        if self._sync.capturable and any(map(_forms.is_captured, first)):
-            raise RuntimeError("a CUDA graph would keep this number: use scale(loss)")
+        if any(map(_forms.is_captured, first)) and (
+            is_capturable(self.param_groups) or self.options()["loss_scale"] == "dynamic"
+        ):
+            raise RuntimeError(
+                "a CUDA graph would keep this number: use scale(loss), with capturable=True"
+            )
         return super().loss_scale
 
     def scale(self, loss: Tensor) -> Tensor:
         """The loss times `loss_scale`, in at least float32."""
         dtype = torch.promote_types(loss.dtype, torch.float32)
-        if not self._sync.capturable:
+        if not is_capturable(self.param_groups):
             return loss.to(dtype) * self.loss_scale
         return loss.to(dtype) * self._scale_on(loss.device, dtype.to_real())
 
     @_exclusive
     def _scale_on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         scale = torch.empty((), dtype=dtype, device=device)
-        self._handle.write_loss_scale(scale)
+        with self._configured() as handle:
+            handle.write_loss_scale(scale)
         return scale
 
     @overload

@@ -77,6 +77,10 @@ def all_params(groups: Iterable[Group]) -> list[Any]:
     return list(chain.from_iterable(group["params"] for group in groups))
 
 
+def is_capturable(groups: Iterable[Group]) -> bool:
+    return any(group.get("capturable") for group in groups)
+
+
 class _Param(NamedTuple):
     name: str
     group: int
@@ -140,7 +144,7 @@ class Sync:
         first = min(first, len(self._options))
         if len(self._options) != max(len(groups), 1):
             self._resize(max(len(groups), 1), all_params(groups))
-        if (capturable := any(group.get("capturable") for group in groups)) != self.capturable:
+        if (capturable := is_capturable(groups)) != self.capturable:
             self.handle.set_capturable(capturable)
             self.capturable = capturable
         for number in range(first, len(groups)):
