@@ -257,6 +257,16 @@ def test_a_damaged_header_is_refused_and_changes_nothing(tmp_path, content):
     assert_same(opt, untouched)
 
 
+@pytest.mark.parametrize("resume", [by_deepcopy, by_pickle])
+def test_an_optimizer_with_several_groups_is_copied(resume):
+    params = make_params()
+    opt = ours("Adam", [{"params": params[:1], "state_bits": 8}, {"params": params[1:], "lr": 0.5}])
+    run(opt, steps=1)
+    resumed = resume(opt, None)
+    run(opt, resumed, steps=1)
+    assert_same(opt, resumed)
+
+
 def test_a_file_fills_tensor_hyperparameters_even_if_groups_share_them(tmp_path):
     params, lr, beta = make_params(), torch.tensor(1.0), torch.tensor(0.25)
     groups = [{"params": params[:1], "lr": 0.5}, {"params": params[1:], "lr": 0.125}]

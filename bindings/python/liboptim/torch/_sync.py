@@ -143,7 +143,7 @@ class Sync:
         """
         first = min(first, len(self._options))
         if len(self._options) != max(len(groups), 1):
-            self._resize(max(len(groups), 1), all_params(groups))
+            self._resize(groups)
         if (capturable := is_capturable(groups)) != self.capturable:
             self.handle.set_capturable(capturable)
             self.capturable = capturable
@@ -215,12 +215,13 @@ class Sync:
         self._layout = _layout(groups)
 
     @_signals.deferred()
-    def _resize(self, groups: int, params: list[Tensor]) -> None:
-        if groups < len(self._options):
-            self._keep(params[: sum(param.group < groups for param in self._params)])
-            self.handle.remove_groups(groups)
-            del self._options[groups:]
-        while len(self._options) < groups:  # A file may have set what a new group gets.
+    def _resize(self, groups: Sequence[Group]) -> None:
+        count = max(len(groups), 1)
+        if count < len(self._options):
+            self._keep(all_params(groups)[: sum(param.group < count for param in self._params)])
+            self.handle.remove_groups(count)
+            del self._options[count:]
+        while len(self._options) < count:  # A file may have set what a new group gets.
             self._options.append(self._in_force(native.optim_add_group(self.handle.c), ()))
 
     def _bind_lr(self, number: int, lr: object) -> bool:
