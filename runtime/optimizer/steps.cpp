@@ -118,6 +118,7 @@ void check_and_run(Optimizer& optimizer, Tensors params, Tensors grads, Intent i
   intent.keeper = choose_keeper(optimizer.options, optimizer.store, optimizer.placement,
                                 optimizer.progress, optimizer.step.ledger, work, intent, captured);
   optimizer.step.ledger.expect(work);
+  if (intent.keeper == nullptr) optimizer.step.ledger.read_bound_rates();
   note_changed(optimizer, work, intent.phase);
   run(optimizer.step, work, intent);
   if (intent.keeper == nullptr) note_skip(optimizer);
@@ -214,6 +215,7 @@ void apply(Optimizer& optimizer, Tensors params, std::optional<Tensors> grads,
                                                [](double norm) { return std::isfinite(norm); });
   check_call(optimizer, work,
              {.phase = window.phase(), .closes = true, .skips = overflowed || window.weightless()});
+  optimizer.step.ledger.read_bound_rates();
   note_changed(optimizer, work, window.phase());
   optimizer.step.close(work, norms);
   note_skip(optimizer);
@@ -235,6 +237,7 @@ void begin_step(Optimizer& optimizer, Tensors params, Tensors grads, double weig
   const WorkList work = list_work(optimizer, weights->views, gradients->views);
   const Intent intent{optimizer.progress.window.next(), weight};
   check_whole_call(optimizer, work, intent);
+  optimizer.step.ledger.read_bound_rates();
   note_changed(optimizer, work, intent.phase);
 
   auto body = [&optimizer, work, intent, weights, gradients] {

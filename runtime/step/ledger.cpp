@@ -279,14 +279,13 @@ void Ledger::expect(WorkList work) {
   }
 }
 
-void Ledger::open(Queue* keeper) {
-  if (keeper == nullptr) return read_bound_rates();
-  if (keeper != site_) move_to(*keeper);
+void Ledger::open(Queue& keeper) {
+  if (&keeper != site_) move_to(keeper);
   give_out();
-  if (keeper->capture()) keeper->record();
-  keeper->reserve(Pass::kLedger, preparation_at(std::ssize(store_.params())),
-                  GpuRun::verdict_at(std::ssize(options_.groups())), 0);
-  store_.in_graphs = store_.in_graphs || keeper->is_recording();
+  if (keeper.capture()) keeper.record();
+  keeper.reserve(Pass::kLedger, preparation_at(std::ssize(store_.params())),
+                 GpuRun::verdict_at(std::ssize(options_.groups())), 0);
+  store_.in_graphs = store_.in_graphs || keeper.is_recording();
   may_be_ahead_ = true;
   caught_up_ = false;
   prepared_ = 0;

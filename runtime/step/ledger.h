@@ -27,6 +27,8 @@ class Ledger {
 
   // A group's lr is read from this f32 or f64 at each step. An absent one ends that.
   void bind_lr(size_t group, const Tensor& memory);
+  // Into the options, in each call that may update and has no keeper.
+  void read_bound_rates();
   void remove_groups(size_t first);
   // Queues a copy of the loss scale, as it will then be.
   void write_loss_scale(const Tensor& out);
@@ -43,11 +45,11 @@ class Ledger {
   // At the end of each call, since a replay may come before the next.
   void tell_graphs();
 
-  // ---- A step. One that the host counts only opens, with no `keeper`.
+  // ---- A step
 
   // Compiles now, in a step that warms up, what a capture of this work would need.
   void expect(WorkList work);
-  void open(Queue* keeper);
+  void open(Queue& keeper);
   // The address of the loss scale that a group's gradients carry, or 0.
   [[nodiscard]] int64_t loss_scale_of(const Group& group) const;
   // Gives the verdicts by which gated jobs add a micro-batch of this weight to the window.
@@ -67,7 +69,6 @@ class Ledger {
   void write(std::span<const Record> records, const Address& to);
   void load_kernels(Device& device);
   void move_to(Queue& site);
-  void read_bound_rates();
   [[nodiscard]] abi::Ledger::Progress host_progress() const;
   [[nodiscard]] int64_t stamp() const;
   [[nodiscard]] int64_t stamp_in_force() const;

@@ -18,7 +18,7 @@ void advance(Window& window, const Intent& intent) {
 }  // namespace
 
 void Step::open(const Intent& intent) {
-  ledger.open(intent.keeper);
+  if (intent.keeper != nullptr) ledger.open(*intent.keeper);
   Window after = progress_.window;
   advance(after, intent);
   const bool measures = (intent.shares_norms || needs_norms(options_, progress_)) &&

@@ -210,3 +210,18 @@ def test_a_grad_set_beside_an_evicted_one_is_refused():
     give_grads(opt)
     with pytest.raises(RuntimeError, match="DistributedDataParallel"):
         opt.step()
+
+
+@pytest.mark.parametrize("capturable", [False, True])
+def test_a_tensor_rate_is_read_by_begin_step_and_by_apply(capturable):
+    (param,), lr = make_params(shapes=[(3,)]), torch.tensor(1.0)
+    param.detach().zero_()
+    opt = ours("SGD", [param], lr=lr, capturable=capturable)
+    param.grad = torch.ones(3)
+    opt.begin_step(sliced=True)
+    lr.fill_(2)
+    opt.wait()
+    norms = opt.measure()
+    lr.fill_(4)
+    opt.apply(norms)
+    assert param.tolist() == [-5] * 3
