@@ -67,7 +67,7 @@ class Handle(Locked):
         if self.replayable and self._last_step is not None and not self.running:
             with self.lock:
                 if not self.pending:
-                    self._last_step = self._result_to_come()
+                    self._result_to_come()
                 self.wait()
         return self._last_step
 
@@ -269,13 +269,12 @@ class Handle(Locked):
 
     def _expect_result(self) -> StepResult:
         self.measured = None
-        self._last_step = self._result_to_come()
-        return self._last_step
+        return self._result_to_come()
 
     def _result_to_come(self) -> StepResult:
         # Weakly, or a result that nobody reads would keep all the state.
-        self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
-        return self._unread
+        self._last_step = self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
+        return self._last_step
 
 
 def _wait(reference: weakref.ref[Handle]) -> None:
