@@ -114,6 +114,9 @@ class Race:
         traffic = round(self.traffic * sum(param.numel() for param in theirs.params))
         contenders = {OURS: ours, peer: self.peer(theirs), COPY: _copy(traffic, device)}
 
+        if self.options.get("capturable") and device == "cuda":
+            contenders |= {name: _replay(contenders[name]) for name in (OURS, peer)}
+
         def race(timer: Callable[[Action], float]) -> dict[str, float]:
             clock = timer if device == "cuda" else wall_seconds
             return interleave(contenders, rounds, theirs.restore, warm_up=2, timer=clock)
@@ -125,6 +128,15 @@ class Race:
         yield speedup("the same step", busy[OURS], COPY, busy[COPY], self.copy_target)
         host = race(on_the_host)
         yield speedup("the host's time", host[OURS], peer, host[peer], self.host_target)
+
+
+def _replay(step: Action) -> Action:
+    for _ in range(2):
+        step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return lambda: (graph.replay(), step)  # The step keeps its optimizer alive.
 
 
 def _copy(traffic_bytes: int, device: str) -> Action:
@@ -177,6 +189,13 @@ ROWS: dict[str, Callable[[str, bool, int], Iterator[Result]]] = {
         lay_out=channels_last,
     ),
     "tensors": Race("2,000 tensors of 1,024", 28, shapes=many_shapes, host_target=2),
+    "graph": Race(
+        "AdamW, replayed in a CUDA graph",
+        28,
+        {"capturable": True},
+        peer_name="PyTorch fused f32, replayed",
+        peer=peers.capturable_adamw,
+    ),
     "offload-memory": gpu_offload.memory,
     "offload-disk": gpu_offload.disk_time,
     "offload-time": gpu_offload.training_time,

@@ -32,6 +32,11 @@ def plain(module: str, name: str, **options: Any) -> Peer:
 fused_adamw = plain("torch.optim", "AdamW", fused=True)
 
 
+def capturable_adamw(workload: Workload) -> Action:
+    on_gpu = workload.params[0].is_cuda
+    return torch.optim.AdamW(workload.params, lr=LR, fused=True, capturable=on_gpu).step
+
+
 def lion(workload: Workload) -> Action:
     """torch.optim has none, so this is the paper's algorithm in as few operators as it takes."""
     moments = [torch.zeros_like(param) for param in workload.params]

@@ -23,7 +23,7 @@ class Shuffling final : public Exchange {
 
   Expr peak(const Expr& own) override {
     Expr peak = thread_.let(own);
-    for (int bit = 1; bit < kFusedShare.threads(); bit *= 2) {
+    for (int bit = 1; bit < kCudaShare.threads(); bit *= 2) {
       peak = thread_.let(max(peak, from_partner(peak, bit)));
     }
     return peak;
@@ -32,7 +32,7 @@ class Shuffling final : public Exchange {
   // A run is half of a row. Four threads have the same half of four rows, and swap the bytes of
   // that square across its diagonal: first those of its small squares, and then those squares.
   Column transpose(const Place&, std::vector<Expr> runs) override {
-    static_assert(kFusedShare == Share{2, kWordBytes});
+    static_assert(kCudaShare == Share{2, kWordBytes});
     for (Expr& word : runs) {
       word = pick(word, from_partner(word, 2), select((thread_index() & 2) == 0, 0x6240, 0x3715));
       word = pick(word, from_partner(word, 4), select((thread_index() & 4) == 0, 0x5410, 0x3276));

@@ -16,10 +16,15 @@ using Halide::Int;
 using Halide::UInt;
 using Halide::Internal::graph_substitute;
 
+Share share_of(const MapKernel& kernel) {
+  if (!kernel.fused) return kGeneralShare;
+  return kernel.api == abi::GpuApi::kCuda ? kCudaShare : kOpenClShare;
+}
+
 class MapSchedule {
  public:
   explicit MapSchedule(const MapKernel& kernel)
-      : kernel_(kernel), share_(kernel.fused ? kFusedShare : kGeneralShare), piece_(find_piece()) {
+      : kernel_(kernel), share_(share_of(kernel)), piece_(find_piece()) {
     for (int index = 0; const std::vector<abi::Format>& formats : kernel.formats) {
       operands_.emplace_back(thread_, piece_, index++, formats, kernel.fused);
     }
@@ -27,18 +32,17 @@ class MapSchedule {
   }
 
   Program write() {
-    const Pointer terms = in_table(field(Int(64), offsetof(Piece, terms)));
-    const Expr skips = define_scalars(terms);
+    if (kernel_.fused) define_scalars();
     const Expr chunk = thread_.let(group_index() - field(Int(32), offsetof(Piece, first_group)));
     const Expr begin =
         thread_.let(field(Int(64), offsetof(Piece, begin)) + cast<int64_t>(chunk) * abi::kGpuChunk);
     const Expr count = thread_.let(
         cast<int32_t>(min(field(Int(64), offsetof(Piece, end)) - begin, abi::kGpuChunk)));
-    const Expr key = random_key(terms);
+    const Expr key = random_key();
     const Expr first_block = thread_.let(begin / abi::kBlock);
     const Expr stochastic = kernel_.maths.always_stochastic ? cast<bool>(1) : key != 0;
     const int tile = abi::kGpuThreads * share_.elements();
-    const Expr tiles = thread_.let(select(skips, 0, (count + tile - 1) / tile));
+    const Expr tiles = thread_.let(select(skips(), 0, (count + tile - 1) / tile));
     thread_.repeat(tiles, [&](const Expr& i) {
       // The bound is never reached. It hides the sequence from LLVM, which would otherwise keep a
       // pointer in registers for each access, and a general kernel's shifts for each format.
@@ -83,32 +87,42 @@ class MapSchedule {
     return in_table(thread_.let(record(thread_.get(found), sizeof(Piece)).offset));
   }
 
-  Expr random_key(const Pointer& terms) {
-    const Expr step = thread_.load(Halide::UInt(64), terms + offsetof(abi::Terms, step));
-    const Expr key = fold_key(field(Halide::UInt(64), offsetof(Piece, random_key)), step);
+  Expr term(Type type, size_t offset) {
+    return thread_.load(type, in_table(field(Int(64), offsetof(Piece, terms))) + offset);
+  }
+
+  // Replaces `own` by that member of the verdict, if the piece has one.
+  Expr overruled(const Expr& own, size_t offset) {
+    const Expr verdict = field(Int(32), offsetof(Piece, verdict));
+    const Thread::Local value = thread_.local(own);
+    thread_.when(verdict >= 0, [&] {
+      thread_.set(value, thread_.load(own.type(), in_results(verdict) + offset));
+    });
+    return thread_.get(value);
+  }
+
+  Expr random_key() {
+    const Expr step = term(UInt(64), offsetof(abi::Terms, step));
+    const Expr key = fold_key(field(UInt(64), offsetof(Piece, random_key)), step);
     return thread_.let(select(step == 0, 0, key | 1));
   }
 
-  // Returns whether to skip the step.
-  Expr define_scalars(const Pointer& terms) {
+  Expr skips() {
+    const Expr own = term(Int(32), offsetof(abi::Terms, skip));
+    return (own | overruled(0, offsetof(abi::Verdict, skip))) != 0;
+  }
+
+  // A general kernel has no registers to keep them in, and does this for each tile.
+  void define_scalars() {
     const Type type = kernel_.element_type;
-    const Expr verdict = field(Int(32), offsetof(Piece, verdict));
-    const Pointer ruling = in_results(max(verdict, 0));
-    const Pointer factors = ruling + (type.bits() == 64 ? offsetof(abi::Verdict, wide)
-                                                        : offsetof(abi::Verdict, narrow));
-    const Thread::Local skips = thread_.local(0);
+    const size_t factors =
+        type.bits() == 64 ? offsetof(abi::Verdict, wide) : offsetof(abi::Verdict, narrow);
     for (const auto& [index, scalar] : kernel_.maths.scalars.used()) {
-      const Expr own = thread_.load(type, terms + index * sizeof(abi::Number));
-      const Thread::Local value = thread_.local(own);
-      if (index <= abi::kFineFactor) {
-        thread_.when(verdict >= 0, [&, at = factors + index * sizeof(abi::Number)] {
-          thread_.set(value, thread_.load(type, at));
-          thread_.set(skips, thread_.load(Int(32), ruling + offsetof(abi::Verdict, skip)));
-        });
-      }
-      thread_.define(scalar.name(), thread_.get(value));
+      const size_t offset = index * sizeof(abi::Number);
+      const Expr own = term(type, offset);
+      thread_.define(scalar.name(),
+                     index <= abi::kFineFactor ? overruled(own, factors + offset) : own);
     }
-    return (thread_.get(skips) | thread_.load(Int(32), terms + offsetof(abi::Terms, skip))) != 0;
   }
 
   [[nodiscard]] bool reads(size_t i) const { return (kernel_.maths.reads >> i & 1) != 0; }
@@ -166,6 +180,7 @@ class MapSchedule {
         operands_[i].locate(place);
         if (reads(i)) thread_.set(values[i], operands_[i].read(place, kernel_.element_type));
       }
+      if (!kernel_.fused) define_scalars();
       if (kernel_.fused && kernel_.maths.common_case.defined()) {
         thread_.when(
             kernel_.maths.common_case, [&] { compute(values, cast<bool>(1)); },

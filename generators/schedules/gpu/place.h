@@ -20,7 +20,8 @@ struct Share {
   bool operator==(const Share&) const = default;
 };
 
-inline constexpr Share kFusedShare{2, 4};
+// OpenCL's serves GPUs with few registers too, and halves its long source.
+inline constexpr Share kCudaShare{2, 4}, kOpenClShare{1, 4};
 inline constexpr Share kGeneralShare{1, 1};
 
 // Where a thread stands in a piece.

@@ -108,9 +108,15 @@ std::string source_of(const Program& program, const std::string& name, abi::GpuA
   }
   Halide::Target target("x86-64-linux-opencl");
   target.set_feature(Halide::Target::CLDoubles, wide);
-  return ir::replace_all(
-      generate(*ir::new_CodeGen_OpenCL_Dev(target), FitToOpenCl().mutate(program.body), name),
-      "FP_CONTRACT ON", "FP_CONTRACT OFF");
+  std::string source =
+      generate(*ir::new_CodeGen_OpenCL_Dev(target), FitToOpenCl().mutate(program.body), name);
+  // The last two only save space.
+  for (const auto& [from, to] : {std::pair{"FP_CONTRACT ON", "FP_CONTRACT OFF"},
+                                 {"__address_space__", "in_"},
+                                 {" = ", "="}}) {
+    source = ir::replace_all(source, from, to);
+  }
+  return source;
 }
 
 }  // namespace optim::gen::gpu
