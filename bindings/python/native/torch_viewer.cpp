@@ -66,12 +66,13 @@ bool TorchViewer::describe(PyObject* tensor, dlpack::Tensor& out) const {
 }
 
 void* TorchViewer::stream_of(const dlpack::Tensor& source) const {
-  void* stream = nullptr;
-  if (dlpack::is_cuda(source.device_type) &&
-      api_->current_stream(dlpack::kCuda, source.device_id, &stream) != 0) {
-    throw PendingError{};
+  if (!dlpack::is_cuda(source.device_type)) return nullptr;
+  if (source.device_id != stream_device_) {
+    stream_device_ = -1;
+    if (api_->current_stream(dlpack::kCuda, source.device_id, &stream_) != 0) throw PendingError{};
+    stream_device_ = source.device_id;
   }
-  return stream;
+  return stream_;
 }
 
 dlpack::Tensor TorchViewer::view(PyObject* tensor, View& out) const {

@@ -38,6 +38,9 @@ class TorchViewer {
   const dlpack::ExchangeApi* api_;
   const char* intercepted_;  // The hook by which.
   Ref is_neg_ = type_.attr("is_neg");
+  // The last answer, since a viewer serves one call.
+  mutable int32_t stream_device_ = -1;
+  mutable void* stream_ = nullptr;
 };
 
 }  // namespace optim::python
