@@ -89,7 +89,9 @@ def test_constructors_refuse_the_numbers_that_torchs_do(rule):
         if "betas" in defaults:
             cases += [{"betas": (number, 0.5)}, {"betas": (0.5, number)}]
         for options in cases:
-            assert accepts(ours, **options) == accepts(theirs, **options), options
+            # Older versions let more through, such as a NaN.
+            if torch.__version__ >= "2.16" or not accepts(theirs, **options):
+                assert accepts(ours, **options) == accepts(theirs, **options), options
 
 
 @pytest.mark.parametrize("rule", RULES)

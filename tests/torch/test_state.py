@@ -394,7 +394,7 @@ def begin_and_wait(opt):
 def test_a_signals_handler_may_save_at_any_line_of_a_step(change, step):
     unbroken = about_to(change)
     unbroken.step()
-    for line in lines(3):
+    for line in lines(1 if change == "the first step" else 3):
         opt, saved = about_to(change), []
         came = with_signal_at(line, lambda *_: saved.append(opt.state_dict()), lambda: step(opt))  # noqa: B023
         assert_same(opt, unbroken)

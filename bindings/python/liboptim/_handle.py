@@ -274,8 +274,8 @@ class Handle(Locked):
 
     def _result_to_come(self) -> StepResult:
         # Weakly, or a result that nobody reads would keep all the state.
-        self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
-        return self._unread
+        result = self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
+        return result  # A signal's handler may have read it already.
 
 
 def _wait(reference: weakref.ref[Handle]) -> None:
