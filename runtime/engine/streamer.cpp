@@ -20,10 +20,13 @@ int64_t Streamer::frame_bytes_held() const {
   return bytes;
 }
 
-void Streamer::take_frames(Queue& site) {
+void Streamer::take_frames(Queue& site) try {
   for (Allocation& frame : std::span(rings_[ring_for(&site)].frames).first(settings_.frames)) {
     frame.reserve(site.frames(), settings_.frame_bytes);
   }
+} catch (...) {
+  release_frames_on_gpus();
+  throw;
 }
 
 void Streamer::release_frames_on_gpus() noexcept {

@@ -123,19 +123,6 @@ void check_and_run(Optimizer& optimizer, Tensors params, Tensors grads, Intent i
   if (intent.keeper == nullptr) note_skip(optimizer);
 }
 
-// For a step whose thread cannot borrow them.
-void take_frames(Optimizer& optimizer, WorkList work) try {
-  for (const Work& each : work) {
-    const Param& param = optimizer.store.params()[each.param];
-    const bool streams =
-        !param.offloaded.empty() || (each.grad.present() && each.grad.queue() == nullptr);
-    if (param.home != nullptr && streams) optimizer.spaces.streamer().take_frames(*param.home);
-  }
-} catch (...) {
-  optimizer.spaces.streamer().release_frames_on_gpus();
-  throw;
-}
-
 // Tensors with copies of their shapes and strides, which the caller lends for one call only.
 class KeptTensors {
  public:
@@ -246,7 +233,7 @@ void begin_step(Optimizer& optimizer, Tensors params, Tensors grads, double weig
   if (optimizer.store.has_allocator()) {
     if (intent.phase != Phase::kOpen && optimizer.placement.converts()) return body();
     optimizer.step.make_slots(work, intent.phase);
-    take_frames(optimizer, work);
+    optimizer.step.borrow_frames(work);
   }
   optimizer.background.start(std::move(body), sliced);
 }

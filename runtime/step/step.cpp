@@ -64,11 +64,21 @@ void Step::note_homes(WorkList work) {
   }
 }
 
-// With offload, the last micro-batch also takes what its update will need, so that a full disk is
-// found before it is added.
+// With offload, the last micro-batch also takes what its update will need, so that a full disk or
+// GPU is found before it is added.
 void Step::make_accumulators(WorkList work) {
   const bool looks_ahead = intent_.phase == Phase::kClosing && placement_.offloads();
   make_slots(work, looks_ahead ? Phase::kClosing : Phase::kOpen);
+  if (looks_ahead && store_.has_allocator()) borrow_frames(work);
+}
+
+void Step::borrow_frames(WorkList work) {
+  for (const Work& each : work) {
+    const Param& param = store_.params()[each.param];
+    const bool streams =
+        !param.offloaded.empty() || (each.grad.present() && each.grad.queue() == nullptr);
+    if (param.home != nullptr && streams) param.home->owner().streamer().take_frames(*param.home);
+  }
 }
 
 void Step::make_slots(WorkList work, Phase phase) {

@@ -40,6 +40,8 @@ class Step {
 
   // Makes or moves, ahead of time, all slots that a step in this phase will use.
   void make_slots(WorkList work, Window::Phase phase);
+  // After that: all that the work could need on its GPUs.
+  void borrow_frames(WorkList work);
 
   // On a GPU, close() does not wait for the outcome. This does, and records it.
   void finish() {

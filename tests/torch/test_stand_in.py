@@ -238,6 +238,26 @@ def test_a_full_cache_is_torchs_own_error_and_loses_nothing(gpu, cache, step, ro
     torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_a_cache_that_is_too_full_for_the_update_is_found_before_its_micro_batch_is_added(
+    gpu, cache, step
+):
+    params = make_params(shapes=SMALL)
+    options = {"offload": "cpu", "min_offload_bytes": 0, "offload_accumulators": False}
+    opt = ours("AdamW", params, accumulation_steps=2, **options)
+    plain = ours("AdamW", copies(params), accumulation_steps=2)
+    run(opt, plain, steps=3)
+    give_grads(opt, plain)
+    cache.room = cache.held
+    with pytest.raises(torch.OutOfMemoryError, match="the cache is full"):
+        step(opt)
+    cache.room = float("inf")
+    step(opt)
+    plain.step()
+    gpu.download()
+    torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)
+
+
 @contextmanager
 def captured():
     """Gives what will have the graph. Tensors that liboptim has yet to see cannot be copied in."""
