@@ -25,18 +25,16 @@ class Queue final : public Space {
   [[nodiscard]] Pool& memory() { return lent_or(memory_); }
   // For what offload may free piece by piece, and so must keep no large slab alive.
   [[nodiscard]] Pool& loose_memory() { return lent_or(loose_memory_); }
-  // Each allocation is a buffer of its own.
-  [[nodiscard]] Pool& buffers() { return lent_or(whole_buffers_); }
-  // The same, for what is idle when it is released.
-  [[nodiscard]] Pool& frames() { return lent_frames_ ? *lent_frames_ : buffers(); }
+  // Each is a buffer of its own, and idle when it is released.
+  [[nodiscard]] Pool& frames() { return lent_frames_ ? *lent_frames_ : whole_buffers(); }
   // Fill it before asking for another.
   [[nodiscard]] Pool& new_bundle(int64_t bytes);
   [[nodiscard]] SlabPool& pinned() { return pinned_; }
-  // For what is small and lasts, and would keep a slab alive.
+  // Straight from the driver, for what would keep a slab alive.
   [[nodiscard]] Pool& whole_buffers() { return whole_buffers_; }
   [[nodiscard]] Pool& whole_pinned() { return whole_pinned_; }
 
-  // All of that memory but the pinned is then the lender's.
+  // memory(), loose_memory() and frames() are then the lender's.
   void borrow_from(Lender& lender, int64_t index);
   void settle_loans();
 

@@ -53,7 +53,7 @@ Pool* Placement::pool_for(const Param& param, size_t slot, bool offloaded) {
   if (store_.has_allocator() && (is_scalar || !offloads())) return nullptr;
   if (is_scalar) return &heap();
   if (offloaded) return &offload_pool(param);
-  if (is_bundled(param)) return &param.home->buffers();  // Until rebundle().
+  if (is_bundled(param)) return &param.home->whole_buffers();  // Until rebundle().
   // State changes pools when offload is turned on, or the slots that stay would keep its slabs.
   return param.home != nullptr && offloads() ? &param.home->loose_memory() : &pool_of(param.home);
 }
