@@ -1,4 +1,5 @@
 // A GPU gives the CPU's very bits, wherever no norm and no subnormal number is involved.
+#include <numeric>
 #include <tuple>
 
 #include "tests/gpu/gpu.h"
@@ -126,6 +127,74 @@ TEST_F(Gpu, GivesTheSameBitsInAnyLayout) {
       EXPECT_EQ(trained_on(test_device()), trained_on(cpu()))
           << testing::PrintToString(layout.shape) << " at " << bits << " bits";
     }
+  }
+}
+
+template <typename Choices>
+auto any_of(const Choices& choices, Random& random) {
+  return choices[random.below(std::ssize(choices))];
+}
+
+// Its axes lie in any order, either way round, and perhaps with gaps. They may overlap if it is
+// only read.
+Tensor scattered(const Device& device, optim_dtype dtype, const Shape& shape, bool is_written,
+                 Random random) {
+  const int64_t misalignment = random.chance(0.5) ? 0 : random.below(8);
+  if (is_packed(dtype) || random.chance(0.3)) {
+    return Tensor::zeros(device, dtype, shape, misalignment);
+  }
+  std::vector<size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[random.below(i + 1)]);
+  Shape strides(shape.size());
+  int64_t span = 1, first = 0;
+  for (const size_t axis : order) {
+    if (!is_written && random.chance(0.1)) continue;
+    strides[axis] = span + (random.chance(0.2) ? random.below(3) : 0);
+    span = strides[axis] * shape[axis];
+    if (random.chance(0.8)) continue;
+    first += span - strides[axis];
+    strides[axis] *= -1;
+  }
+  return Tensor::zeros(device, dtype, {span}, misalignment).view(shape, strides, first);
+}
+
+// Only on CUDA, since OpenCL would take seconds to compile each recipe.
+TEST_F(Cuda, GivesTheSameBitsInRandomLayoutsAndFormats) {
+  static constexpr std::array kFloats{OPTIM_F32, OPTIM_BF16, OPTIM_F16};
+  for (int seed = 0; seed < 32; ++seed) {
+    const auto trained_on = [seed](const Device& device) {
+      Random random(seed);
+      Shape shape(1 + random.below(4));
+      for (int64_t& extent : shape) extent = any_of(Shape{1, 2, 3, 4, 7}, random);
+      shape[random.below(std::ssize(shape))] = 64 + random.below(random.chance(0.1) ? 4000 : 70);
+      const optim_dtype dtype = any_of(kFloats, random);
+      const optim_dtype grad_dtype =
+          random.chance(0.3) ? any_of(kPackedDtypes, random) : any_of(kFloats, random);
+      const Variant variant = any_of(all_variants(), random);
+      Options options{{"lr", 0.01},
+                      {"min_quantized_size", 1},
+                      {"state_bits", any_of(Shape{32, 16, 8, 4}, random)},
+                      {"master_bits", any_of(Shape{32, 24, 16}, random)},
+                      {"accumulation_steps", 1 + random.below(2)}};
+      if (random.chance(0.3) && device.kind != OPTIM_DEVICE_CPU) {
+        options = options | Options{{"offload", "cpu"}, {"min_offload_bytes", 0}};
+      }
+      // Two tensors in three share their layout, as a fused kernel needs.
+      const auto next = [&](optim_dtype type, bool is_written) {
+        const bool shares = random.chance(0.7);
+        const Tensor tensor = scattered(device, type, shape, is_written || shares,
+                                        Random(shares ? ~seed : random.below(INT32_MAX)));
+        tensor.assign(random.values(tensor.size()));
+        return tensor;
+      };
+      const Optimizer optimizer(variant.rule, variant.options | options, {next(dtype, true)});
+      for (int step = 0; step < 4; ++step) optimizer.step({next(grad_dtype, false)});
+      const Tensor clamped = next(dtype, true);
+      check(optim_clip(clamped.c(), 1, kInf, 0.5, nullptr));
+      return std::pair(optimizer.snapshot(), clamped.bytes());
+    };
+    EXPECT_TRUE(trained_on(device()) == trained_on(cpu())) << "seed " << seed;
   }
 }
 
