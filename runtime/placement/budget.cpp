@@ -16,13 +16,13 @@ bool fills_its_pages(int64_t bytes) {
 }  // namespace
 
 // A bundle is as short as fills its pages. Those that leave count for that too, so a slot that
-// comes or goes changes no other bundle.
+// comes or goes changes no other bundle. Nor does new state, which joins at the end.
 void Budget::form_bundles() {
   counted_.clear();
   if (std::ranges::none_of(claims_, is_in_bundle)) return;
   std::ranges::sort(claims_, {}, [](const Claim& claim) {
-    return std::tuple(claim.home, claim.kind, fills_its_pages(claim.bytes), claim.param,
-                      claim.slot);
+    return std::tuple(claim.home, claim.kind, fills_its_pages(claim.bytes), claim.arrival,
+                      claim.param, claim.slot);
   });
   for (const Claim* last = nullptr; Claim& claim : claims_) {
     if (!claim.kind) continue;

@@ -22,6 +22,7 @@ class Budget {
     size_t param, slot;
     // Only if a GPU's driver rounds what is taken for it. It is bundled with others of its kind.
     std::optional<Rank> kind;
+    int64_t arrival;
     size_t bundle = 0;
     bool stays = true;
   };

@@ -115,7 +115,7 @@ void Placement::share_out(Budget& budget, const BytesOf& bytes_of, bool planning
       const Budget::Rank asked = param.priority > 0 ? kPrefetched : kEvicted;
       const bool bundled = is_bundled(param) && !param.lent.has(slot);
       budget.add({param.home, kind == kFixed || param.priority == 0 ? kind : asked, -param.priority,
-                  bytes, index, slot, bundled ? std::optional(kind) : std::nullopt});
+                  bytes, index, slot, bundled ? std::optional(kind) : std::nullopt, param.arrival});
     }
     on_gpus |= has_tier && param.home != nullptr;
     ++index;
@@ -144,6 +144,10 @@ void Placement::choose_tiers(std::span<const SlotSet> needs) {
     const bool is_needed = needs_of(needs, &param - store_.params().data()).has(slot);
     return is_needed ? store_.wanted_bytes(param, slot, group_of(param)) : 0;
   };
+  for (size_t index = 0; Param& param : store_.params()) {
+    const bool has_state = !(param.held | needs_of(needs, index++)).empty();
+    if (has_state && param.arrival == 0) param.arrival = ++arrivals_;
+  }
   share_out(budget_, bytes_of, /*planning=*/false);
   for (Param& param : store_.params()) param.offloaded = {};
   for (const Budget::Claim& claim : budget_.claims()) {

@@ -110,6 +110,7 @@ class Placement {
   Store& store_;
   const Options& options_;
   Budget budget_;
+  int64_t arrivals_ = 0;
   bool chose_ = false;  // Whether any Param::offloaded may be set, or the frames be cut down.
   bool converts_ = false;
   bool releases_ = false;

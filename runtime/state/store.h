@@ -57,6 +57,7 @@ struct Param {
   bool seen = false;      // Whether its weight has been, with its data.
   Slot parked = {};       // Its weight, while the caller has none.
   int64_t priority = 0;   // Positive once prefetched, the later the higher; negative once evicted.
+  int64_t arrival = 0;    // From 1, in the order in which their state was first placed.
   bool frozen = false;    // To plans only.
   int64_t replicas = 1;   // How many processes have it, and add its norm to a common one.
   std::string name;

@@ -218,6 +218,20 @@ TEST_F(StandIn, TheDriversPagesStayWithinTheBudgetAsStateComesAndGoes) {
   EXPECT_EQ(count("cuMemAlloc_v2"), allocations) << "a steady step repacks nothing";
 }
 
+TEST_F(StandIn, StateThatIsMadeATensorAtATimeRepacksOnlyItsOwnAllocation) {
+  constexpr int64_t kTensors = 24, kElements = kMiB / 16;  // Eight fill a page.
+  Optimizer sgd("sgd", {{"momentum", 0.9}, {"offload", "cpu"}, {"memory_budget", 64 * kMiB}});
+  for (int64_t i = 0; i < kTensors; ++i) sgd.add(Tensor::zeros(OPTIM_F32, {kElements}));
+  const Tensor grad = weights(kElements);
+  for (int64_t i = kTensors; i-- > 0;) {  // As a backward pass goes.
+    Tensors grads(kTensors);
+    grads[i] = grad;
+    const int64_t before = count("uploaded bytes");
+    sgd.step(grads);
+    EXPECT_LT(count("uploaded bytes") - before, 2 * kMiB) << i;
+  }
+}
+
 TEST_F(StandIn, ABudgetWithoutOffloadAsksForWhatTheDriverTakes) {
   const Optimizer sgd("sgd", {{"momentum", 0.9}, {"memory_budget", 5 * kMiB}},
                       {weights(768 * 768), weights(768 * 768), weights(0)});
