@@ -67,7 +67,7 @@ class Handle(Locked):
         if self.replayable and self._last_step is not None and not self.running:
             with self.lock:
                 if not self.pending:
-                    self._result_to_come()
+                    self._last_step = self._result_to_come()
                 self.wait()
         return self._last_step
 
@@ -269,12 +269,13 @@ class Handle(Locked):
 
     def _expect_result(self) -> StepResult:
         self.measured = None
-        return self._result_to_come()
+        self._last_step = self._result_to_come()
+        return self._last_step
 
     def _result_to_come(self) -> StepResult:
         # Weakly, or a result that nobody reads would keep all the state.
-        self._last_step = self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
-        return self._last_step
+        result = self._unread = StepResult._filled_by(partial(_wait, weakref.ref(self)))
+        return result  # A signal's handler may have read it already.
 
 
 def _wait(reference: weakref.ref[Handle]) -> None:
