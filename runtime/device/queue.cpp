@@ -22,22 +22,8 @@ void* argument_for(const Allocation& memory) {
 
 }  // namespace
 
-Address Queue::DriverPool::allocate(int64_t bytes) try {
-  if (pinned_) return {queue_.device_.allocate_pinned(bytes)};
-  Address address = queue_.device_.allocate(std::max<int64_t>(bytes, 1));
-  address.place.space = &queue_;
-  return address;
-} catch (const Error& error) {
-  fail(error.fault(), "cannot allocate ", bytes, pinned_ ? " pinned bytes for " : " bytes on ",
-       queue_.device_.name(), ": ", error.what());
-}
-
-void Queue::DriverPool::release(const Address& address, int64_t) noexcept {
-  queue_.wait_for_own_work();
-  pinned_ ? queue_.device_.release_pinned(address.data) : queue_.device_.release(address);
-}
-
-Queue::Queue(Spaces& owner, Device& device) : Space(owner), device_(device) {
+Queue::Queue(Spaces& owner, Device& device)
+    : Space(owner), device_(device), pools_(device, *this, [this] { wait_for_own_work(); }) {
   require_gpu_kernels(device.api());
 }
 
@@ -94,23 +80,6 @@ void Queue::submit_replays() {
   if (recording_) device_.mark_in_graph(stream(), last_);
 }
 
-Pool& Queue::new_bundle(int64_t bytes) {
-  bundles_.remove_if([](const Bundle& bundle) { return bundle.empty(); });
-  return bundles_.emplace_back(whole_buffers_, bytes);
-}
-
-// The lender would reuse memory on the stream that it was taken on, which need not be ours any
-// more.
-void Queue::borrow_from(Lender& lender, int64_t index) {
-  lent_.emplace(lender, index, whole_buffers_, [this] { wait_for_own_work(); });
-  lent_frames_.emplace(lender, index, whole_buffers_, [] {});
-}
-
-void Queue::settle_loans() {
-  if (lent_) lent_->settle();
-  if (lent_frames_) lent_frames_->settle();
-}
-
 void Queue::follow(int64_t index, Stream stream) {
   if (named_ && stream != callers_) {
     refuse("its stream is not that of this call's other tensors on ", device_.name());
@@ -144,7 +113,7 @@ void Queue::open_lanes() {
 
 Relay& Queue::relay_of(Lane lane) {
   std::optional<Relay>& relay = relays_[static_cast<size_t>(lane)];
-  return relay ? *relay : relay.emplace(device_, whole_pinned_);
+  return relay ? *relay : relay.emplace(device_, pools_.whole_pinned());
 }
 
 void Queue::open_relays() {
@@ -203,21 +172,21 @@ void Queue::zero(const Address& at, int64_t bytes) {
 void Queue::reserve(Pass pass, int64_t table_bytes, int64_t result_bytes, int64_t read_back_bytes) {
   constexpr auto kCount = static_cast<int64_t>(kUploads);
   if (table_bytes > uploads_.bytes() / kCount) {
-    uploads_ = {whole_pinned_, roomy(table_bytes) * kCount};
+    uploads_ = {pools_.whole_pinned(), roomy(table_bytes) * kCount};
   }
   Table& grown = table(pass);
   grown.recorded_ = recording_;
   if (table_bytes > grown.memory_.bytes()) {
-    grown.memory_ = {whole_buffers_, roomy(table_bytes)};
+    grown.memory_ = {pools_.whole_buffers(), roomy(table_bytes)};
     grown.note_change(0, std::ssize(grown.bytes_));
   }
   if (const int64_t known = std::ssize(grown.bytes_); table_bytes > known) {
     grown.bytes_.resize(table_bytes);
     grown.note_change(known, table_bytes);
   }
-  if (result_bytes > results_.bytes()) results_ = {whole_buffers_, roomy(result_bytes)};
+  if (result_bytes > results_.bytes()) results_ = {pools_.whole_buffers(), roomy(result_bytes)};
   if (read_back_bytes > host_results_.bytes()) {
-    host_results_ = {whole_pinned_, roomy(read_back_bytes)};
+    host_results_ = {pools_.whole_pinned(), roomy(read_back_bytes)};
   }
 }
 

@@ -1,14 +1,13 @@
-// One optimizer's use of one GPU: its place in the caller's stream, and its memory there.
+// One optimizer's use of one GPU: its place in the caller's stream, and the work that it queues.
 //
 // All its work is in one order, whichever streams the caller names. So memory that it frees can be
 // used again at once, and no stream has to outlive the call that named it.
 #pragma once
 
 #include <array>
-#include <list>
 
 #include "runtime/device/device.h"
-#include "runtime/device/loans.h"
+#include "runtime/device/gpu_pools.h"
 #include "runtime/device/relay.h"
 #include "runtime/device/table.h"
 #include "runtime/memory/pool.h"
@@ -22,21 +21,7 @@ class Queue final : public Space {
 
   [[nodiscard]] Device& device() const { return device_; }
   Queue* queue() override { return this; }
-  [[nodiscard]] Pool& memory() { return lent_or(memory_); }
-  // For what offload may free piece by piece, and so must keep no large slab alive.
-  [[nodiscard]] Pool& loose_memory() { return lent_or(loose_memory_); }
-  // Each is a buffer of its own, and idle when it is released.
-  [[nodiscard]] Pool& frames() { return lent_frames_ ? *lent_frames_ : whole_buffers(); }
-  // Fill it before asking for another.
-  [[nodiscard]] Pool& new_bundle(int64_t bytes);
-  [[nodiscard]] SlabPool& pinned() { return pinned_; }
-  // Straight from the driver, for what would keep a slab alive.
-  [[nodiscard]] Pool& whole_buffers() { return whole_buffers_; }
-  [[nodiscard]] Pool& whole_pinned() { return whole_pinned_; }
-
-  // memory(), loose_memory() and frames() are then the lender's.
-  void borrow_from(Lender& lender, int64_t index);
-  void settle_loans();
+  [[nodiscard]] GpuPools& pools() { return pools_; }
 
   // A call that names no stream waits for the last one named, and for each piece of its own work.
   void begin_call();
@@ -82,18 +67,6 @@ class Queue final : public Space {
   [[nodiscard]] const std::byte* results();
 
  private:
-  // Straight from the driver.
-  class DriverPool final : public Pool {
-   public:
-    DriverPool(Queue& queue, bool pinned) : queue_(queue), pinned_(pinned) {}
-    Address allocate(int64_t bytes) override;
-    void release(const Address& address, int64_t bytes) noexcept override;
-
-   private:
-    Queue& queue_;
-    bool pinned_;
-  };
-
   struct Recording {
     std::shared_ptr<std::atomic<bool>> gone = std::make_shared<std::atomic<bool>>(false);
     std::array<Allocation, static_cast<size_t>(Pass::kCount)> tables = {};
@@ -103,7 +76,6 @@ class Queue final : public Space {
   // The host may be this many uploads ahead of the device: over two steps.
   static constexpr size_t kUploads = 8;
 
-  Pool& lent_or(Pool& own) { return lent_ ? *lent_ : own; }
   Stream stream();
   Stream own_stream(Lane lane);
   Relay& relay_of(Lane lane);
@@ -125,10 +97,7 @@ class Queue final : public Space {
   std::array<Event, kUploads> uploads_done_{};
   size_t upload_index_ = 0;
 
-  DriverPool whole_buffers_{*this, false}, whole_pinned_{*this, true};
-  SlabPool memory_{whole_buffers_}, loose_memory_{whole_buffers_}, pinned_{whole_pinned_};
-  std::list<Bundle> bundles_;
-  std::optional<Loans> lent_, lent_frames_;
+  GpuPools pools_;
   std::array<std::optional<Relay>, 3> relays_;  // For each lane.
   std::array<Table, static_cast<size_t>(Pass::kCount)> tables_;
   Allocation results_, uploads_, host_results_;

@@ -16,7 +16,7 @@ const Place* place_of_strides(const Operand& operand) {
 
 }  // namespace
 
-Pool& pool_of(Queue* queue) { return queue != nullptr ? queue->memory() : heap(); }
+Pool& pool_of(Queue* queue) { return queue != nullptr ? queue->pools().memory() : heap(); }
 
 void convert(const Tensor& like, const Operand& from, const Operand& to) {
   const Place* source = place_of_strides(from);

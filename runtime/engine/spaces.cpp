@@ -17,7 +17,7 @@ Queue& Spaces::queue(abi::GpuApi api, int64_t index, Stream stream) {
       std::ranges::find(queues_, &device, [](const auto& each) { return &each->device(); });
   if (found == queues_.end()) {
     found = queues_.insert(found, std::make_unique<Queue>(*this, device));
-    if (lender_ != nullptr) (*found)->borrow_from(*lender_, index);
+    if (lender_ != nullptr) (*found)->pools().borrow_from(*lender_, index);
   }
   (*found)->follow(index, stream);
   if (uncapturable_ != nullptr && (*found)->capture()) {

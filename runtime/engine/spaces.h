@@ -27,7 +27,7 @@ class Spaces {
   [[nodiscard]] bool borrows() const { return lender_ != nullptr && !queues_.empty(); }
   // On the caller's thread, once work that went on after its call is over.
   void settle_loans() {
-    for (const auto& queue : queues_) queue->settle_loans();
+    for (const auto& queue : queues_) queue->pools().settle_loans();
   }
 
   // The queue for a tensor's GPU, which now follows the tensor's stream.

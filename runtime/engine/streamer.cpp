@@ -22,7 +22,7 @@ int64_t Streamer::frame_bytes_held() const {
 
 void Streamer::take_frames(Queue& site) try {
   for (Allocation& frame : std::span(rings_[ring_for(&site)].frames).first(settings_.frames)) {
-    frame.reserve(site.frames(), settings_.frame_bytes);
+    frame.reserve(site.pools().frames(), settings_.frame_bytes);
   }
 } catch (...) {
   release_frames_on_gpus();
@@ -72,9 +72,9 @@ void Streamer::cut(const Job& job) {
 
 // Frames that are pinned stay so, even for jobs that touch no GPU or another one.
 Pool& Streamer::pool_for(const Ring& ring) const {
-  if (ring.site != nullptr) return ring.site->frames();
+  if (ring.site != nullptr) return ring.site->pools().frames();
   if (Pool* held = ring.frames[0].pool(); held != nullptr && held != &heap()) return *held;
-  return settings_.pinned && !queues_.empty() ? queues_[0]->pinned() : heap();
+  return settings_.pinned && !queues_.empty() ? queues_[0]->pools().pinned() : heap();
 }
 
 void Streamer::prepare(std::span<const Job> jobs) {

@@ -37,7 +37,7 @@ bool Placement::disk_is_in_memory() const {
 
 Pool& Placement::offload_pool(const Param& param) {
   if (whole().word(kOffload) == "disk") return spaces_.disk(whole().word(kOffloadDir));
-  return whole().flag(kPinMemory) ? param.home->pinned() : heap();
+  return whole().flag(kPinMemory) ? param.home->pools().pinned() : heap();
 }
 
 bool Placement::may_leave(size_t slot) const {
@@ -53,9 +53,10 @@ Pool* Placement::pool_for(const Param& param, size_t slot, bool offloaded) {
   if (store_.has_allocator() && (is_scalar || !offloads())) return nullptr;
   if (is_scalar) return &heap();
   if (offloaded) return &offload_pool(param);
-  if (is_bundled(param)) return &param.home->whole_buffers();  // Until rebundle().
+  if (is_bundled(param)) return &param.home->pools().whole_buffers();  // Until rebundle().
   // State changes pools when offload is turned on, or the slots that stay would keep its slabs.
-  return param.home != nullptr && offloads() ? &param.home->loose_memory() : &pool_of(param.home);
+  return param.home != nullptr && offloads() ? &param.home->pools().loose_memory()
+                                             : &pool_of(param.home);
 }
 
 Pool* Placement::spare_pool(const Param& param, size_t slot) {
@@ -236,7 +237,7 @@ void Placement::rebundle() {
   }
   carry_out(std::exchange(moves, {}));
   for (const auto& [claims, bytes] : changed) {
-    Pool& bundle = claims[0].home->new_bundle(bytes);
+    Pool& bundle = claims[0].home->pools().new_bundle(bytes);
     for (const Budget::Claim& claim : claims) {
       moves.push_back(move_to(store_.params()[claim.param], claim.slot, &bundle));
     }
@@ -308,7 +309,7 @@ void Placement::convert() {
   for_each_tensor([&](Param& param, size_t slot, Format wanted) {
     if (wanted == Format::kNone) return;
     if (repacks && param.home != nullptr) {
-      moves.push_back({&param, slot, &param.home->loose_memory(), wanted});
+      moves.push_back({&param, slot, &param.home->pools().loose_memory(), wanted});
     } else if (!param.slots[slot].holds(wanted)) {
       moves.push_back({&param, slot, spare_pool(param, slot), wanted});
     }

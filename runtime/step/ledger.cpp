@@ -194,8 +194,8 @@ void Ledger::give_out() {
   const std::span<const Param> params = store_.params();
   const int64_t bytes = bytes_of<Clock>(std::ssize(params));
   if (bytes > clocks_.bytes() || clocks_.bytes() == 0) {
-    Allocation pinned(site_->whole_pinned(), 2 * bytes + bytes_of<abi::Ledger>(1));
-    Allocation clocks(site_->whole_buffers(), 2 * bytes + bytes_of<Clock>(1));
+    Allocation pinned(site_->pools().whole_pinned(), 2 * bytes + bytes_of<abi::Ledger>(1));
+    Allocation clocks(site_->pools().whole_buffers(), 2 * bytes + bytes_of<Clock>(1));
     pinned_ = std::move(pinned);
     clocks_ = std::move(clocks);
     known_clocks_.clear();
@@ -246,7 +246,7 @@ void Ledger::load_kernels(Device& device) {
 void Ledger::move_to(Queue& site) {
   load_kernels(site.device());
   site.open_lanes();
-  ledger_ = {site.whole_buffers(), sizeof(abi::Ledger)};
+  ledger_ = {site.pools().whole_buffers(), sizeof(abi::Ledger)};
   clocks_ = {};
   known_ = {};
   site_ = &site;
