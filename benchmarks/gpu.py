@@ -61,7 +61,7 @@ def with_f32_grads(params: list[Tensor]) -> None:
 def with_bucket_views(params: list[Tensor]) -> None:
     """As DDP lays gradients out, behind a tensor of odd length."""
     sizes = [param.numel() for param in params]
-    _, *views = params[0].new_empty(1 + sum(sizes)).split([1, *sizes])
+    _, *views = torch.split(params[0].new_empty(1 + sum(sizes)), [1, *sizes])
     for param, view in zip(params, views, strict=True):
         param.grad = view.view_as(param)
 
@@ -136,7 +136,11 @@ def _replay(step: Action) -> Action:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return lambda: (graph.replay(), step)  # The step keeps its optimizer alive.
+
+    def replay(_step: Action = step) -> None:  # Its optimizer must outlive the graph.
+        graph.replay()
+
+    return replay
 
 
 def _copy(traffic_bytes: int, device: str) -> Action:
