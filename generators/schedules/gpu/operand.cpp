@@ -88,11 +88,12 @@ Pointer Operand::at(int component, Type type, const Expr& position) const {
   return in_component(2 * index_ + component, offset + cast<int64_t>(position) * type.bytes());
 }
 
-// For `count` values. In a fused kernel the large term is the same for the whole group, which spares each thread's
-// registers.
+// For `count` values. In a fused kernel the large term is the same for the whole group, which
+// spares each thread's registers.
 Pointer Operand::in_block(const Place& place, int component, const Component& shape,
                           const Expr& index, int count) {
-  if (!fused_) return at(component, shape.type, (place.first_block + place.block) * shape.lanes + index);
+  if (!fused_)
+    return at(component, shape.type, (place.first_block + place.block) * shape.lanes + index);
   const Pointer chunk = at(component, shape.type, place.first_block * shape.lanes);
   const Expr access = thread_.let(place.block * (shape.lanes / count) + index / count);
   return {chunk.buffer,
@@ -171,6 +172,10 @@ std::vector<Expr> Operand::decode(const Place& place, const PackedCodec& codec) 
 // ---- Writing
 
 void Operand::write(const Place& place, const std::vector<Expr>& values) {
+  // This changes none. It keeps LLVM from holding each format's address in registers since read().
+  for (Expr& position : positions_) {
+    if (position.defined()) position = thread_.let(min(position, Expr(int64_t{1} << 62)));
+  }
   for_format(is_elementwise, [&](Format format) {
     const auto codec = element_codec(format);
     const Type type = Halide::Float(format == Format::kF64 ? 64 : 32);
