@@ -36,10 +36,10 @@ class SmallFloat final : public PackedCodec {
   [[nodiscard]] Expr code_of(const Expr& value, const Expr& units,
                              const Rounding& rounding) const override {
     // An unsigned moment is a divisor: it must not round to zero while the dividend survives.
-    const float floor = std::ldexp(kOffset, dropped_bits_ - 23);
+    const Expr floor = select(value == 0, 0.0F, std::ldexp(kOffset, dropped_bits_ - 23));
     // On a GPU, abs() would compare and negate.
     const Expr magnitude = is_signed_ ? float_of(bits_of(units) & u32(~kSignBit))
-                                      : select(value == 0, 0.0F, floor < units, units, floor);
+                                      : select(floor < units, units, floor);
     // The fraction's slack absorbs the few ulps by which the largest value may exceed the top.
     const Expr rounded = bits_of(magnitude + kOffset) + rounding.fraction(dropped_bits_);
     const Expr code = (rounded >> dropped_bits_) & u32(magnitude_mask_);
