@@ -17,8 +17,6 @@ from benchmarks.gpu import ROWS, Race
 
 ELEMENTS_A_THREAD = 8
 MAX_INSTRUCTIONS, MAX_REGISTERS = 90, 80
-# No target for the instructions of these, which do more than the targets were set for.
-UNLIMITED = ("lean", "channels-last")
 COLUMNS = ("Row", "Kernel", "Instructions an element", "Registers", "Loads", "Barriers", "")
 
 
@@ -50,19 +48,16 @@ def fused_kernels() -> Iterator[tuple[str, str, sass.Figures]]:
 
 
 def main() -> None:
-    print(
-        f"For {sass.ARCHITECTURE}. The targets are under {MAX_INSTRUCTIONS} instructions, ", end=""
-    )
-    print(f"but for {' and '.join(UNLIMITED)}, and {MAX_REGISTERS} registers.\n")
+    targets = f"under {MAX_INSTRUCTIONS} instructions, and at most {MAX_REGISTERS} registers"
+    print(f"For {sass.ARCHITECTURE}. The targets are {targets}.\n")
     print(results.markdown_head(COLUMNS))
     for row, kernel, figures in fused_kernels():
         instructions = len(figures.loop) / ELEMENTS_A_THREAD
         widths = sorted(Counter(figures.load_bits).items(), reverse=True)
         loads = ", ".join(f"{count} of {bits} bits" for bits, count in widths)
-        is_short = instructions < MAX_INSTRUCTIONS or row in UNLIMITED
-        verdict = "met" if is_short and figures.registers <= MAX_REGISTERS else "MISSED"
-        cells = (row, kernel, f"{instructions:.0f}", figures.registers, loads, figures.barriers)
-        print(results.markdown_line([*map(str, cells), verdict]), flush=True)
+        met = instructions < MAX_INSTRUCTIONS and figures.registers <= MAX_REGISTERS
+        cells = (row, kernel, f"{instructions:.1f}", figures.registers, loads, figures.barriers)
+        print(results.markdown_line([*map(str, cells), "met" if met else "MISSED"]), flush=True)
 
 
 if __name__ == "__main__":
