@@ -34,6 +34,7 @@ class Disguise:
         self._copies = {}  # By the storage's address: its bytes, and their copy on the GPU.
         capsule = new_capsule(ctypes.addressof(self._table), NAME, None)
         monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", capsule)
+        monkeypatch.setattr(torch, "disguise", self, raising=False)  # Which keeps the table alive.
 
     @property
     def storages(self):
