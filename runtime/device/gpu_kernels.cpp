@@ -16,20 +16,6 @@ std::vector<const abi::GpuKernelSet*>& gpu_sets() {
   return sets;
 }
 
-}  // namespace
-
-void add_gpu_kernels(const abi::GpuKernelSet& set) {
-  const std::lock_guard lock(tables_mutex());
-  gpu_sets().push_back(&set);
-}
-
-void require_gpu_kernels(abi::GpuApi api) {
-  if (find_gpu_kernel(api, "copy", abi::GpuForm::kGeneral) == nullptr) {
-    fail(Fault::kUnsupported, "this build of liboptim has no kernels for ",
-         api == abi::GpuApi::kCuda ? "CUDA" : "OpenCL");
-  }
-}
-
 const abi::GpuKernel* find_gpu_kernel(abi::GpuApi api, std::string_view operation,
                                       abi::GpuForm form, const abi::Recipe& recipe) {
   static auto& found = *new std::map<std::pair<const abi::GpuKernel*, abi::Recipe>, abi::GpuKernel>;
@@ -44,6 +30,30 @@ const abi::GpuKernel* find_gpu_kernel(abi::GpuApi api, std::string_view operatio
     }
   }
   return nullptr;
+}
+
+}  // namespace
+
+void add_gpu_kernels(const abi::GpuKernelSet& set) {
+  const std::lock_guard lock(tables_mutex());
+  gpu_sets().push_back(&set);
+}
+
+void require_gpu_kernels(abi::GpuApi api) {
+  if (find_gpu_kernel(api, "copy", abi::GpuForm::kGeneral, {}) == nullptr) {
+    fail(Fault::kUnsupported, "this build of liboptim has no kernels for ",
+         api == abi::GpuApi::kCuda ? "CUDA" : "OpenCL");
+  }
+}
+
+const abi::GpuKernel& load_gpu_kernel(Device& device, std::string_view operation, abi::GpuForm form,
+                                      const abi::Recipe& recipe) {
+  const abi::GpuKernel* kernel = find_gpu_kernel(device.api(), operation, form, recipe);
+  if (kernel == nullptr) {
+    fail(Fault::kUnsupported, "this rule was compiled with no kernels for ", device.name());
+  }
+  device.load(*kernel);
+  return *kernel;
 }
 
 std::string source_of(const abi::GpuKernel& kernel) {

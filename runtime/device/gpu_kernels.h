@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "generators/gpu_abi.h"
+#include "runtime/device/device.h"
 
 namespace optim {
 
@@ -16,9 +16,10 @@ void add_gpu_kernels(const abi::GpuKernelSet& set);
 
 void require_gpu_kernels(abi::GpuApi api);
 
-// Null if there is none. Only a fused one has a `recipe`. It lasts as long as the process.
-const abi::GpuKernel* find_gpu_kernel(abi::GpuApi api, std::string_view operation,
-                                      abi::GpuForm form, const abi::Recipe& recipe = {});
+// Compiled for that device, or else a fault. Only a fused one has a `recipe`. It lasts as long as
+// the process.
+const abi::GpuKernel& load_gpu_kernel(Device& device, std::string_view operation, abi::GpuForm form,
+                                      const abi::Recipe& recipe = {});
 
 // For the driver: with the recipe's constants in it.
 std::string source_of(const abi::GpuKernel& kernel);

@@ -72,28 +72,22 @@ int32_t GpuRun::chunk_norm_at(int64_t chunk) const {
   return job_norm_at(std::ssize(admitted_) + chunk);
 }
 
-const abi::GpuKernel* GpuRun::find(const char* operation, abi::GpuForm form,
+const abi::GpuKernel& GpuRun::find(const char* operation, abi::GpuForm form,
                                    const abi::Recipe& recipe) {
   for (const Known& known : known_) {
     if (known.operation == operation && known.form == form && known.recipe == recipe) {
-      return known.kernel;
+      return *known.kernel;
     }
   }
-  Device& device = queue_->device();
-  const abi::GpuKernel* kernel = find_gpu_kernel(device.api(), operation, form, recipe);
-  if (kernel != nullptr) device.load(*kernel);
-  return known_.emplace_back(Known{operation, form, recipe, kernel}).kernel;
+  const abi::GpuKernel& kernel = load_gpu_kernel(queue_->device(), operation, form, recipe);
+  known_.push_back({operation, form, recipe, &kernel});
+  return kernel;
 }
 
 const abi::GpuKernel& GpuRun::general_kernel(const char* operation, bool wide) {
   const Device& device = queue_->device();
   if (wide && !device.has_f64()) fail(Fault::kUnsupported, device.name(), " has no f64");
-  const abi::GpuKernel* kernel =
-      find(operation, wide ? abi::GpuForm::kWide : abi::GpuForm::kGeneral);
-  if (kernel == nullptr) {
-    fail(Fault::kUnsupported, "this rule was compiled with no kernels for ", device.name());
-  }
-  return *kernel;
+  return find(operation, wide ? abi::GpuForm::kWide : abi::GpuForm::kGeneral);
 }
 
 // A fused kernel takes what it can, and the general one the rest.
@@ -107,9 +101,7 @@ void GpuRun::cut(const Job& job) {
   const int64_t unit = groups_ > 0 && job.end() % abi::kBlock != 0 ? abi::kGpuChunk : abi::kBlock;
   const int64_t whole = job.end() / unit * unit;
   if (const auto fusion = whole > job.begin() ? fusion_of(job) : std::nullopt) {
-    stretch.kernel = find(job.operation().name, abi::GpuForm::kFused, fusion->recipe);
-  }
-  if (stretch.kernel != nullptr) {
+    stretch.kernel = &find(job.operation().name, abi::GpuForm::kFused, fusion->recipe);
     stretches_.emplace_back(stretch).end = whole;
     stretch.begin = whole;
   }

@@ -58,7 +58,7 @@ class GpuRun {
     const abi::GpuKernel* kernel;
   };
 
-  const abi::GpuKernel* find(const char* operation, abi::GpuForm form,
+  const abi::GpuKernel& find(const char* operation, abi::GpuForm form,
                              const abi::Recipe& recipe = {});
   const abi::GpuKernel& general_kernel(const char* operation, bool wide);
   void cut(const Job& job);

@@ -14,15 +14,6 @@ constexpr Lane kAside = Lane::kArriving;
 
 constexpr const char* kOtherDevice = "an earlier graph was captured on another device";
 
-const abi::GpuKernel* loaded_kernel(Device& device, const std::string& name) {
-  const abi::GpuKernel* kernel = find_gpu_kernel(device.api(), name, abi::GpuForm::kWide);
-  if (kernel == nullptr) {
-    fail(Fault::kUnsupported, "this rule was compiled with no kernels for ", device.name());
-  }
-  device.load(*kernel);
-  return kernel;
-}
-
 void check_one_number(const Tensor& tensor, const char* what) {
   if (tensor.elements != 1 || (tensor.format != Format::kF32 && tensor.format != Format::kF64)) {
     refuse(what, " must be one f32 or f64");
@@ -238,9 +229,12 @@ void Ledger::give_out_stamp() {
 }
 
 void Ledger::load_kernels(Device& device) {
-  unscale_ = loaded_kernel(device, "unscale");
-  tally_ = loaded_kernel(device, "tally");
-  prepare_ = loaded_kernel(device, std::string(options_.rule().updates.back().name) + "_prepare");
+  const auto load = [&](const std::string& name) {
+    return &load_gpu_kernel(device, name, abi::GpuForm::kWide);
+  };
+  unscale_ = load("unscale");
+  tally_ = load("tally");
+  prepare_ = load(std::string(options_.rule().updates.back().name) + "_prepare");
 }
 
 void Ledger::move_to(Queue& site) {
