@@ -43,7 +43,7 @@ class Handle(Locked):
         self.names: list[str] = []
         self._last_step: StepResult | None = None
         self.replayable = False  # Whether `capturable` has ever been set.
-        self._rates: dict[int, object] = {}  # The bound ones, by group.
+        self.bound_rates: dict[int, object] = {}  # By group.
         self.measured: native.Tensors | None = None  # Between measure() and apply().
         self._borrowed: object = None  # By what is running.
         self.set_options(ALL_GROUPS, options or {})
@@ -108,7 +108,10 @@ class Handle(Locked):
     def bind_lr(self, group: int, memory: object) -> None:
         views = None if memory is None else view(memory, "lr")
         native.optim_bind_lr(self.c, group, views)
-        self._rates[group] = views
+        if views is None:
+            self.bound_rates.pop(group, None)
+        else:
+            self.bound_rates[group] = views
 
     def write_loss_scale(self, out: object) -> None:
         with self.lock:

@@ -95,7 +95,6 @@ class Sync:
         # What the runtime holds: the options of each group, and the parameters.
         self._options: list[Values] = [{}]
         self.capturable: bool | None = None
-        self._bound_rates: set[int] = set()  # The groups whose lr it reads from a tensor.
         self._params: list[_Param] = []
         self._layout: list[tuple[int, list[str]]] = []
         self._places: dict[int, tuple[int, int]] = {}  # By id: its number, and that in its group.
@@ -226,13 +225,11 @@ class Sync:
 
     def _bind_lr(self, number: int, lr: object) -> bool:
         if self._is_bindable(lr):
-            self._bound_rates.add(number)
             self.handle.bind_lr(number, lr)
             self._options[number].pop("lr", None)  # A step may set it.
-        elif number in self._bound_rates:
+        elif number in self.handle.bound_rates:
             self.handle.bind_lr(number, None)
-            self._bound_rates.remove(number)
-        return number in self._bound_rates
+        return number in self.handle.bound_rates
 
     def _push_group(self, number: int, group: Group, lr: bool) -> None:
         """Sets the options that have changed. One that was deleted returns to its default."""
