@@ -34,7 +34,7 @@ void Exchange::assign(std::span<const Update> wave, const Options& options) {
   loads_.clear();
   for (size_t used = 0; const Update& update : wave) {
     const Param& param = *update.param;
-    const Tensor own = row_major(update.sums[0], Format::kF32, param.shape, param.elements);
+    const Tensor own = row_major(update.sums[0], update.sum_format, param.shape, param.elements);
     Turn& turn = turns_.emplace_back(Turn{nullptr, 0, own, own});
     const int64_t sharers = sharers_of(param, options.groups()[param.group]);
     if (sharers == 1) continue;
@@ -47,52 +47,38 @@ void Exchange::assign(std::span<const Update> wave, const Options& options) {
       turn.whole = {};
     } else if (param.elsewhere > 0) {
       if (used == wholes_.size()) wholes_.emplace_back();
-      const Address room = reserve_scratch(wholes_[used++], update.site, bytes_of<float>(elements));
-      turn.whole = row_major(room, Format::kF32, param.whole_shape(), elements);
+      const Address room =
+          reserve_scratch(wholes_[used++], update.site, storage_bytes(own.format, elements));
+      turn.whole = row_major(room, own.format, param.whole_shape(), elements);
     }
   }
 }
 
 Tensor Exchange::part_of(const Turn& turn, size_t peer) {
   const Peers::Part& part = turn.peers->parts[peer];
-  return make_tensor(turn.whole.address() + bytes_of<float>(part.first), Format::kF32, part.shape,
-                     turn.peers->strides.data());
+  return make_tensor(turn.whole.address() + storage_bytes(turn.own.format, part.first),
+                     turn.own.format, part.shape, turn.peers->strides.data());
 }
 
-void Exchange::gather(const Messenger& messenger) {
+void Exchange::move(Direction direction, const Messenger& messenger) {
+  const bool gathers = direction == Direction::kGather;
   messages_.clear();
   for (const Turn& turn : turns_) {
     if (turn.peers == nullptr) continue;
-    const auto& [parts, own, strides] = *turn.peers;
+    const std::vector<Peers::Part>& parts = turn.peers->parts;
+    const size_t own = turn.peers->own;
+    const auto takes_part = [&](size_t peer) {
+      return gathers ? gives(*turn.peers, peer, turn.owner)
+                     : peer != turn.owner && !is_empty(parts[peer]);
+    };
     if (own != turn.owner) {
-      if (gives(*turn.peers, own, turn.owner))
-        messages_.push_back({parts[turn.owner].rank, true, turn.own});
+      if (takes_part(own)) messages_.push_back({parts[turn.owner].rank, gathers, turn.own});
       continue;
     }
     if (turn.whole.address() != turn.own.address() && turn.own.elements > 0)
-      copy(turn.own, part_of(turn, own));
+      gathers ? copy(turn.own, part_of(turn, own)) : copy(part_of(turn, own), turn.own);
     for (size_t peer = 0; peer < parts.size(); ++peer) {
-      if (gives(*turn.peers, peer, own))
-        messages_.push_back({parts[peer].rank, false, part_of(turn, peer)});
-    }
-  }
-  if (!messages_.empty()) messenger(messages_);
-}
-
-void Exchange::scatter(const Messenger& messenger) {
-  messages_.clear();
-  for (const Turn& turn : turns_) {
-    if (turn.peers == nullptr) continue;
-    const auto& [parts, own, strides] = *turn.peers;
-    if (own != turn.owner) {
-      if (!is_empty(parts[own])) messages_.push_back({parts[turn.owner].rank, false, turn.own});
-      continue;
-    }
-    if (turn.whole.address() != turn.own.address() && turn.own.elements > 0)
-      copy(part_of(turn, own), turn.own);
-    for (size_t peer = 0; peer < parts.size(); ++peer) {
-      if (peer != own && !is_empty(parts[peer]))
-        messages_.push_back({parts[peer].rank, true, part_of(turn, peer)});
+      if (takes_part(peer)) messages_.push_back({parts[peer].rank, !gathers, part_of(turn, peer)});
     }
   }
   if (!messages_.empty()) messenger(messages_);

@@ -16,8 +16,8 @@ class Exchange {
   // The matrices that this process works on; absent if it is another's turn.
   [[nodiscard]] const Tensor& whole(size_t update) const { return turns_[update].whole; }
 
-  void gather(const Messenger& messenger);
-  void scatter(const Messenger& messenger);
+  enum class Direction : uint8_t { kGather, kScatter };
+  void move(Direction direction, const Messenger& messenger);
 
  private:
   struct Turn {

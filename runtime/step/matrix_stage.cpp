@@ -1,6 +1,7 @@
 #include "runtime/step/matrix_stage.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "runtime/engine/convert.h"
 #include "runtime/engine/thread_pool.h"
@@ -41,6 +42,22 @@ double most_for_a_thread(std::vector<Stack> stacks) {
   return most;
 }
 
+// A matrix of f64 is within f32's range once it is normalized. Each row then narrows into its own
+// first half, and widens from the end backwards.
+template <typename From, typename To>
+void convert_rows(const MatrixView& matrix) {
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    auto* const bytes = reinterpret_cast<std::byte*>(matrix.at(row, 0));
+    for (int64_t i = 0; i < matrix.columns; ++i) {
+      const int64_t column = sizeof(To) < sizeof(From) ? i : matrix.columns - 1 - i;
+      From from;
+      std::memcpy(&from, bytes + bytes_of<From>(column), sizeof(from));
+      const auto to = static_cast<To>(from);
+      std::memcpy(bytes + bytes_of<To>(column), &to, sizeof(to));
+    }
+  }
+}
+
 }  // namespace
 
 // ---- Waves
@@ -77,6 +94,7 @@ int64_t MatrixStage::plan_bytes() const {
     return !param.frozen && param.rule().takes_matrices() && param.elements + param.elsewhere > 0;
   };
   int64_t all = 0, matrices = 0;
+  Format widest = Format::kF32;
   std::vector<Stack> stacks;
   for (const Param& param : store_.params()) {
     if (!takes_part(param)) continue;
@@ -85,6 +103,7 @@ int64_t MatrixStage::plan_bytes() const {
         stacks.emplace_back(group_of(param).matrices().stack_of(param.whole_shape()));
     all += param.elements + param.elsewhere + kCacheLineBytes;
     matrices += stack.count * stack.splits;
+    if (param.format == Format::kF64) widest = Format::kF64;
   }
   const double most = most_for_a_thread(std::move(stacks));
   int64_t terms = 0, room = 0;
@@ -110,7 +129,7 @@ int64_t MatrixStage::plan_bytes() const {
                                             spread * room_to_iterate(rows, columns)));
     }
   }
-  return all == 0 ? 0 : with_spare(bytes_of<float>(terms)) + with_spare(room);
+  return all == 0 ? 0 : with_spare(storage_bytes(widest, terms)) + with_spare(room);
 }
 
 // ---- Running one
@@ -118,7 +137,7 @@ int64_t MatrixStage::plan_bytes() const {
 void MatrixStage::run(std::span<const Update> wave, bool rehearses) {
   rehearses_ = rehearses;
   exchange_.assign(wave, options_);
-  if (!rehearses) exchange_.gather(store_.messenger);
+  if (!rehearses) exchange_.move(Exchange::Direction::kGather, store_.messenger);
   list_items(wave);
   find_factors();
 
@@ -137,7 +156,7 @@ void MatrixStage::run(std::span<const Update> wave, bool rehearses) {
     rest = rest.subspan(batch.size());
   }
   if (!on_host_.empty()) run_on_host(on_host_);
-  if (!rehearses) exchange_.scatter(store_.messenger);
+  if (!rehearses) exchange_.move(Exchange::Direction::kScatter, store_.messenger);
 }
 
 void MatrixStage::list_items(std::span<const Update> wave) {
@@ -149,7 +168,8 @@ void MatrixStage::list_items(std::span<const Update> wave) {
     const auto [count, splits, rows, columns] = matrices.stack_of(whole.shape);
     for (int64_t i = 0; i < count * splits; ++i) {
       const int64_t first = (i / splits * rows * splits + i % splits) * columns;
-      items_.push_back({whole.address() + bytes_of<float>(first),
+      items_.push_back({whole.address() + storage_bytes(whole.format, first),
+                        whole.format,
                         {rows, columns},
                         {splits * columns, 1},
                         &matrices});
@@ -232,9 +252,12 @@ void MatrixStage::run_on_host(std::span<Item> items) {
   if (rehearses_) return;
 
   const auto run = [&](const Item& item, float* own, const Team& team) {
+    const bool is_wide = item.format == Format::kF64;
     const MatrixView matrix{reinterpret_cast<float*>(item.address.data), item.shape[0],
-                            item.shape[1], item.strides[0]};
+                            item.shape[1], item.strides[0] * (is_wide ? 2 : 1)};
+    if (is_wide) convert_rows<double, float>(matrix);
     iterate(matrix, item.options->iterations(), own, team);
+    if (is_wide) convert_rows<float, double>(matrix);
   };
   // Only this thread can pause between slices of time.
   if (Pace::of_this_thread() != nullptr) split = items.size();

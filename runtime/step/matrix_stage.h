@@ -27,12 +27,13 @@ class MatrixStage {
  private:
   struct Item {
     Address address;
+    Format format;
     std::array<int64_t, 2> shape, strides;
     const MatrixOptions* options;
     double factor = 1;
 
     [[nodiscard]] Tensor view() const {
-      return make_tensor(address, Format::kF32, shape, strides.data());
+      return make_tensor(address, format, shape, strides.data());
     }
     [[nodiscard]] Queue* site() const { return queue_of(address.place); }
   };

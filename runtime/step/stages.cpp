@@ -57,7 +57,8 @@ Update& Stages::add(const Work& work, SlotSet needs, const Tensor& grad, double 
       .slots = param.slots,
       .matrices = Matrices::of(param.shape),
       .site = nullptr,
-      .sum_format = (is_wide || grad.format == Format::kF64) && !param.rule().takes_matrices()
+      // Processes exchange a matrix stage's terms, and need not agree on their gradients' format.
+      .sum_format = is_wide || (grad.format == Format::kF64 && !param.rule().takes_matrices())
                         ? Format::kF64
                         : Format::kF32,
       .factor = factor,

@@ -93,6 +93,20 @@ TEST(Muon, IsAccurateForGradientsWhoseSquaresLeaveF32sRange) {
   }
 }
 
+TEST(Muon, TakesF64GradientsOfAnySizeForF64Weights) {
+  for (const Shape& shape : {Shape{40, 130}, {130, 40}}) {
+    const Options options{{"lr", 1}, {"eps", 0}, {"column_splits", 2}};
+    const Values grad = weights(shape).values(), expected = first_update(options, weights(shape));
+    for (const double magnitude : {1e300, 1e60, 1.0, 1e-60, 1e-300}) {
+      const Optimizer muon("muon", options, {Tensor::zeros(OPTIM_F64, shape)});
+      muon.step({Tensor(OPTIM_F64, times(grad, magnitude)).view(shape)});
+      Values error = muon.params[0].values();
+      add_scaled(error, -1, expected);
+      EXPECT_LE(l2_norm(error), 1e-3 * l2_norm(expected)) << magnitude;
+    }
+  }
+}
+
 TEST(Muon, LeavesAWeightAloneUnderAZeroGradient) {
   for (const Shape& shape : kAspects) {
     for (const double eps : {1e-7, 1e-300, 0.0}) {

@@ -90,6 +90,8 @@ def test_any_layout_steps_as_one_process_does_to_the_bit(ranks):
                 assert_equal(stepped(spread, **options), stepped(**options))
             clipped = {"max_grad_norm": 0.5}  # The norm is summed in another order.
             torch.testing.assert_close(stepped(spread, **clipped), stepped(**clipped))
+            in_f64 = stepped(lambda tensor, spread=spread: spread(tensor.double()))
+            assert_equal(in_f64, stepped(torch.Tensor.double))
 
     on_ranks(ranks, body)
 

@@ -18,6 +18,7 @@ struct LentTensor {
 Ref lend_tensor(const optim_tensor& tensor) {
   const int32_t device = tensor.device == OPTIM_DEVICE_CUDA ? dlpack::kCuda : dlpack::kCpu;
   const auto index = static_cast<int32_t>(tensor.device_index);
+  const uint8_t bits = tensor.dtype == OPTIM_F64 ? 64 : tensor.dtype == OPTIM_F32 ? 32 : 16;
   auto lent =
       std::make_unique<LentTensor>(LentTensor{{},
                                               {tensor.shape, tensor.shape + tensor.ndim},
@@ -31,8 +32,7 @@ Ref lend_tensor(const optim_tensor& tensor) {
                    release,
                    0,
                    {tensor.data, device, index, tensor.ndim,
-                    tensor.dtype == OPTIM_BF16 ? dlpack::kBfloat : dlpack::kFloat,
-                    static_cast<uint8_t>(tensor.dtype == OPTIM_F32 ? 32 : 16), 1,
+                    tensor.dtype == OPTIM_BF16 ? dlpack::kBfloat : dlpack::kFloat, bits, 1,
                     lent->shape.data(), lent->strides.data(), 0}};
   const Ref capsule = Ref::own(PyCapsule_New(&lent->managed, kUnconsumed, [](PyObject* self) {
     if (PyCapsule_IsValid(self, kUnconsumed) == 0) return;
