@@ -25,6 +25,15 @@ constexpr int64_t kTasksPerThread = 8;
 // For less than this, a second thread only takes a core from the transfers that the step waits for.
 constexpr int64_t kTaskBesideTransfers = 10 * kChunk;
 
+// Whether it sums the same elements as the job before, and so runs while those are in the cache.
+bool follows(std::span<const Job> jobs, size_t index) {
+  if (index == 0 || index >= jobs.size() || !jobs[index].reduces()) return false;
+  const Job &job = jobs[index], &before = jobs[index - 1];
+  return job.runs_as_it_lies_on(nullptr) && before.runs_as_it_lies_on(nullptr) &&
+         job.begin() == before.begin() && job.end() == before.end() &&
+         job.operands()[0].components[0].address == before.operands()[0].components[0].address;
+}
+
 }  // namespace
 
 void CpuRun::begin(bool measures) {
@@ -51,12 +60,19 @@ void CpuRun::run_stretch(std::span<const Job> jobs, int64_t from, int64_t to, st
   size_t index = std::ranges::upper_bound(starts_, from) - starts_.begin();
   for (--index; index < jobs.size() && starts_[index] < to; ++index) {
     const Job& job = jobs[index];
-    if (!job.runs_as_it_lies_on(nullptr)) continue;
+    if (!job.runs_as_it_lies_on(nullptr) || follows(jobs, index)) continue;
     const int64_t origin = starts_[index] - job.begin();
     const int64_t begin = std::max(job.begin(), from - origin);
     const int64_t end = std::min(job.end(), to - origin);
-    if (begin >= end) continue;
-    execute(job, begin, end, stage, measures_ ? &chunk_norms_[job.first_norm] : nullptr);
+    size_t last = index;
+    while (follows(jobs, last + 1)) ++last;
+    const int64_t piece = last > index && job.is_contiguous() ? kSmallestTask : end - begin;
+    for (int64_t first = begin; first < end; first += piece) {
+      for (const Job& each : jobs.subspan(index, last + 1 - index)) {
+        execute(each, first, std::min(first + piece, end), stage,
+                measures_ ? &chunk_norms_[each.first_norm] : nullptr);
+      }
+    }
   }
 }
 
@@ -64,9 +80,11 @@ void CpuRun::run(std::span<const Job> jobs, double* seconds, bool beside_transfe
   if (chunks_ == 0) return;
   int64_t work = 0;
   starts_.clear();
-  for (const Job& job : jobs) {
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    const Job& job = jobs[index];
     starts_.push_back(work);
-    if (job.runs_as_it_lies_on(nullptr)) work += job.end() - job.begin() + kJobCost;
+    if (job.runs_as_it_lies_on(nullptr) && !follows(jobs, index))
+      work += job.end() - job.begin() + kJobCost;
   }
   starts_.push_back(work);
 

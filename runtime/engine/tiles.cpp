@@ -1,6 +1,7 @@
 #include "runtime/engine/tiles.h"
 
 #include <cstring>
+#include <utility>
 
 namespace optim {
 namespace {
@@ -60,16 +61,52 @@ void add_to_segment(const Number* terms, int64_t offset, int64_t count, int64_t 
   add_rows(terms + tail, 1, count - tail, sums);
 }
 
-// So many segments of under a block, which have one lane each.
+// So many segments of under a block, which have one lane each. The long loop is the innermost.
 template <typename Number>
 void add_short_segments(const Number* terms, int64_t count, int64_t reduced, int64_t inner,
                         Number* sums) {
-  for (int64_t segment = 0; segment < count; ++segment, terms += reduced * inner) {
-    for (int64_t column = 0; column < inner; ++column) {
-      Number sum = 0;
-      for (int64_t j = 0; j < reduced; ++j) sum += terms[j * inner + column];
-      *sums++ = sum;
+  const int64_t length = reduced * inner;
+  for (int64_t j = 0; j < reduced; ++j) {
+    for (int64_t column = 0; column < inner; ++column, ++terms) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) sums[i * inner + column] += terms[i * length];
     }
+  }
+}
+
+// These two write `count` numbers, and then up to a vector more, which the next line overwrites.
+// The first line lacks `offset` of its `length`. The caller's memory need not be aligned.
+constexpr int64_t kVectorBytes = 16;
+
+template <typename Number>
+void repeat_each(const std::byte* from, int64_t length, int64_t offset, int64_t count,
+                 Number* out) {
+  constexpr int64_t kLanes = kVectorBytes / sizeof(Number);
+  for (int64_t at = 0, end = length - offset; at < count; at = end, end += length) {
+    Number value;
+    std::memcpy(&value, std::exchange(from, from + sizeof(value)), sizeof(value));
+    std::fill_n(out + at, kLanes, value);
+    if (length > kLanes) [[unlikely]]
+      std::fill(out + at, out + std::min(end, count), value);
+  }
+}
+
+// `left` rows remain of the first matrix, whose line is at `from`. Nothing may be read from
+// `limit`.
+template <typename Number>
+void repeat_lines(const std::byte* from, const std::byte* limit, const Matrices& matrices,
+                  int64_t left, int64_t offset, int64_t count, Number* out) {
+  const int64_t rows = matrices.rows, length = matrices.columns, bytes = bytes_of<Number>(length);
+  for (int64_t at = 0; at < count; at += length - std::exchange(offset, 0)) {
+    const std::byte* const first = from + bytes_of<Number>(offset);
+    if (bytes <= kVectorBytes && limit - first >= kVectorBytes) [[likely]] {
+      std::memcpy(out + at, first, kVectorBytes);
+    } else {
+      std::memcpy(out + at, first, bytes_of<Number>(std::min(length - offset, count - at)));
+    }
+    if (--left > 0) continue;
+    left = rows;
+    from += bytes;
   }
 }
 
@@ -101,8 +138,8 @@ Tiles::Tiles(const Job& job, int64_t begin, int64_t end)
                               : by_rows_ && extent != abi::Extent::kColumn;
     still_ |= is_still ? 1U << i : 0;
   }
-  length_ = kBytes / std::max<int64_t>(bytes, 1) / abi::kBlock * abi::kBlock;
-  for (size_t i = 0; i < job.operands().size(); ++i) offsets_[i] *= length_;
+  length_ = (kBytes / std::max<int64_t>(bytes, 1) - kSpare) / abi::kBlock * abi::kBlock;
+  for (size_t i = 0; i < job.operands().size(); ++i) offsets_[i] *= length_ + kSpare;
 }
 
 // Those of the segments that start here. A streamed job's part may go on with an earlier one.
@@ -144,34 +181,23 @@ void Tiles::point_at_sums(Pointers& at, int64_t first, int64_t& count) {
   }
 }
 
-// A few numbers are written at once, whatever a row's length, and the next row overwrites the
-// excess. The caller's memory need not be aligned.
 template <typename Number>
 void Tiles::spread(size_t operand, int64_t first, int64_t count) {
-  constexpr int64_t kFew = 4, kFewBytes = kFew * sizeof(Number);
-  const auto [matrices, rows, columns] = job_.matrices();
-  const bool of_columns = job_.extent_of(operand) == abi::Extent::kColumn;
-  const int64_t period = job_.extent_of(operand) == abi::Extent::kMatrix ? rows * columns : columns;
-  const std::byte* const source = data_of(operand);
-  int64_t line = first / period, offset = first - line * period;
-  int64_t matrix = line / rows, row = line - matrix * rows;
-  auto* out = reinterpret_cast<Number*>(tile_of(operand));
-  for (Number* const end = out + count; out < end; offset = 0, ++line) {
-    const int64_t length = std::min<int64_t>(end - out, period - offset);
-    const int64_t index = of_columns ? matrix * columns + offset : line;
-    const bool has_room = length <= kFew && out + kFew <= end;
-    if (!of_columns) {
-      Number value;
-      std::memcpy(&value, source + index * sizeof(Number), sizeof(value));
-      has_room ? std::fill_n(out, kFew, value) : std::fill_n(out, length, value);
-    } else if (has_room && index + kFew <= matrices * columns) {
-      std::memcpy(out, source + index * sizeof(Number), kFewBytes);
-    } else {
-      std::memcpy(out, source + index * sizeof(Number), length * sizeof(Number));
-    }
-    row = row + 1 < rows ? row + 1 : 0;
-    matrix += row == 0 ? 1 : 0;
-    out += length;
+  const Matrices& matrices = job_.matrices();
+  const abi::Extent extent = job_.extent_of(operand);
+  const int64_t numbers = matrices.per(extent).elements();
+  const int64_t matrix = matrices.rows * matrices.columns;
+  const auto at = [&](int64_t index) { return data_of(operand) + bytes_of<Number>(index); };
+  auto* const out = reinterpret_cast<Number*>(tile_of(operand));
+  if (numbers == matrices.elements()) {
+    std::memcpy(out, at(first), bytes_of<Number>(count));
+  } else if (extent == abi::Extent::kColumn) {
+    repeat_lines(at(first / matrix * matrices.columns), at(numbers), matrices,
+                 matrices.rows - first % matrix / matrices.columns, first % matrices.columns, count,
+                 out);
+  } else {
+    const int64_t length = extent == abi::Extent::kMatrix ? matrix : matrices.columns;
+    repeat_each(at(first / length), length, first % length, count, out);
   }
 }
 

@@ -21,6 +21,7 @@ class Tiles {
 
  private:
   static constexpr int64_t kBytes = 16384;  // Of all tiles, which stay in the L1 cache.
+  static constexpr int64_t kSpare = 16;     // Numbers after each, which spreading may overwrite.
 
   [[nodiscard]] std::byte* tile_of(size_t operand) { return memory_.data() + offsets_[operand]; }
   [[nodiscard]] std::byte* data_of(size_t operand) const {

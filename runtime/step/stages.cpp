@@ -192,29 +192,34 @@ void Stages::run_wave(const abi::Rule& rule, std::span<Update> wave, const RunPl
     join_shards(rule, store_.joiner, wave, sums, joined_);
     join_parameters(rule, store_.joiner, wave, sums, common_);
   };
-  for (const abi::Stage& stage : rule.stages) {
-    if (!(SlotSet(stage.uses) & pending).empty()) settle();
-    run_stage(stage, wave, sums_, run_plan);
-    pending = pending | SlotSet(stage.gives);
+  for (auto rest = rule.stages; !rest.empty();) {
+    const StageGroup stages = first_group(rest);
+    rest = rest.subspan(stages.size());
+    for (const abi::Stage& stage : stages) {
+      if (!(SlotSet(stage.uses) & pending).empty()) settle();
+    }
+    run_group(stages, wave, sums_, run_plan);
+    for (const abi::Stage& stage : stages) pending = pending | SlotSet(stage.gives);
   }
   settle();  // A carried number may need some that no stage did.
 }
 
-void Stages::run_stage(const abi::Stage& stage, std::span<Update> wave, Sums& sums,
+void Stages::run_group(StageGroup stages, std::span<Update> wave, Sums& sums,
                        const RunPlan* run_plan) {
-  const auto uses_slices = [&](const Update& update) {
-    return !(SlotSet(stage.uses) & update.sliced).empty();
-  };
   while (!wave.empty()) {
-    const std::span<const Update> batch = wave.first(sums.begin_batch(stage, wave));
-    for (const Update& update : batch) {
-      if (update.runs_whole(stage) && uses_slices(update)) run_in_slices(stage, update, run_plan);
-    }
+    const std::span<const Update> batch = wave.first(sums.begin_batch(stages, wave));
+    const auto for_each_job = [&](bool in_slices, const auto& visit) {
+      for (const Update& update : batch) {
+        for (const abi::Stage& stage : stages) {
+          const bool uses_slices = !(SlotSet(stage.uses) & update.sliced).empty();
+          if (update.runs_whole(stage) && uses_slices == in_slices) visit(stage, update);
+        }
+      }
+    };
+    for_each_job(true, [&](auto& stage, auto& update) { run_in_slices(stage, update, run_plan); });
     plan_.clear();
-    for (const Update& update : batch) {
-      if (update.runs_whole(stage) && !uses_slices(update))
-        add_job(stage, update, run_plan == nullptr);
-    }
+    for_each_job(false,
+                 [&](auto& stage, auto& update) { add_job(stage, update, run_plan == nullptr); });
     do {
       run_jobs(run_plan);
     } while (sums.fold(plan_));
@@ -228,7 +233,7 @@ void Stages::run_in_slices(const abi::Stage& stage, const Update& update, const 
     Update part = slice_of(update, stage, {first, std::min(first + length, units), units});
     slice_sums_.lay_out({&part, 1});
     for (const size_t giver : SlotSet(part.stages)) {
-      run_stage(part.rule().stages[giver], {&part, 1}, slice_sums_, run_plan);
+      run_group(part.rule().stages.subspan(giver, 1), {&part, 1}, slice_sums_, run_plan);
     }
     plan_.clear();
     add_job(stage, part, run_plan == nullptr);

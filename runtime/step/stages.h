@@ -51,8 +51,7 @@ class Stages {
   void run_waves(const RunPlan* run_plan);
   [[nodiscard]] size_t wave_length(std::span<const Update> updates) const;
   void run_wave(const abi::Rule& rule, std::span<Update> wave, const RunPlan* run_plan);
-  void run_stage(const abi::Stage& stage, std::span<Update> wave, Sums& sums,
-                 const RunPlan* run_plan);
+  void run_group(StageGroup stages, std::span<Update> wave, Sums& sums, const RunPlan* run_plan);
   void run_in_slices(const abi::Stage& stage, const Update& update, const RunPlan* run_plan);
   void run_jobs(const RunPlan* run_plan);
   void add_job(const abi::Stage& stage, const Update& update, bool rehearses);

@@ -20,14 +20,21 @@ abi::Reduction reduction_for(const abi::Stage& stage, const Update& update, size
   return update.matrices.per(stage.over).reduction_to(update.rule().sums[sum]);
 }
 
-int64_t partial_bytes(const abi::Stage& stage, const Update& update) {
-  int64_t bytes = 0;
-  for (const size_t sum : SlotSet(update.runs_whole(stage) ? stage.gives : 0)) {
-    for (abi::Reduction level = reduction_for(stage, update, sum); level.partials() > 1;
-         level = after(level)) {
-      bytes += in_lines(update.slice.part_of(update.sum(sum).bytes() * level.partials()));
-    }
+// Calls visit(sum, its reduction) for each that they take of the whole tensor.
+template <typename Visit>
+void for_each_given(StageGroup stages, const Update& update, const Visit& visit) {
+  for (const abi::Stage& stage : stages) {
+    for (const size_t sum : SlotSet(update.runs_whole(stage) ? stage.gives : 0))
+      visit(sum, reduction_for(stage, update, sum));
   }
+}
+
+int64_t partial_bytes(StageGroup stages, const Update& update) {
+  int64_t bytes = 0;
+  for_each_given(stages, update, [&](size_t sum, abi::Reduction level) {
+    for (; level.partials() > 1; level = after(level))
+      bytes += in_lines(update.slice.part_of(update.sum(sum).bytes() * level.partials()));
+  });
   return bytes;
 }
 
@@ -36,6 +43,15 @@ int64_t sum_bytes(const Update& update, size_t sum) {
 }
 
 }  // namespace
+
+StageGroup first_group(std::span<const abi::Stage> stages) {
+  size_t count = 0;
+  for (unsigned given = 0; count < stages.size(); given |= stages[count++].gives) {
+    const abi::Stage& stage = stages[count];
+    if (stage.gives == 0 || stage.over != abi::Extent::kElement || (stage.uses & given) != 0) break;
+  }
+  return stages.first(std::max<size_t>(count, 1));
+}
 
 void add_terms(Job& job, const abi::Stage& stage, const Update& update) {
   for (const size_t sum : SlotSet(stage.gives)) {
@@ -51,9 +67,11 @@ int64_t Sums::plan_bytes(std::span<const Update> updates) {
     for (const size_t sum : update.own_sums() - update.sliced) sums += sum_bytes(update, sum);
   }
   if (updates.empty()) return 0;
-  for (const abi::Stage& stage : updates[0].rule().stages) {
+  for (auto rest = updates[0].rule().stages; !rest.empty();) {
+    const StageGroup stages = first_group(rest);
+    rest = rest.subspan(stages.size());
     for (int64_t all = 0; const Update& update : updates) {
-      const int64_t own = partial_bytes(stage, update);
+      const int64_t own = partial_bytes(stages, update);
       all += own;
       partials = std::max({partials, own, std::min(all, kBatchBytes)});
     }
@@ -97,12 +115,12 @@ void Sums::lay_out(std::span<Update> updates) {
       [](Address& sum, Site& site, int64_t offset) { sum = site.sums.address() + offset; });
 }
 
-size_t Sums::begin_batch(const abi::Stage& stage, std::span<Update> updates) {
+size_t Sums::begin_batch(StageGroup stages, std::span<Update> updates) {
   folds_.clear();
   for (Site& site : sites_) site.used = 0;
   size_t count = 0;
   for (int64_t total = 0; count < updates.size(); ++count) {
-    const int64_t bytes = partial_bytes(stage, updates[count]);
+    const int64_t bytes = partial_bytes(stages, updates[count]);
     if (bytes == 0) continue;
     if (total > 0 && total + bytes > kBatchBytes) break;
     total += bytes;
@@ -112,10 +130,9 @@ size_t Sums::begin_batch(const abi::Stage& stage, std::span<Update> updates) {
     if (site.used > 0) reserve_scratch(site.partials, site.queue, std::exchange(site.used, 0));
   }
   for (Update& update : updates.first(count)) {
-    for (const size_t sum : SlotSet(update.runs_whole(stage) ? stage.gives : 0)) {
-      update.terms[sum] =
-          target_of(reduction_for(stage, update, sum), update.sum(sum), update.slice).address();
-    }
+    for_each_given(stages, update, [&](size_t sum, const abi::Reduction& reduction) {
+      update.terms[sum] = target_of(reduction, update.sum(sum), update.slice).address();
+    });
   }
   return count;
 }

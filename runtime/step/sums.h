@@ -7,6 +7,13 @@
 
 namespace optim {
 
+// Neighbouring stages that one plan runs.
+using StageGroup = std::span<const abi::Stage>;
+
+// The first of some stages, and those after it that also sum the elements, and need none of the
+// group's sums. The elements then come from memory once.
+StageGroup first_group(std::span<const abi::Stage> stages);
+
 // Adds the operands that take the stage's terms, once its batch has begun.
 void add_terms(Job& job, const abi::Stage& stage, const Update& update);
 
@@ -17,7 +24,7 @@ class Sums {
   void lay_out(std::span<Update> updates);
 
   // Makes room for the terms of the first few, and says how many those are.
-  size_t begin_batch(const abi::Stage& stage, std::span<Update> updates);
+  size_t begin_batch(StageGroup stages, std::span<Update> updates);
   // Once the plan has run, fills it with what sums its partial sums. False if there are none.
   bool fold(Plan& plan);
 
