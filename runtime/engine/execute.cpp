@@ -150,7 +150,7 @@ class Execution {
 
   void run_chunks(int64_t from, int64_t to) const {
     const auto edge_from = [&](int64_t element) {
-      return job_.begin() + divide_up(element - job_.begin(), Job::kChunk) * Job::kChunk;
+      return job_.begin() + round_up(element - job_.begin(), Job::kChunk);
     };
     const int64_t end = std::min(edge_from(to), job_.end());
     const int64_t longest = chunk_norms_ != nullptr ? Job::kChunk : end;

@@ -241,7 +241,7 @@ int64_t Job::for_each_streamed_component(int64_t begin, int64_t end, const Visit
       visit(StreamedComponent{i, component, operand.components[component].address + from, to - from,
                               staged, (operation_->reads >> i & 1) != 0,
                               (operation_->writes >> i & 1) != 0});
-      staged += divide_up(to - from, kAlignment) * kAlignment;
+      staged += round_up(to - from, kAlignment);
     }
     ++i;
   }

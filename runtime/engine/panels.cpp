@@ -27,8 +27,6 @@ constexpr int64_t kStageBytes = int64_t{1} << 20;
 // Keeps the rows of a stage from sharing the cache's sets.
 constexpr int64_t kPadding = 16;
 
-int64_t in_whole(int64_t units, int64_t count) { return divide_up(count, units) * units; }
-
 }  // namespace
 
 Panels::Panels(const Job& job, bool measures) : begin_(job.begin()), end_(job.end()) {
@@ -47,10 +45,10 @@ Panels::Panels(const Job& job, bool measures) : begin_(job.begin()), end_(job.en
   const int64_t most = kStageBytes / element_bytes_;
   const int64_t widening = row_length_ % abi::kBlock == 0 ? 1 : kSkewedWidening;
   const int64_t columns =
-      in_whole(abi::kBlock, std::min(kPanelRows * kPanelColumns * widening, most) / rows);
+      round_up(std::min(kPanelRows * kPanelColumns * widening, most) / rows, abi::kBlock);
   if (measures || job.reduces()) {
     const int64_t wanted = std::min(kMeasuredRows, axis_rows_) * row_length_;
-    columns_ = in_whole(Job::kChunk, std::min(wanted, most));
+    columns_ = round_up(std::min(wanted, most), Job::kChunk);
   } else if (row_length_ > columns) {
     rows_ = rows;
     columns_ = columns;
@@ -61,7 +59,7 @@ Panels::Panels(const Job& job, bool measures) : begin_(job.begin()), end_(job.en
   }
   columns_ = std::min(columns_, job.elements());
   // A run may end a block late.
-  pitch_ = in_whole(abi::kBlock, columns_) + abi::kBlock + (rows_ > 1 ? kPadding : 0);
+  pitch_ = round_up(columns_, abi::kBlock) + abi::kBlock + (rows_ > 1 ? kPadding : 0);
 }
 
 // Panels go down the rows first, as the strided components lie.

@@ -13,8 +13,6 @@ constexpr int64_t kSlabAlignment = 256;
 // Every OpenCL device allows a buffer of this size.
 constexpr int64_t kLargestSharedSlab = int64_t{128} << 20;
 
-int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
-
 class Heap final : public Pool {
  public:
   Address allocate(int64_t bytes) override { return {platform::allocate(bytes).release()}; }

@@ -9,7 +9,7 @@ namespace {
 // The partial sums of a batch take this much, unless one tensor's take more.
 constexpr int64_t kBatchBytes = int64_t{4} << 20;
 
-int64_t in_lines(int64_t bytes) { return divide_up(bytes, kCacheLineBytes) * kCacheLineBytes; }
+int64_t in_lines(int64_t bytes) { return round_up(bytes, kCacheLineBytes); }
 
 abi::Reduction after(const abi::Reduction& reduction) {
   return reduction_of(reduction.partials(), reduction.inner);

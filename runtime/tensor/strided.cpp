@@ -43,8 +43,8 @@ Footprint StridedView::footprint(const Part& part) const {
   }
   const bool in_one_row = part.rows > 1 || count < length;
   const int64_t rows = in_one_row ? part.rows : divide_up(count, length);
-  return {address_of(in_one_row ? part.begin : divide_up(part.begin, length) * length),
-          rows * element_bytes_, in_one_row ? count : length, axes_[rank_ - 1].step};
+  return {address_of(in_one_row ? part.begin : round_up(part.begin, length)), rows * element_bytes_,
+          in_one_row ? count : length, axes_[rank_ - 1].step};
 }
 
 // `view` and `part` count from the start of the axis.

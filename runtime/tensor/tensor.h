@@ -23,6 +23,7 @@ constexpr bool is_half(Format format) { return format == Format::kBF16 || format
 constexpr bool is_compressed(Format format) { return format >= Format::kInt2; }
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t unit) { return divide_up(a, unit) * unit; }
 constexpr int64_t block_count(int64_t elements) { return divide_up(elements, abi::kBlock); }
 
 // Of a component that is not packed.

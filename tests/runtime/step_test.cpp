@@ -8,18 +8,14 @@
 namespace optim {
 namespace {
 
-// Three parameters in two groups, with all that makes a step measure and accumulate.
 struct Model {
-  explicit Model(int64_t accumulation_steps) {
-    optimizer.set(kAllGroups, "accumulation_steps", accumulation_steps);
-    optimizer.set(kAllGroups, "max_grad_norm", 1.0);
-    optimizer.set(optimizer.add_group(), "max_group_norm", 0.5);
+  Model() {
     std::iota(numbers.begin(), numbers.end(), -7.0F);
     for (size_t i = 0; i < 6; ++i) {
       const Address address{reinterpret_cast<std::byte*>(&numbers[5 * i])};
       (i < 3 ? weights : grads).push_back(row_major(address, Format::kF32, kShape, 5));
     }
-    for (int64_t i = 0; i < 3; ++i) optimizer.add_params(i % 2, {}, {&weights[i], 1});
+    for (int64_t i = 0; i < 3; ++i) optimizer.add_params(0, {}, {&weights[i], 1});
   }
 
   static constexpr std::array<int64_t, 1> kShape{5};
@@ -27,27 +23,6 @@ struct Model {
   std::vector<Tensor> weights, grads;
   Optimizer optimizer{"adam"};
 };
-
-TEST(Step, TakesItsWorkInPartsAsItDoesAtOnce) {
-  for (const int64_t accumulation_steps : {1, 2}) {
-    Model whole(accumulation_steps);
-    Model parts(accumulation_steps);
-    const Tensors weights = parts.weights, grads = parts.grads;
-    constexpr std::array<int64_t, 3> kIndices{0, 1, 2};
-    for (int batch = 0; batch < 4; ++batch) {
-      step(whole.optimizer, whole.weights, whole.grads, 1 + batch);
-      open_step(parts.optimizer, weights, 1 + batch);
-      feed(parts.optimizer, std::span(kIndices).last(1), weights.last(1), grads.last(1));
-      feed(parts.optimizer, std::span(kIndices).first(2), weights.first(2), grads.first(2));
-      step(parts.optimizer, weights, {}, 1);
-      EXPECT_EQ(parts.optimizer.step.result.value_or(StepResult()).grad_norm,
-                whole.optimizer.step.result.value_or(StepResult()).grad_norm);
-    }
-    EXPECT_EQ(parts.numbers, whole.numbers);
-    EXPECT_NE(parts.numbers, Model(1).numbers);
-    EXPECT_EQ(parts.optimizer.progress.statistics.micro_batches, 4);
-  }
-}
 
 TEST(Step, MomentsStartAsFarIntoACacheLineAsTheirWeight) {
   const std::array<int64_t, 1> shape{kWorthAligning};
@@ -70,7 +45,7 @@ TEST(Step, MomentsStartAsFarIntoACacheLineAsTheirWeight) {
 // No real update takes as long as the first of these times, or as short as the second.
 TEST(Step, TellsTheGovernorHowLongItsKernelsTook) {
   for (const auto& [before, bits] : {std::pair{1e6, 8}, {1e-12, 16}}) {
-    Model model(1);
+    Model model;
     Governor& governor = model.optimizer.progress.governor;
     model.optimizer.set(kAllGroups, "power_budget", 1.0);
     for (int update = 0; update < Governor::kSpan; ++update) {

@@ -22,7 +22,8 @@ from liboptim.torch._classes import (
     Rprop,
     SparseAdam,
 )
-from liboptim.torch._helpers import clip_grad_norm_, param_groups
+from liboptim.torch._clipping import clip_grad_norm_
+from liboptim.torch._groups import param_groups
 from liboptim.torch._optimizer import Optimizer
 from liboptim.torch._other_classes import (
     AdamWScheduleFree,

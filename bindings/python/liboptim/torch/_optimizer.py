@@ -23,8 +23,10 @@ from liboptim.torch._backward import Feeder
 from liboptim.torch._checkpoint import settings, state_dicts
 from liboptim.torch._dtensors import local, shard_for, spread_like
 from liboptim.torch._forms import eager
+from liboptim.torch._lent_grads import check_since_measure, lend
+from liboptim.torch._products import multiply
 from liboptim.torch._rules import IMPLEMENTATION_KEYS, Keys, keys_of, slots_of, split_third_beta
-from liboptim.torch._slots import Call, Slots, State, multiply
+from liboptim.torch._slots import Call, Slots, State
 from liboptim.torch._state_tensor import plain as decoded
 from liboptim.torch._stepping import Grads
 from liboptim.torch._sync import Sync, all_params, is_capturable
@@ -266,7 +268,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
             weight = self._weight(weight)
             if not _stepping.step_across_ranks(self._sync, weights, views, weight):
                 self._handle.begin_step(weights, views, weight, (), sliced)
-                self._handle.lend_grads(call)
+                self._handle.lent_grads = lend(call.groups, call.grads)
         _private.note_stepped(self)
 
     @eager
@@ -310,7 +312,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         with self._stepping() as call:
             views = None if flush else self._view(call, grads)[1]
             norms = _stepping.measure(self._sync, views, self._weight(weight))
-            self._handle.lend_grads(call)
+            self._handle.lent_grads = lend(call.groups, call.grads)
         return norms
 
     @_exclusive
@@ -320,7 +322,7 @@ class Optimizer(Controls, torch.optim.Optimizer):
         with self._stepping() as call:
             grads = self._handle.measured
             self._handle.check_measured(len(call.params))
-            self._handle.check_unchanged()
+            check_since_measure(self._handle.lent_grads)
             weights = _stepping.view_weights(self._sync, call, grads)
             result = self._handle.apply(weights, list(norms))
             self._handle.lent_grads = ()

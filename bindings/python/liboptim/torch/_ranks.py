@@ -16,8 +16,9 @@ from torch.utils.dlpack import from_dlpack
 from liboptim import _native as native
 from liboptim._arrays import Lent
 from liboptim._callers import calls_of
-from liboptim.torch._dtensors import parts_of
+from liboptim.torch._dtensors import cut_of, parts_of
 from liboptim.torch._private import Zero, is_fsdp1s, layout_of
+from liboptim.torch._slots import Slots
 
 # So many neighbours share their matrices: each sends its results to all the others.
 MOST_REPLICAS = 8
@@ -32,6 +33,8 @@ class Ranks:
         # What has left other ranks with parameters that only a chosen group can reach.
         self.apart: str | None = None
         self.flattened = False
+        self.joins_sums = False  # Whether a rule's sums or matrices go to other ranks.
+        self._placed = False  # Whether the runtime knows where each shard lies.
         self._zero: weakref.ref[Any] | None = None  # That which built the optimizer.
         # Where to reduce. A rank with no parameters must be told, or it may pick another backend.
         self.device = torch.device("cpu")
@@ -57,7 +60,10 @@ class Ranks:
                 "hides the other ranks' parameters"
             )
 
-    def follow(self, params: Sequence[Tensor]) -> None:
+    def follow(self, handle: Slots, params: Sequence[Tensor]) -> None:
+        self._placed = False
+        handle.callbacks.join_sums_by(None)
+        handle.callbacks.exchange_by(None)
         self.device = params[0].device if params else self.device
         self.flattened = any(map(_is_flattened, params))
         meshes = {layout.mesh for layout in map(layout_of, params) if layout is not None}
@@ -68,6 +74,33 @@ class Ranks:
         crossed = bool(meshes) and all(_ranks_of(mesh) != union for mesh in meshes)
         self._members = sorted(range(dist.get_world_size()) if crossed else union)
         self._meshes, self._group = meshes, None
+
+    def prepare_sums(self, handle: Slots, params: Sequence[Tensor], rule: str) -> None:
+        """Before a step, which may be beside other ranks."""
+        has_others = self.several or self.replicas is not None
+        sums = native.optim_sums_taken(handle.c) if has_others or self.unjoined else 0
+        if sums & native.OPTIM_SUMS_OF_TENSORS and self.flattened:
+            raise ValueError(
+                f"FSDP1 has cut these tensors without regard to their shapes, and {rule} "
+                "with these options takes sums over each: use FSDP2"
+            )
+        if sums & native.OPTIM_SUMS_OF_ALL and self.unjoined:
+            raise ValueError(
+                f"{self.unjoined}, so {rule} would go by one rank's sums: call "
+                "share_norms() with a group of ranks that hold each element once"
+            )
+        if sums and not self._placed:
+            self.check()
+            shares = False
+            for number, (param, table) in enumerate(zip(params, handle.tables, strict=True)):
+                own, peers = self._peers_of(param) if table.takes_matrices else (0, [])
+                native.optim_place_shard(handle.c, number, cut_of(param))
+                native.optim_place_peers(handle.c, number, own, peers)
+                shares |= bool(peers)
+            handle.callbacks.join_sums_by(self.add_up if self.several else None)
+            handle.callbacks.exchange_by(self.exchange if shares else None)
+            self._placed = True
+        self.joins_sums = bool(sums) and has_others
 
     def identify(self, param: Tensor, number: int) -> tuple[int, int, int]:
         """Its number among all ranks' parameters, which shard it is, and how many members have that
@@ -127,7 +160,7 @@ class Ranks:
         elif self.chosen is not None:
             sums.copy_(self._reduced(sums, self.chosen, dist.ReduceOp.MAX))
 
-    def peers_of(self, param: Tensor) -> tuple[int, list[int]]:
+    def _peers_of(self, param: Tensor) -> tuple[int, list[int]]:
         """As `optim_place_peers` takes them."""
         if (layout := layout_of(param)) is not None:
             parts = parts_of(layout)

@@ -11,20 +11,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
 from liboptim import _native as native
-from liboptim._arrays import Lent, view
+from liboptim._arrays import view
 from liboptim._handle import Handle
 from liboptim._options import ALL_GROUPS, get_option
 from liboptim.torch import _forms, _private
 from liboptim.torch._checkpoint.parts import nest
+from liboptim.torch._disk import on_disk
 from liboptim.torch._dtensors import local, shard_for
+from liboptim.torch._lent_grads import LentGrad, check_since_begun
+from liboptim.torch._products import multiply
 from liboptim.torch._rules import SlotTable, slots_of
 from liboptim.torch._state_tensor import Offloaded, StateTensor, Stored, plain, stored_of
 
@@ -49,22 +51,6 @@ class Call:
         return self.params[number - self.first]
 
 
-class _LentGrad(NamedTuple):
-    """One that a begun step, or `apply`, has yet to read."""
-
-    group: int
-    grad: object
-    version: int | None
-    owner: Tensor | None  # The parameter, if it was that one's `.grad`.
-
-    def is_written(self) -> bool:
-        return _private.version_of(self.grad) != self.version
-
-    def is_replaced(self) -> bool:
-        now = None if self.owner is None else self.owner.grad
-        return now is not None and now is not self.grad
-
-
 @dataclass
 class _Unshared:
     """A tensor that nothing else has, and that `deepcopy` so need not bring into memory."""
@@ -78,15 +64,9 @@ class _Unshared:
         return torch.detach, (self.tensor,)
 
 
-def multiply(out: Lent, alpha: float, a: Lent, b: Lent, beta: float, c: Lent) -> None:
-    with _private.modes_off():
-        operands = map(from_dlpack, (c, a, b))
-        torch.baddbmm(*operands, beta=beta, alpha=alpha, out=from_dlpack(out))
-
-
 class Slots(Handle):
     _call: Call | None = None  # The one under way.
-    lent_grads: Sequence[_LentGrad] = ()
+    lent_grads: Sequence[LentGrad] = ()
     _last: Call | None = None  # It keeps its tensors alive until its outcome is known.
     after_call: Callable[[Sequence[Group], State], None] | None = None  # Once its work is over.
 
@@ -136,21 +116,6 @@ class Slots(Handle):
         super().wait_for(group)
         self.lent_grads = [each for each in self.lent_grads if each.group > group]
 
-    def lend_grads(self, call: Call) -> None:
-        """To a step that goes on after this call."""
-        numbers = (number for number, group in enumerate(call.groups) for _ in group["params"])
-        self.lent_grads = [
-            _LentGrad(n, grad, _private.version_of(grad), param if grad is param.grad else None)
-            for n, param, grad in zip(numbers, call.params, call.grads, strict=False)
-        ]
-
-    def check_unchanged(self) -> None:
-        """Since `measure`. A gradient may have been dropped, but not replaced."""
-        if any(each.is_written() or each.is_replaced() for each in self.lent_grads):
-            raise RuntimeError(
-                "a gradient has changed since measure(): call discard(), and measure again"
-            )
-
     def discard(self) -> None:
         super().discard()
         self.lent_grads = ()
@@ -159,12 +124,8 @@ class Slots(Handle):
         if not self.running:
             return
         super()._end_run()
-        changed, self.lent_grads = any(each.is_written() for each in self.lent_grads), ()
-        if changed:
-            raise RuntimeError(
-                "a gradient changed while a begun step was reading it, so the weights may be "
-                "wrong: call zero_grad() or wait() before the next backward pass"
-            )
+        lent, self.lent_grads = self.lent_grads, ()
+        check_since_begun(lent)
 
     @contextmanager
     def serving(self, call: Call) -> Iterator[Call]:
@@ -253,7 +214,7 @@ class Slots(Handle):
     def room_for(self, outlines: Sequence[Tensor], device: Any) -> Iterator[Tensor]:
         """For copies of slots, to be filled one by one: in a file if the slots are."""
         if outlines and get_option(self.c, ALL_GROUPS, "offload") == "disk":
-            return _forms.on_disk(outlines, get_option(self.c, ALL_GROUPS, "offload_dir"))
+            return on_disk(outlines, get_option(self.c, ALL_GROUPS, "offload_dir"))
         return (torch.empty_like(each, device=device) for each in outlines)
 
     def _survey(self, call: Call) -> Sequence[int]:

@@ -64,7 +64,7 @@ def checked_weights(sync: Sync, call: Call, weights: Sequence[Tensor | None]) ->
     views = handle.view_params(weights)
     if not native.optim_params_match(handle.c, views, views.size()):
         sync.push_params(call)
-    sync.prepare_sums(call.params)
+    sync.ranks.prepare_sums(sync.handle, call.params, sync.keys.rule)
     if sync.ranks.has_meshes and get_option(handle.c, ALL_GROUPS, "power_budget"):
         raise ValueError(
             "power_budget does not work with DTensors: each rank would choose its own width, "
@@ -88,7 +88,7 @@ def step_across_ranks(
 ) -> StepResult | None:
     """A step or a flush, if this rank cannot take it alone."""
     handle, ranks = sync.handle, sync.ranks
-    if not (ranks.several or ranks.unjoined or sync.joins_sums):
+    if not (ranks.several or ranks.unjoined or ranks.joins_sums):
         return None
     needs_norms = native.optim_needs_norms(handle.c)
     if ranks.unjoined and needs_norms:
@@ -102,7 +102,7 @@ def step_across_ranks(
             return handle.apply(weights, measure(sync, grads, weight))
     if weights.size() == 0:  # A rank with no parameters still follows the others' window.
         return handle.apply(weights, handle.measure(grads, weight, with_norms=False))
-    if sync.joins_sums:  # On this thread, even if the step was only to begin.
+    if ranks.joins_sums:  # On this thread, even if the step was only to begin.
         with _signals.deferred():
             return handle.flush(weights) if grads is None else handle.step(weights, grads, weight)
     return None

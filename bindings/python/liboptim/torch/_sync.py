@@ -15,7 +15,7 @@ from liboptim._arrays import FLOAT_DTYPES, Placeholder
 from liboptim._options import ALL_GROUPS, set_option, unpacked
 from liboptim._types import OptionValue
 from liboptim.torch import _parking, _signals
-from liboptim.torch._dtensors import cut_of, local
+from liboptim.torch._dtensors import local
 from liboptim.torch._private import is_dtensor
 from liboptim.torch._ranks import Ranks
 from liboptim.torch._rules import Keys, Values, keys_for, keys_of
@@ -49,9 +49,7 @@ class Sync:
         self._options: list[Values] = [{}]
         self.capturable: bool | None = None
         self.has_sparse = False  # Whether to look for sparse gradients.
-        self.joins_sums = False  # Whether a rule's sums or matrices go to other ranks.
         self._takes_matrices = False
-        self._placed = False  # Whether the runtime knows where each shard lies.
         self._params: list[_Param] = []
         self._layout: list[tuple[int, list[str]]] = []
         self._places: dict[int, tuple[int, int]] = {}  # By id: its number, and that in its group.
@@ -79,7 +77,8 @@ class Sync:
 
     def holding_signals(self) -> AbstractContextManager[None]:
         """For a step that may run Python code in its middle: PyTorch's products, or collectives."""
-        return _signals.deferred() if self._takes_matrices or self.joins_sums else nullcontext()
+        calls_back = self._takes_matrices or self.ranks.joins_sums
+        return _signals.deferred() if calls_back else nullcontext()
 
     def keys_for(self, group: Mapping[str, Any]) -> Keys:
         return keys_for(group, self.keys.rule)
@@ -106,34 +105,6 @@ class Sync:
     def share_matrices(self, process_group: Any) -> None:
         self.ranks.replicas = process_group
         self._layout = []
-
-    def prepare_sums(self, params: Sequence[Tensor]) -> None:
-        """Before a step, which may be beside other ranks."""
-        ranks, handle = self.ranks, self.handle
-        has_others = ranks.several or ranks.replicas is not None
-        sums = native.optim_sums_taken(handle.c) if has_others or ranks.unjoined else 0
-        if sums & native.OPTIM_SUMS_OF_TENSORS and ranks.flattened:
-            raise ValueError(
-                f"FSDP1 has cut these tensors without regard to their shapes, and {self.keys.rule} "
-                "with these options takes sums over each: use FSDP2"
-            )
-        if sums & native.OPTIM_SUMS_OF_ALL and ranks.unjoined:
-            raise ValueError(
-                f"{ranks.unjoined}, so {self.keys.rule} would go by one rank's sums: call "
-                "share_norms() with a group of ranks that hold each element once"
-            )
-        if sums and not self._placed:
-            ranks.check()
-            shares = False
-            for number, (param, table) in enumerate(zip(params, handle.tables, strict=True)):
-                own, peers = ranks.peers_of(param) if table.takes_matrices else (0, [])
-                native.optim_place_shard(handle.c, number, cut_of(param))
-                native.optim_place_peers(handle.c, number, own, peers)
-                shares |= bool(peers)
-            handle.callbacks.join_sums_by(ranks.add_up if ranks.several else None)
-            handle.callbacks.exchange_by(ranks.exchange if shares else None)
-            self._placed = True
-        self.joins_sums = bool(sums) and has_others
 
     def numbers(self, params: Sequence[Tensor]) -> list[int]:
         if not all(id(param) in self._places for param in params):
@@ -313,10 +284,7 @@ class Sync:
     def _declare(self, params: list[Tensor], placeholders: list[Placeholder]) -> None:
         """What is frozen, and what is a shard."""
         frozen, other_bytes = [], 0
-        self.ranks.follow(params)
-        self._placed = False
-        self.handle.callbacks.join_sums_by(None)
-        self.handle.callbacks.exchange_by(None)
+        self.ranks.follow(self.handle, params)
         self._takes_matrices = any(table.takes_matrices for table in self.handle.tables)
         for number, (param, part) in enumerate(zip(params, placeholders, strict=True)):
             table = self.handle.tables[number]

@@ -19,8 +19,8 @@ from torch import Tensor
 from liboptim import _native as native
 from liboptim._arrays import view
 from liboptim.torch import _forms
+from liboptim.torch._blocks import BLOCK, block_count, join_blocks, split_blocks
 from liboptim.torch._dtensors import cut_for, local, shard_for, spread_like
-from liboptim.torch._forms import BLOCK
 from liboptim.torch._private import is_dtensor
 from liboptim.torch._rules import SlotTable
 from liboptim.torch._slots import Entry, Slots
@@ -80,7 +80,7 @@ def _spread_moment(stored: Tensor, param: Tensor, handle: Slots, number: int, in
     if (block_bytes := sum(sizes)) == 0 or param.numel() == 0:
         return spread_like(param, read_as(own if by_rows and block_bytes == 0 else wide))
     if by_rows:
-        codes, units = _forms.split_blocks(read_as(own), *sizes)
+        codes, units = split_blocks(read_as(own), *sizes)
         return {"codes": _spread_rows(param, codes), "units": _spread_rows(param, units)}
 
     room = _room(param, block_bytes)
@@ -129,13 +129,13 @@ def _join_parts(
     if parts.keys() == {"codes", "units"}:
         if (rows := shards["codes"].shape[:-1]) != shape[:-1]:
             raise ValueError(f"{name} has the rows {[*rows]}, unlike its parameter")
-        return _forms.join_blocks(shards["codes"], shards["units"])
+        return join_blocks(shards["codes"], shards["units"])
     if parts.keys() != {"values", "packed"}:
         return parts  # Other code's.
 
     values, packed = shards["values"], shards["packed"]
     for block_bytes in (sum(_block_bytes(rule, name, bits)) for bits in (8, 4)):
-        size = block_bytes * _forms.block_count(values.numel())
+        size = block_bytes * block_count(values.numel())
         if packed.shape[-1] == _room(param, block_bytes) and size <= packed.numel():
             own = packed.flatten()[:size].clone()
             if torch.equal(_decoded(own, values.shape, rule, name).to(values.dtype), values):

@@ -11,7 +11,7 @@ from torch.futures import Future
 
 from liboptim._arrays import Encoded
 from liboptim._gradients import decode, encode, encoded_size
-from liboptim.torch._forms import BLOCK, block_count, join_blocks, split_blocks
+from liboptim.torch._blocks import BLOCK, block_count, join_blocks, split_blocks
 from liboptim.torch._private import after_backward
 
 
