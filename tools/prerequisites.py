@@ -70,7 +70,6 @@ ALL_TEST_PACKAGES = (
     *TARGET_PACKAGES,
     SystemPackage("wine", "the suites for Windows", "command -v wine"),
     SystemPackage("wine64", "the suites for Windows", "ls /usr/lib/wine/wine64"),
-    SystemPackage("micromamba", "other systems' Python and Java", "command -v micromamba"),
     SystemPackage("pkg-config", "the tests of the C archive", "command -v pkg-config"),
     SystemPackage("qemu-user", "the suites on emulated CPUs", "command -v qemu-x86_64"),
     SystemPackage("ocl-icd-libopencl1", "the suites on OpenCL", "ls /usr/lib/*/libOpenCL.so.1"),

@@ -24,12 +24,9 @@ jobs:
       - name: Install what ./dev needs
         run: |
           apt-get update
-          apt-get install --yes bzip2 ca-certificates curl g++ git make python3-dev python3-venv
+          apt-get install --yes ca-certificates curl g++ git make python3-dev python3-venv
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          init-shell: none
       - run: .ci/run
       - run: ./dev package --all
       - uses: actions/upload-artifact@v4

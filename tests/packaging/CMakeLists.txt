@@ -5,7 +5,6 @@ endif()
 
 find_package(Java 17 REQUIRED COMPONENTS Runtime Development)
 find_program(WINE wine)
-find_program(MICROMAMBA micromamba)
 set(dist ${CMAKE_CURRENT_BINARY_DIR}/dist)
 set(with_cargo ${PROJECT_SOURCE_DIR}/tests/rust/require.sh cargo --)
 set(package ${Python_EXECUTABLE} -m tools.package ${dist})
@@ -39,10 +38,10 @@ foreach(name IN ITEMS source systems)
     COMMAND ${pytest} tests/packaging/test_${name}.py)
 endforeach()
 set_tests_properties(package.git package.source package.systems PROPERTIES
-  RESOURCE_LOCK guests DISABLED $<NOT:$<AND:$<BOOL:${WINE}>,$<BOOL:${MICROMAMBA}>>>)
+  RESOURCE_LOCK guests DISABLED $<NOT:$<BOOL:${WINE}>>)
 
 add_package_test(package.workflow 0 COMMAND ${pytest} tests/packaging/test_workflow.py)
-set_tests_properties(package.workflow PROPERTIES RESOURCE_LOCK guests DISABLED $<NOT:$<BOOL:${MICROMAMBA}>>)
+set_tests_properties(package.workflow PROPERTIES RESOURCE_LOCK guests)
 
 # The suites, on the very DLL that is in the package.
 cmake_path(REPLACE_FILENAME PROJECT_BINARY_DIR windows-x86_64 OUTPUT_VARIABLE windows)

@@ -1,9 +1,12 @@
 """Other systems' Python and Java, and how to run them here. Each is fetched once into build/."""
 
+import asyncio
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+
+import rattler
 
 from commands import run
 from tools.shell import WORK
@@ -12,16 +15,30 @@ FOLDER = WORK / "build/guests"
 NEWEST_PYTHON = "3.14"
 
 
+async def _install(platform, packages, prefix):
+    system = {"__win": "10"} if platform == "win-64" else {"__unix": "0", "__glibc": "2.28"}
+    given = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in system.items()
+    ]
+    cache = FOLDER / "cache"
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        rattler.Gateway(cache),
+        [platform, "noarch"],
+        virtual_packages=given,
+    )
+    subdir = rattler.Subdir(platform)
+    await rattler.install(records, prefix, cache, platform=subdir, show_progress=False)
+
+
 def conda(platform, *packages):
     prefix = FOLDER / "-".join((platform, *packages)).replace("=", "")
     if not (prefix / "whole").exists():
-        flags = "--yes", "--no-pyc", "--override-channels", "--channel", "conda-forge"
-        run(
-            *("micromamba", "create", *flags, "--platform", platform, "--prefix", prefix),
-            *packages,
-            MAMBA_ROOT_PREFIX=FOLDER / "mamba",
-            CONDA_OVERRIDE_GLIBC="2.28",
-        )
+        asyncio.run(_install(platform, packages, prefix))
         (prefix / "whole").touch()
     return prefix
 
