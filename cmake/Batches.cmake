@@ -1,4 +1,4 @@
-# Compiles a target's sources twenty at a time, since the templates that they share cost more than
+# Compiles a target's sources fifty at a time, since the templates that they share cost more than
 # their own code. A batch keeps to one folder, unless ACROSS_FOLDERS is given. Names in unnamed
 # namespaces must differ within the folder, or then within the target.
 function(compile_in_batches target)
@@ -13,7 +13,7 @@ function(compile_in_batches target)
     endif()
     list(LENGTH in_${folder} earlier)
     list(APPEND in_${folder} "${source}")
-    math(EXPR batch "${earlier} / 20")
+    math(EXPR batch "${earlier} / 50")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${folder}_${batch})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -12,4 +12,4 @@ add_test(NAME frameworks.ecosystem
   COMMAND "${Python_EXECUTABLE}" -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}/ecosystem")
 set(path "${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/build/ecosystem/site-packages")
 set_tests_properties(frameworks.ecosystem PROPERTIES
-  LABELS torch ENVIRONMENT "PYTHONPATH=${path};HF_HUB_OFFLINE=1")
+  LABELS "torch;extended" ENVIRONMENT "PYTHONPATH=${path};HF_HUB_OFFLINE=1")

@@ -125,6 +125,12 @@ def from_c(vector, tmp_path_factory):
     return vector.start("c", tmp_path_factory.mktemp("c"))
 
 
+@pytest.fixture(scope="module")
+def saved_by_c(vector, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    return folder, vector.start("c", folder, SAVED_AFTER)
+
+
 def test_the_vector_exercises_its_options(vector, from_c):
     outcomes = [line.split()[0] for line in from_c.steps]
     assert len(outcomes) == BATCHES
@@ -145,12 +151,13 @@ def test_a_run_gives_the_bits_of_c(vector, from_c, language, tmp_path):
     assert vector.start(language, tmp_path) == from_c
 
 
-@pytest.mark.parametrize("saver", DRIVERS)
-def test_a_saved_run_resumes_in_every_other_language(vector, from_c, saver, tmp_path_factory):
-    saved = tmp_path_factory.mktemp(saver)
-    before = vector.start(saver, saved, SAVED_AFTER).steps
-    for loader in sorted(DRIVERS.keys() - {saver}):
-        folder = shutil.copytree(saved, tmp_path_factory.mktemp(loader), dirs_exist_ok=True)
-        resumed = vector.resume(loader, folder)
-        resumed.steps[:0] = before
-        assert resumed == from_c, loader
+@pytest.mark.parametrize("language", DRIVERS)
+def test_each_language_saves_what_c_does_and_resumes_that(
+    vector, from_c, saved_by_c, language, tmp_path
+):
+    folder, before = saved_by_c
+    assert vector.start(language, tmp_path, SAVED_AFTER) == before
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    resumed = vector.resume(language, tmp_path)
+    resumed.steps[:0] = before.steps
+    assert resumed == from_c

@@ -56,7 +56,7 @@ add_target_test(arm64.build SETS_UP arm64 AFTER arm64_folder NEEDS ${arm64_tools
 
 # The cores differ only in their kernels, which targets.arm64 compares one by one. QEMU cannot start
 # a thread in the child of a threaded process.
-set(tests_on_cortex-a53 -Fork.*)
+set(tests_on_cortex-a53 -Fork.*:${long_runs})
 set(tests_on_neoverse-n1 ${quick_tests})
 foreach(core IN ITEMS cortex-a53 neoverse-n1)
   add_target_test(conformance.${core} AFTER arm64 NEEDS ${arm64_tools} COST 200

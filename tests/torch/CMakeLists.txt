@@ -16,5 +16,5 @@ set_tests_properties(torch.cuda PROPERTIES
 if(TARGET cuda_stand_in AND cuda IN_LIST LIBOPTIM_GPUS)
   add_test(NAME torch.stand_in COMMAND ${pytest}/test_stand_in.py)
   set_tests_properties(torch.stand_in PROPERTIES
-    LABELS torch ENVIRONMENT "${package};LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>")
+    LABELS "torch;extended" ENVIRONMENT "${package};LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in>")
 endif()
