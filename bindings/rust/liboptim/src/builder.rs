@@ -1,7 +1,8 @@
-use crate::{Float, Optimizer, Param, Result, Value};
+use crate::{Error, Float, Optimizer, Param, Result, Value};
 
-/// Describes an [`Optimizer`]. Its options hold for every group that does not set its own, and its
-/// parameters form group 0.
+/// Describes an [`Optimizer`]. Its parameters form group 0, and come before those of other groups.
+/// Its options hold for every group that does not set its own, but a group with another rule starts
+/// from that rule's hyperparameters.
 ///
 /// ```
 /// use liboptim::{Group, Optimizer, Value, bf16};
@@ -21,7 +22,8 @@ pub struct Builder {
     rule: String,
     options: Vec<(String, Value)>,
     params: Vec<Param>,
-    groups: Vec<Group>,
+    /// Each with the number of the builder's own parameters that came before it.
+    groups: Vec<(usize, Group)>,
 }
 
 /// Describes parameters that have options of their own, for [`Builder::group`].
@@ -88,9 +90,9 @@ impl Builder {
 
     shared_methods!();
 
-    /// Appends a group. Its parameters are numbered after those of group 0 and of earlier groups.
+    /// Appends a group. Its parameters are numbered after all earlier ones.
     pub fn group(mut self, group: Group) -> Self {
-        self.groups.push(group);
+        self.groups.push((self.params.len(), group));
         self
     }
 
@@ -101,7 +103,14 @@ impl Builder {
             optimizer.set(key, value.clone())?;
         }
         optimizer.add_params(0, &self.params)?;
-        for group in &self.groups {
+        for (earlier, group) in &self.groups {
+            if let (Some(late), Some(first)) = (self.params.get(*earlier), group.params.first()) {
+                return Err(Error::argument(format!(
+                    "parameter '{}' was added after '{}', but a step would take it first: add the \
+                     builder's own parameters before any group's",
+                    late.name, first.name
+                )));
+            }
             let number = optimizer.add_group()?;
             for (key, value) in &group.options {
                 optimizer.set_for(number, key, value.clone())?;
