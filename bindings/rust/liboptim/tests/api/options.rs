@@ -34,9 +34,9 @@ fn a_builders_options_reach_its_groups_whatever_the_order() -> Result<()> {
 #[test]
 fn a_builder_refuses_parameters_in_another_order_than_a_step_takes() -> Result<()> {
     let biases = Group::new().param::<f32>("b", &[2]);
-    let late = descent(&[2]).group(biases).param::<f32>("w", &[2]);
-    assert_refused(late.build(), Argument, "'w' was added after 'b'");
-    descent(&[2]).group(Group::new()).param::<f32>("w", &[2]).build().map(drop)
+    let late = descent(&[2]).group(biases).param::<f32>("v", &[2]);
+    assert_refused(late.build(), Argument, "'v' was added after 'b'");
+    descent(&[2]).group(Group::new()).param::<f32>("v", &[2]).build().map(drop)
 }
 
 #[test]
