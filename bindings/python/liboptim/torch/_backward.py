@@ -94,9 +94,10 @@ class Feeder:
         _outsiders.wrap_imported()
         if not native.optim_feeding_saves_memory(self._handle.c):
             self._say_once(
-                "in_backward saves no memory while max_grad_norm, max_group_norm, skip_nonfinite, "
-                "a loss scale or Prodigy needs all gradients summed: set accumulator_bits or "
-                "offload, or turn that off. A Trainer clips unless its max_grad_norm is 0"
+                "in_backward saves no memory while max_grad_norm or other clipping, "
+                "skip_nonfinite, a loss scale, Prodigy or the value 'sum' needs all gradients "
+                "summed: set accumulator_bits or offload, or turn that off. max_tensor_norm needs "
+                "no sums, and a Trainer clips unless its max_grad_norm is 0"
             )
 
     def check_none_replaced(self) -> None:
