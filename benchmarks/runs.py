@@ -85,9 +85,10 @@ def gaps(runs: Runs, variant: str, evaluation: int = -1) -> list[float]:
 def _gap_cells(runs: Runs, name: str) -> list[str]:
     paired = gaps(runs, name)
     if not paired:
-        return [""] * 4
+        return [""] * 5
     mean, target = statistics.mean(paired), VARIANTS[name].target
-    cells = [f"{mean:+.2f}%", f"{min(paired):+.2f}% to {max(paired):+.2f}%"]
+    error = f"{statistics.stdev(paired) / len(paired) ** 0.5:.2f}" if len(paired) > 1 else ""
+    cells = [f"{mean:+.2f}%", error, f"{min(paired):+.2f}% to {max(paired):+.2f}%"]
     if target is None:
         return [*cells, "", ""]
     return [*cells, f"≤ {target:g}%", "met" if mean <= target else "MISSED"]
@@ -95,7 +96,7 @@ def _gap_cells(runs: Runs, name: str) -> list[str]:
 
 def table(runs: Runs) -> str:
     columns = ("Run", "Bytes a parameter", "Seeds", "Loss before", "Loss after")
-    lines = [markdown_head((*columns, "Mean gap", "Range of gaps", "Target", ""))]
+    lines = [markdown_head((*columns, "Mean gap", "Standard error", "Range of gaps", "Target", ""))]
     for name, seeds in runs.items():
         finals = [run.losses[-1] for run in seeds.values()]
         cells = (

@@ -47,8 +47,7 @@ Expr decay_of(const Rule& rule, size_t moment) {
   };
   Expr decay = abs(updated_from(1) - updated_from(0));
   for (const auto& [index, scalar] : rule.scalars.used()) {
-    const Expr value = Halide::cast<double>(rule.scalar_values[index - abi::kGradScalars]);
-    decay = Halide::Internal::graph_substitute(scalar.name(), value, decay);
+    decay = Halide::Internal::graph_substitute(scalar.name(), rule.value_of(scalar.name()), decay);
   }
   return decay;
 }
@@ -100,6 +99,11 @@ Maths stage_maths(const Form& form) {
   const Reading read(scalars);
   const bool has_gradient = (form.reads >> abi::kGradient & 1) != 0;
   const Expr common_case = has_gradient ? read.is_simple() && rule.l2 == 0 : Expr();
+  const auto uses = [&](Moment moment) {
+    return (form.reads >> (abi::kMoments + moment.index) & 1) != 0;
+  };
+  const bool has_floor = rule.floor && uses(rule.floor->first) && uses(rule.floor->second);
+  const Expr floorless = has_floor ? rule.floor->factor == 0 : Expr();
   const std::vector<int> operands = form.operands();
   const auto apply = [=, &rule](std::vector<Expr>& x) {
     std::vector<Expr> inputs(kInputs, cast(rule.l2.type(), 0));
@@ -111,6 +115,12 @@ Maths stage_maths(const Form& form) {
       // No decay must not turn an infinite weight into NaN.
       const Expr decayed = select(rule.l2 == 0, grad, grad + rule.l2 * inputs[abi::kWeight]);
       inputs[abi::kGradient] = select(common_case, read.simply(x[0]), decayed);
+    }
+    if (rule.floor && has_floor) {
+      const Expr m = inputs[abi::kMoments + rule.floor->first.index];
+      Expr& v = inputs[abi::kMoments + rule.floor->second.index];
+      const Expr least = rule.floor->factor * m * m;
+      v = select(floorless, v, select(v < least, least, v));
     }
     const std::vector<Expr> results = form.apply(inputs);
     for (size_t i = 0; i < operands.size(); ++i) x[i] = results[operands[i]];
@@ -125,7 +135,7 @@ Maths stage_maths(const Form& form) {
   }
   // A change of mode rounds to nearest.
   const bool always_stochastic = &form.stage - form.rule.stages.data() != form.rule.mode_switch;
-  return {reads, writes, scalars, apply, always_stochastic, common_case, repeated};
+  return {reads, writes, scalars, apply, always_stochastic, common_case, repeated, floorless};
 }
 
 Maths adding_terms(Maths maths) {

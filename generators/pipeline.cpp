@@ -6,11 +6,18 @@ namespace optim::gen {
 
 using Halide::Func;
 
-void Maths::apply_in_case(const Expr& is_common, std::vector<Expr>& values) const {
+Expr Maths::is_common(const Expr& has_ug4) const {
+  return floorless.defined() ? common_case && (has_ug4 || floorless) : common_case;
+}
+
+void Maths::apply_in_case(const Expr& is_common, const Expr& has_ug4,
+                          std::vector<Expr>& values) const {
+  using Halide::Internal::graph_substitute;
   apply(values);
-  if (!is_common.defined()) return;
   for (Expr& value : values) {
-    if (value.defined()) value = Halide::Internal::graph_substitute(common_case, is_common, value);
+    if (!is_common.defined() || !value.defined()) continue;
+    value = graph_substitute(common_case, is_common, value);
+    if (floorless.defined()) value = graph_substitute(floorless, is_common && !has_ug4, value);
   }
 }
 

@@ -40,9 +40,12 @@ struct Maths {
   bool always_stochastic = false;
   Expr common_case = {};      // A condition on the scalars under which the maths is much shorter.
   unsigned may_be_still = 0;  // The operands for which a CPU's kernel obeys abi::Call::still.
+  Expr floorless = {};        // Whether the rule's Floor is off, if the maths has one.
 
-  // As `apply`, where `is_common` is the value of that condition, if it is defined.
-  void apply_in_case(const Expr& is_common, std::vector<Expr>& values) const;
+  // A floor is part of the common case only where some operand is a ug4.
+  [[nodiscard]] Expr is_common(const Expr& has_ug4) const;
+  // As `apply`, given the value of that, if it is defined.
+  void apply_in_case(const Expr& is_common, const Expr& has_ug4, std::vector<Expr>& values) const;
 };
 
 struct SumPipeline : Callable {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "generators/floor.h"
 #include "generators/stages.h"
 #include "runtime/error.h"
 
@@ -9,7 +10,8 @@ namespace optim::gen {
 
 using Kind = abi::Hyperparameter::Kind;
 
-Rule::Rule(const std::string& name, const Definition& define, Halide::Type element_type)
+Rule::Rule(const std::string& name, const Definition& define, Halide::Type element_type,
+           bool may_have_4_bits)
     : presets{{.name = name, .defaults = {}}}, scalars(element_type) {
   l2 = cast(element_type, 0);
   define(*this);
@@ -24,6 +26,7 @@ Rule::Rule(const std::string& name, const Definition& define, Halide::Type eleme
   for (const Stage& stage : stages) {
     limit(most_operands(*this, stage), abi::kMaxOperands, "tensors in one stage");
   }
+  if (may_have_4_bits) floor = find_floor(*this);
 }
 
 // ---- Options
@@ -102,9 +105,17 @@ Expr Rule::per_step(const Expr& value) {
   return scalars[index];
 }
 
-Expr Rule::per_step_at_least(const Expr& value, const std::function<Expr(double)>& floor) {
-  Expr narrow = per_step(max(value, floor(std::numeric_limits<float>::min())));
-  const Expr wide = max(value, floor(std::numeric_limits<double>::min()));
+Expr Rule::value_of(const std::string& scalar) const {
+  for (const auto& [index, each] : scalars.used()) {
+    if (each.name() != scalar) continue;
+    return Halide::cast<double>(scalar_values[index - abi::kGradScalars]);
+  }
+  return {};
+}
+
+Expr Rule::per_step_at_least(const Expr& value, const std::function<Expr(double)>& least) {
+  Expr narrow = per_step(max(value, least(std::numeric_limits<float>::min())));
+  const Expr wide = max(value, least(std::numeric_limits<double>::min()));
   // Maths that was generated for f64 may still meet f32, in JAX or in its operands. This is then 0.
   const Expr probe = select(state_resolution() > 0, 0, Expr(1e-100));
   if (narrow.type().bits() == 32) {

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,12 @@ struct Sum {
 struct Carried {
   size_t index;
   Expr value;  // Before the update.
+};
+
+// See floor.h. The second is at least `factor` times the square of the first, and 0 turns that off.
+struct Floor {
+  Moment first, second;
+  Expr factor;
 };
 
 // One element in the middle of a stage. Assign to `weight` and to the moments. A stage over rows
@@ -89,7 +96,8 @@ class Rule {
   };
 
   using Definition = std::function<void(Rule&)>;
-  Rule(const std::string& name, const Definition& define, Halide::Type element_type);
+  Rule(const std::string& name, const Definition& define, Halide::Type element_type,
+       bool may_have_4_bits = true);
 
   // ---- Options
 
@@ -144,6 +152,8 @@ class Rule {
   [[nodiscard]] Expr machine_epsilon() const { return context(abi::kMachineEpsilon); }
   [[nodiscard]] Expr elements_in(Extent extent) const;
   Expr per_step(const Expr& value);
+  // What per_step was given for the variable of that name, if anything.
+  [[nodiscard]] Expr value_of(const std::string& scalar) const;
 
   // As per_step, for an epsilon that has to keep a divisor above zero.
   Expr epsilon(const Expr& eps);
@@ -207,6 +217,7 @@ class Rule {
   int mode_switch = -1, matrix_options = -1;
   Expr sparse{static_cast<int>(abi::Sparse::kRefused)};
   Expr l2;
+  std::optional<Floor> floor;
 
   Halide::ImageParam settings{Halide::Float(64), 1, "settings"};
   Halide::ImageParam context{Halide::Float(64), 1, "context"};
@@ -214,8 +225,8 @@ class Rule {
 
  private:
   Expr declare(const abi::Hyperparameter& hyperparameter, double default_value);
-  // `floor` is given the smallest normal number that the maths and the moments both hold.
-  Expr per_step_at_least(const Expr& value, const std::function<Expr(double)>& floor);
+  // `least` is given the smallest normal number that the maths and the moments both hold.
+  Expr per_step_at_least(const Expr& value, const std::function<Expr(double)>& least);
   [[nodiscard]] bool can_join_last_stage(const Stage& stage) const;
 
   Expr when_;

@@ -29,9 +29,7 @@ class Uses final : public ir::IRGraphVisitor {
     if (variable->name.starts_with(kPrefix)) {
       inputs |= 1U << std::stoi(variable->name.substr(kPrefix.size()));
     }
-    for (const auto& [index, scalar] : rule_.scalars.used()) {
-      if (scalar.name() == variable->name) include(rule_.scalar_values[index - abi::kGradScalars]);
-    }
+    if (const Expr value = rule_.value_of(variable->name); value.defined()) include(value);
   }
 
   void visit(const ir::Call* call) override {
@@ -51,12 +49,6 @@ Element element_of(const std::vector<Expr>& inputs, unsigned variant) {
           from(abi::kSums, kInputs), ~variant};
 }
 
-std::vector<Expr> placeholders(const Rule& rule) {
-  std::vector<Expr> inputs(kInputs);
-  for (int i = 0; i < kInputs; ++i) inputs[i] = Uses::input(rule.l2.type(), i);
-  return inputs;
-}
-
 // Finds what the form reads and writes, and returns the sums that it uses.
 unsigned trace(Form& form) {
   const std::vector<Expr> before = placeholders(form.rule), after = form.apply(before);
@@ -73,6 +65,12 @@ unsigned trace(Form& form) {
 }
 
 }  // namespace
+
+std::vector<Expr> placeholders(const Rule& rule) {
+  std::vector<Expr> inputs(kInputs);
+  for (int i = 0; i < kInputs; ++i) inputs[i] = Uses::input(rule.l2.type(), i);
+  return inputs;
+}
 
 std::vector<int> Form::operands() const {
   std::vector<int> all;
@@ -124,6 +122,12 @@ std::map<unsigned, Form> forms_of(const Rule& rule, const Rule::Stage& stage) {
     forms.emplace(present, form);
   }
   return forms;
+}
+
+bool needs_a_sum(const Rule& rule, const Expr& scalar) {
+  Uses uses(rule);
+  uses.include(scalar);
+  return uses.totals != 0;
 }
 
 unsigned sums_used(const Rule& rule, const Rule::Stage& stage) {

@@ -27,10 +27,15 @@ struct Form {
 
 inline constexpr int kInputs = abi::kSums + abi::kMaxSums;
 
+// A variable for each abi::Input.
+std::vector<Expr> placeholders(const Rule& rule);
+
 // A bit for each moment that it asks for, and that the options can turn off.
 unsigned optional_moments(const Rule& rule, const Rule::Stage& stage);
 // By the value of those bits, so that each is where abi::Stage::form() looks.
 std::map<unsigned, Form> forms_of(const Rule& rule, const Rule::Stage& stage);
+
+bool needs_a_sum(const Rule& rule, const Expr& scalar);
 
 // Over all its forms.
 unsigned sums_used(const Rule& rule, const Rule::Stage& stage);

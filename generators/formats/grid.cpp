@@ -29,6 +29,8 @@ Expr random_part_of(const Expr& half, const Draw& draw) {
   return max((half & -kOctave) + part - (kOne + 16 * kOctave), 0);
 }
 
+Expr knee_in(const Expr& header) { return header >> 2 & 15; }
+
 }  // namespace
 
 GridCodec::GridCodec(abi::Format format, Halide::Type lane_type)
@@ -45,10 +47,13 @@ std::vector<Plane> GridCodec::planes() const {
 
 Expr GridCodec::on_top(const Expr& half) const { return cast(type_, half) << spare_bits(); }
 
-Expr GridCodec::base_in(const Expr& header) const { return adapts() ? header & 0xfff0 : header; }
+Expr GridCodec::base_in(const Expr& header) const {
+  if (has_knee()) return header >> 1 & 0x7fe0;
+  return adapts() ? header & 0xfff0 : header;
+}
 
 Expr GridCodec::shift_in(const Expr& header) const {
-  return adapts() ? (header & 7) + kFinestShift : Expr(uint16_t{kFinestShift});
+  return adapts() ? (header & (has_knee() ? 3 : 7)) + kFinestShift : Expr(uint16_t{kFinestShift});
 }
 
 // ---- Decoding
@@ -57,7 +62,10 @@ Expr GridCodec::bits_at(const PlaneReader& read, const Expr& lane) const {
   const Expr header = read(has_sign_plane() ? 2 : 1, 0);
   const Expr code = read(0, lane % words()) >> cast(type_, lane / words() * field_bits());
   const Expr shift = cast(type_, shift_in(header));
-  const Expr rise = (code & ((1 << magnitude_bits_) - 1)) << (shift + spare_bits());
+  const Expr steps = code & ((1 << magnitude_bits_) - 1);
+  const Expr rise = has_knee() ? (steps + min(steps, cast(type_, knee_in(header))))
+                                     << (shift + spare_bits() - 1)
+                               : steps << (shift + spare_bits());
   Expr magnitude = select(rise == 0, 0, on_top(base_in(header)) + rise);
   if (!is_signed_) return magnitude;
   const Expr sign = has_sign_plane() ? cast(type_, read(1, lane % kColumns))
@@ -92,8 +100,9 @@ std::vector<Expr> GridCodec::extremes(const Expr& kept) const {
 
 Expr GridCodec::widest_needed(const Expr& peak, const Expr& least) const {
   const int codes = (1 << magnitude_bits_) - 1;
-  Expr shift = kFinestShift;
-  for (int k = kFinestShift; k < (is_signed_ ? kWidestSignedShift : kWidestUnsignedShift); ++k) {
+  const int finest = kFinestShift + (has_knee() ? 1 : 0);
+  Expr shift = finest;
+  for (int k = finest; k < (is_signed_ ? kWidestSignedShift : kWidestUnsignedShift); ++k) {
     shift = select(peak > (least & -(1 << k)) + ((codes - 1) << k), k + 1, shift);
   }
   return shift;
@@ -101,25 +110,37 @@ Expr GridCodec::widest_needed(const Expr& peak, const Expr& least) const {
 
 std::vector<Expr> GridCodec::scale(const std::vector<Expr>& extremes, const Draw& draw) const {
   const Expr peak = extremes[0] >> 16;
-  const Expr shift = adapts() ? widest_needed(peak, 0x8000 - (extremes[1] >> 16)) : kFinestShift;
+  const Expr least = adapts() ? 0x8000 - (extremes[1] >> 16) : Expr();
+  const Expr shift = adapts() ? widest_needed(peak, least) : kFinestShift;
   const Expr spacing = 1 << cast<uint32_t>(shift);
-  const Expr base =
-      max(((peak + spacing - 1) & -spacing) - spacing * ((1 << magnitude_bits_) - 1), 0);
-  return scale_from(cast<uint16_t>(base | (shift - kFinestShift)), draw);
+  const int codes = (1 << magnitude_bits_) - 1;
+  Expr header = max(((peak + spacing - 1) & -spacing) - spacing * codes, 0);
+  if (has_knee()) {
+    const Expr base = max(header, (min(least, peak) & -spacing) - spacing);
+    const Expr half_steps = (peak - base + spacing / 2 - 1) >> cast<uint32_t>(shift - 1);
+    header = base << 1 | max(half_steps - codes, 1) << 2;
+  }
+  return scale_from(cast<uint16_t>(header | (shift - kFinestShift)), draw);
 }
 
-// The header; and with a sign, the threshold for an element under the least code.
+// The header; with a sign, the threshold for an element under the least code; and any knee's bits.
 std::vector<Expr> GridCodec::scale_from(const Expr& header, const Draw& draw) const {
   if (!is_signed_) return {header};
-  const Expr least = base_in(header) + (Expr(uint16_t{1}) << shift_in(header));
-  return {header, cast<uint16_t>(random_part_of(cast<int32_t>(least), draw))};
+  const auto bits_of_code = [&](const Expr& code) {
+    return base_in(header) + (cast<uint16_t>(code) << shift_in(header));
+  };
+  std::vector scale{header, cast<uint16_t>(random_part_of(cast<int32_t>(bits_of_code(1)), draw))};
+  if (has_knee()) scale.push_back(bits_of_code(knee_in(header)));
+  return scale;
 }
 
 Expr GridCodec::code(const Expr& kept, const std::vector<Expr>& scale,
                      const Rounding& rounding) const {
   const Expr size = magnitude(kept);
   const Expr shift = cast(type_, shift_in(scale[0]));
-  const Expr rounded = size + (rounding.noise >> (16 - shift));
+  // What lies above the knee counts twice.
+  const Expr place = has_knee() ? size + (max(size, on_top(scale[2])) - on_top(scale[2])) : size;
+  const Expr rounded = place + (rounding.noise >> (16 - shift));
   const Expr rise = as_signed(rounded - on_top(base_in(scale[0])));
   // Under the least code, a signed element rounds to that or to 0 without bias, or small additions
   // to a momentum would never add up. An unsigned one is a divisor, and must not vanish.

@@ -24,7 +24,8 @@ Expr or_always(const Expr& when) { return when.defined() ? when : Halide::Intern
 class RuleWriter {
  public:
   RuleWriter(const std::string& name, const Rule::Definition& define, std::string prefix)
-      : rule_(name, define, Halide::Float(64)), prefix_(std::move(prefix)) {}
+      : rule_(name, define, Halide::Float(64), /*may_have_4_bits=*/false),
+        prefix_(std::move(prefix)) {}
 
   // Appends the rule's functions to `source`, and an entry for each of its names to `table`.
   void write(std::string& source, std::string& table) {

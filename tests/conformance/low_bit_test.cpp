@@ -168,6 +168,38 @@ TEST_P(LowBit, GradientsSevenDecadesApartTakeBoundedStepsAndZerosTakeNone) {
   }
 }
 
+TEST_P(LowBit, ASecondMomentIsRaisedToItsFloorAtFourBitsAlone) {
+  const int64_t size = 4099;
+  const double beta1 = 0.9, beta2 = 0.95;
+  const double k = (1 - beta2) * (1 - beta1 * beta1 / beta2) / std::pow(1 - beta1, 2);
+  Values first(size), second(size);
+  for (int64_t i = 0; i < size; ++i) {
+    first[i] = std::ldexp(i % 2 == 0 ? 1 : -1, -static_cast<int>(i % 5));
+    second[i] = std::ldexp(1, -2 * static_cast<int>(i % 7));
+  }
+  for (const char* rule : {"adam", "adamw", "nadam", "radam", "lamb", "ademamix", "sparse_adam"}) {
+    // A limit on values takes a kernel's other loop.
+    for (const Options& more : {Options{}, Options{{"max_grad_value", 100}}}) {
+      for (const optim_dtype dtype : {OPTIM_F32, OPTIM_F64, OPTIM_BF16}) {
+        SCOPED_TRACE(std::string(rule) + " " + name_of(dtype));
+        Lockstep run(rule, low_bit(more | Options{{"lr", 0.01}, {"beta2", beta2}}),
+                     {weights(size, dtype)});
+        ReferenceParam& expected = run.reference.params[0];
+        run.train(6);  // RAdam divides from its sixth step on.
+        check(optim_write_state(run.library.c(), 0, "exp_avg", f32(first).c()));
+        check(optim_write_state(run.library.c(), 0, "exp_avg_sq", f32(second).c()));
+        expected.weight = run.library.master(0);
+        for (auto& [name, values] : expected.state) values = run.library.state(0, name);
+        for (int64_t i = 0; bits() == 4 && i < size; ++i) {
+          expected.state["exp_avg_sq"][i] = std::max(second[i], k * std::pow(first[i] / 1.5, 2));
+        }
+        run.train(1);
+        EXPECT_TRUE(near(run.library.master(0), expected.weight, 5e-7, 5e-7));
+      }
+    }
+  }
+}
+
 TEST_P(LowBit, AdadeltasStepsDoNotFeedOnTheirOwnRounding) {
   const auto late_step = [](int width) {
     const Optimizer adadelta("adadelta", {{"state_bits", width}, {"min_quantized_size", 1}},

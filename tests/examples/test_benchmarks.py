@@ -236,6 +236,6 @@ def test_gaps_pair_runs_by_seed_and_are_drawn(run, tmp_path):
         runs.store(tmp_path / "scratch", variant, seed, runs.Run(recipe, [0, 9], [8, loss], 2, 0))
 
     table = runs.table(runs.load(tmp_path / "scratch", recipe))
-    assert "| +2.00% | +1.00% to +3.00% | ≤ 0.5% | MISSED |" in table
+    assert "| +2.00% | 1.00 | +1.00% to +3.00% | ≤ 0.5% | MISSED |" in table
     run("benchmarks/plots.py", "--results", tmp_path, "--out", tmp_path)
     assert "8 bits" in (tmp_path / "quality.svg").read_text()

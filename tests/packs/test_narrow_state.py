@@ -68,6 +68,20 @@ def declared(p, g, m=state(exact=True), lr=1e-3):
     return p - lr * m, {"m": m}
 
 
+@rule
+def blended(p, g, m=state(), v=state(non_negative=True), lr=1e-3):
+    g = g + 0.01 * sign(p)
+    m, v = m + 0.1 * (g - m), v + (g**2 - v) / 20 + 1e-16
+    return p - lr * m / (sqrt(v) + 1e-8), {"m": m, "v": v}
+
+
+@rule
+def belief(p, g, m=state(), v=state(non_negative=True), lr=1e-3):
+    m = 0.9 * m + 0.1 * g
+    v = 0.95 * v + 0.05 * (g - m) ** 2
+    return p - lr * m / (sqrt(v) + 1e-8), {"m": m, "v": v}
+
+
 WIDE = (lazy_adam, guarded_adam, stored_root, stored_inverse, rootless, centered, declared)
 
 
@@ -76,7 +90,9 @@ def pack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("narrow")
     with pytest.warns(UserWarning, match="'v' divides, .* declare it non_negative"):
         liboptim.load_pack(plain_adam.compile(folder, "-f", "f32,state8", "-g", "none"))
-    load_mlir(folder, "".join(each.mlir for each in (*WIDE, schedule_free)), *QUICK)
+    load_mlir(
+        folder, "".join(each.mlir for each in (*WIDE, schedule_free, blended, belief)), *QUICK
+    )
 
 
 def movement(name, bits, sizes):
@@ -102,6 +118,19 @@ def test_a_copy_of_the_weight_alone_keeps_full_width(bits, error):
     (moved, size), (expected, _) = (movement("schedule_free", each, 1) for each in (bits, 32))
     assert np.linalg.norm(moved - expected) < error * np.linalg.norm(expected)
     assert size == pytest.approx(4 + bits / 8, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("blended", 0.95 * 5 * (1 - 0.9**2 / 0.95) / 1.5**2), ("belief", 0.95 / 1024 + 0.05 * 0.9**2)],
+)
+def test_an_average_of_squares_has_a_floor_at_four_bits_however_it_is_written(name, expected):
+    zeros = np.zeros(COUNT, np.float32)
+    opt = liboptim.Optimizer(name, {"w": zeros.copy()}, state_bits=4)
+    opt.write_state("w", "m", zeros + 1)
+    opt.write_state("w", "v", zeros + 1 / 1024)
+    opt.step({"w": zeros})
+    assert opt.read_state("w")["v"].mean() == pytest.approx(expected, rel=0.01)
 
 
 def average(old, new):

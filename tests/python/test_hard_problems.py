@@ -19,3 +19,11 @@ def test_every_width_converges(title, rule, bits):
 def test_weights_move_about_as_far_as_with_f32_state(title, rule, bits):
     low, high = PROBLEMS[title].ratios
     assert low <= figure(title, rule, bits) / figure(title, rule, 32) <= high
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_steps_stay_short_where_gradients_pause_whatever_the_random_bits(seed):
+    title = "Gradients that pause"
+    problem = PROBLEMS[title]
+    longest = problem.run("adam", 4, seed=seed, **problem.rules["adam"])
+    assert longest / figure(title, "adam", 32) <= problem.ratios[1]

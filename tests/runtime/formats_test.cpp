@@ -128,18 +128,21 @@ struct Grid {
   int widest_shift;
 
   struct Block {
-    int base, shift;
+    int base, shift, knee;
     std::array<unsigned, kBlock> codes;  // With the sign above the magnitude.
   };
 
   [[nodiscard]] int top() const { return (1 << (is_signed ? bits - 1 : bits)) - 1; }
+  [[nodiscard]] bool has_knee() const { return bits == 5; }
+  [[nodiscard]] int finest_shift() const { return has_knee() ? 5 : 4; }
   [[nodiscard]] size_t block_bytes() const { return 8 * bits + 2; }
 
   static float magnitude(int half) { return std::bit_cast<float>(half << 16); }
 
   [[nodiscard]] float value_of(const Block& block, int element) const {
     const int code = static_cast<int>(block.codes[element]), steps = code & top();
-    const float size = steps == 0 ? 0 : magnitude(block.base + (steps << block.shift));
+    const int half_steps = steps + std::min(steps, block.knee);
+    const float size = steps == 0 ? 0 : magnitude(block.base + (half_steps << (block.shift - 1)));
     return code > top() ? -size : size;
   }
 
@@ -151,7 +154,8 @@ struct Grid {
       bytes[at / 8] |= block.codes[i] % (1U << field) << at % 8;
       if (bits == 5) bytes[32 + i % 8] |= block.codes[i] >> 4 << i / 8;
     }
-    const auto header = static_cast<uint16_t>(block.base + block.shift - 4);
+    const auto header = static_cast<uint16_t>(
+        (has_knee() ? 2 * block.base + 4 * block.knee : block.base) + block.shift - 4);
     std::memcpy(&bytes[bytes.size() - 2], &header, 2);
     return bytes;
   }
@@ -164,13 +168,20 @@ struct Grid {
       peak = std::max(peak, half & 0x7fff);
       if ((half & 0x7fff) > 0) least = std::min(least, half & 0x7fff);
     }
-    Block block{.base = 0, .shift = 4, .codes = {}};
+    Block block{.base = 0, .shift = finest_shift(), .knee = top(), .codes = {}};
     const auto highest = [&] { return (peak + (1 << block.shift) - 1) >> block.shift; };
     while (block.shift < widest_shift && highest() - (least >> block.shift) >= top()) ++block.shift;
     block.base = std::max(highest() - top(), 0) << block.shift;
+    if (has_knee()) {
+      while (block.base + (2 << block.shift) <= std::min(least, peak))
+        block.base += 1 << block.shift;
+      block.knee = 1;
+      while (block.base + ((top() + block.knee) << (block.shift - 1)) < peak) ++block.knee;
+    }
     for (int i = 0; i < kBlock; ++i) {
       const int size = halves[i] & 0x7fff;
-      int steps = (size + (random(i) >> (16 - block.shift)) - block.base) >> block.shift;
+      const int above = std::max(size - block.base - (block.knee << block.shift), 0);
+      int steps = (size + above + (random(i) >> (16 - block.shift)) - block.base) >> block.shift;
       const double floor = is_signed ? fraction * magnitude(block.base + (1 << block.shift)) : 0;
       steps = magnitude(size) > floor ? std::max(steps, 1) : 0;
       block.codes[i] = steps + (halves[i] >> 15) * (top() + 1);
@@ -184,11 +195,12 @@ constexpr std::array kGrids{Grid{"exp_avg", 8, true, 4}, Grid{"exp_avg_sq", 8, f
 
 TEST(Formats, EveryCodeOfAGridHasItsDocumentedValueAndPlaceAndComesBack) {
   for (const Grid& grid : kGrids) {
-    for (int shift = 4; shift <= grid.widest_shift; ++shift) {
-      for (unsigned first = 0; first < 256; first += 62) {
-        SCOPED_TRACE(testing::Message() << grid.bits << " bits, shift " << shift);
+    for (int shift = grid.finest_shift(); shift <= grid.widest_shift; ++shift) {
+      for (unsigned first = 0; first < 256; first += 18) {
+        const int knee = grid.has_knee() ? 2 + static_cast<int>(first / 18 % 14) : grid.top();
+        SCOPED_TRACE(testing::Message() << grid.bits << " bits, shift " << shift << ", " << knee);
         // Each block has the top code and the least, so that encoding finds the same grid.
-        Grid::Block block{0x3000, shift, {1, static_cast<unsigned>(grid.top())}};
+        Grid::Block block{0x3000, shift, knee, {1, static_cast<unsigned>(grid.top())}};
         for (unsigned i = 2; i < kBlock; ++i) block.codes[i] = (first + i) * 37 % (1U << grid.bits);
         Bytes bytes = grid.pack(block), again(bytes.size());
         std::vector<float> values(kBlock);
@@ -226,6 +238,12 @@ TEST(Formats, AGridIsChosenAndRoundedToAsDocumented) {
       transcode(grid, values, bytes, /*encodes=*/true);
       const auto half = [](int) { return 0x8000; };
       ASSERT_EQ(bytes, grid.pack(grid.encode(halves, half, 0.5))) << grid.bits << " " << round;
+
+      std::vector<float> again(kBlock);
+      transcode(grid, values, bytes, /*encodes=*/false);
+      transcode(grid, values, bytes, /*encodes=*/true);
+      transcode(grid, again, bytes, /*encodes=*/false);
+      ASSERT_EQ(again, values) << grid.bits << " " << round;
     }
   }
 }

@@ -20,6 +20,7 @@ class MapSchedule {
         type_(element_type(formats)),
         tuning_(tuning),
         is_paired_(std::ranges::any_of(formats, abi::is_packed)),
+        has_ug4_(Halide::Internal::make_bool(std::ranges::count(formats, abi::Format::kUG4) > 0)),
         width_(std::min(tuning.vector_width, kPairs)) {
     kernel_.add_input(blocks_, "call.blocks");
     kernel_.add_input(first_block_, "call.first_block");
@@ -80,7 +81,8 @@ class MapSchedule {
       code_.repeat(count, [&](const Expr& slot) { compute_block(first + slot, slot, is_common); });
     };
     if (!maths_.common_case.defined()) return loop({});
-    code_.when(maths_.common_case, [&] { loop(cast<bool>(1)); }, [&] { loop(cast<bool>(0)); });
+    code_.when(
+        maths_.is_common(has_ug4_), [&] { loop(cast<bool>(1)); }, [&] { loop(cast<bool>(0)); });
   }
 
   void compute_block(const Expr& block, const Expr& slot, const Expr& is_common) {
@@ -126,7 +128,7 @@ class MapSchedule {
       for (size_t i = 0; i < values.size(); ++i) {
         if (reads(i)) element[i] = code_.let(cast(type_, values[i][k]));
       }
-      maths_.apply_in_case(is_common, element);
+      maths_.apply_in_case(is_common, has_ug4_, element);
       for (size_t i = values.size(); i-- > 0;) {
         if (writes(i)) values[i][k] = code_.let(element[i]);
       }
@@ -157,6 +159,7 @@ class MapSchedule {
   Type type_;
   Tuning tuning_;
   bool is_paired_;
+  Expr has_ug4_;
   int width_;
   Halide::Param<int32_t> blocks_{"blocks"};
   Halide::Param<uint32_t> first_block_{"first_block"}, still_{"still"};

@@ -48,12 +48,15 @@ Expr Operand::is_any(const std::function<bool(Format)>& wanted) const {
          0;
 }
 
+Expr Operand::is(Format format) const {
+  return is_any([=](Format other) { return other == format; });
+}
+
 void Operand::for_format(Filter keep, const std::function<void(Format)>& body) {
   for (const Format format : formats_) {
     if (!keep(format)) continue;
     const auto run = [&] { body(format); };
-    const auto is_it = [&](Format other) { return other == format; };
-    formats_.size() == 1 ? run() : thread_.when(is_any(is_it), run);
+    formats_.size() == 1 ? run() : thread_.when(is(format), run);
   }
 }
 

@@ -16,6 +16,8 @@ class Operand {
   // piece.
   Operand(Thread& thread, const Pointer& piece, int index, OperandKind kind, bool fused);
 
+  [[nodiscard]] Expr is(abi::Format format) const;
+
   // These are for a thread that has elements. write() passes over packed formats.
   void locate(const Place& place);
   std::vector<Expr> read(const Place& place, Type type);
