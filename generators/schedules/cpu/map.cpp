@@ -20,7 +20,7 @@ class MapSchedule {
         type_(element_type(formats)),
         tuning_(tuning),
         is_paired_(std::ranges::any_of(formats, abi::is_packed)),
-        has_ug4_(Halide::Internal::make_bool(std::ranges::count(formats, abi::Format::kUG4) > 0)),
+        has_ug4_(std::ranges::count(formats, abi::Format::kUG4) > 0),
         width_(std::min(tuning.vector_width, kPairs)) {
     kernel_.add_input(blocks_, "call.blocks");
     kernel_.add_input(first_block_, "call.first_block");
@@ -45,6 +45,10 @@ class MapSchedule {
   }
 
  private:
+  struct Case {
+    Expr is_common, has_ug4;
+  };
+
   [[nodiscard]] bool reads(size_t i) const { return (maths_.reads >> i & 1) != 0; }
   [[nodiscard]] bool writes(size_t i) const { return (maths_.writes >> i & 1) != 0; }
   [[nodiscard]] Expr stochastic() const {
@@ -77,15 +81,20 @@ class MapSchedule {
   }
 
   void compute(const Expr& first, const Expr& count) {
-    const auto loop = [&](const Expr& is_common) {
-      code_.repeat(count, [&](const Expr& slot) { compute_block(first + slot, slot, is_common); });
+    const Expr yes = cast<bool>(1), no = cast<bool>(0), has_ug4 = has_ug4_ ? yes : no;
+    const auto loop = [&](const Case& known) {
+      return [=, this] {
+        code_.repeat(count, [&](const Expr& slot) { compute_block(first + slot, slot, known); });
+      };
     };
-    if (!maths_.common_case.defined()) return loop({});
-    code_.when(
-        maths_.is_common(has_ug4_), [&] { loop(cast<bool>(1)); }, [&] { loop(cast<bool>(0)); });
+    if (!maths_.common_case.defined()) return loop({})();
+    code_.when(maths_.is_common(has_ug4), loop({yes, has_ug4}), [&] {
+      if (is_paired_ || !maths_.floorless.defined()) return loop({no, has_ug4})();
+      code_.when(maths_.is_common(yes), loop({yes, yes}), loop({no, yes}));  // It is in a chain.
+    });
   }
 
-  void compute_block(const Expr& block, const Expr& slot, const Expr& is_common) {
+  void compute_block(const Expr& block, const Expr& slot, const Case& known) {
     Draw draw;
     if (!encoded_.empty()) {
       // The hash is scalar work, for units that the vectors leave idle.
@@ -105,7 +114,7 @@ class MapSchedule {
     const int unrolled = is_paired_ || is_conversion ? rows : std::min(tuning_.unroll, rows);
     const auto turn = [&](const Expr& index) {
       for (int i = 0; i < unrolled; ++i) {
-        compute_row({block, slot, (index * unrolled + i) * width_, is_paired_}, draw, is_common);
+        compute_row({block, slot, (index * unrolled + i) * width_, is_paired_}, draw, known);
       }
     };
     unrolled == rows ? turn(0) : code_.repeat(rows / unrolled, turn);
@@ -117,7 +126,7 @@ class MapSchedule {
     return row;
   }
 
-  void compute_row(const Row& row, const Draw& draw, const Expr& is_common) {
+  void compute_row(const Row& row, const Draw& draw, const Case& known) {
     const int vectors = row.is_paired ? 2 : 1;
     std::vector values(operands_.size(), std::vector<Expr>(vectors));
     for (size_t i = 0; i < values.size(); ++i) {
@@ -128,7 +137,7 @@ class MapSchedule {
       for (size_t i = 0; i < values.size(); ++i) {
         if (reads(i)) element[i] = code_.let(cast(type_, values[i][k]));
       }
-      maths_.apply_in_case(is_common, has_ug4_, element);
+      maths_.apply_in_case(known.is_common, known.has_ug4, element);
       for (size_t i = values.size(); i-- > 0;) {
         if (writes(i)) values[i][k] = code_.let(element[i]);
       }
@@ -159,7 +168,7 @@ class MapSchedule {
   Type type_;
   Tuning tuning_;
   bool is_paired_;
-  Expr has_ug4_;
+  bool has_ug4_;
   int width_;
   Halide::Param<int32_t> blocks_{"blocks"};
   Halide::Param<uint32_t> first_block_{"first_block"}, still_{"still"};
