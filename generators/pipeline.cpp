@@ -6,19 +6,16 @@ namespace optim::gen {
 
 using Halide::Func;
 
-Expr Maths::is_common(const Expr& has_ug4) const {
-  return floorless.defined() ? common_case && (has_ug4 || floorless) : common_case;
-}
-
-void Maths::apply_in_case(const Expr& is_common, const Expr& has_ug4,
-                          std::vector<Expr>& values) const {
-  using Halide::Internal::graph_substitute;
+void Maths::apply_in_case(const Case& known, std::vector<Expr>& values) const {
+  const auto assume = [&](const Expr& condition, const Expr& holds) {
+    if (!condition.defined() || !holds.defined()) return;
+    for (Expr& value : values) {
+      if (value.defined()) value = Halide::Internal::graph_substitute(condition, holds, value);
+    }
+  };
   apply(values);
-  for (Expr& value : values) {
-    if (!is_common.defined() || !value.defined()) continue;
-    value = graph_substitute(common_case, is_common, value);
-    if (floorless.defined()) value = graph_substitute(floorless, is_common && !has_ug4, value);
-  }
+  assume(common_case, known.is_common);
+  assume(floorless, known.is_floorless);
 }
 
 Halide::Type element_type(const std::vector<abi::Format>& formats) {

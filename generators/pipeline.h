@@ -30,6 +30,11 @@ struct Callable {
   }
 };
 
+// The values of the two conditions of a Maths, where they are known.
+struct Case {
+  Expr is_common, is_floorless;
+};
+
 // The element maths of an operation: replaces the values of the operands that it writes. It may
 // replace operand 0 too, with the gradient as it used it.
 struct Maths {
@@ -40,12 +45,9 @@ struct Maths {
   bool always_stochastic = false;
   Expr common_case = {};      // A condition on the scalars under which the maths is much shorter.
   unsigned may_be_still = 0;  // The operands for which a CPU's kernel obeys abi::Call::still.
-  Expr floorless = {};        // Whether the rule's Floor is off, if the maths has one.
+  Expr floorless = {};        // Whether the rule's Floor is off, if this has one.
 
-  // A floor is part of the common case only where some operand is a ug4.
-  [[nodiscard]] Expr is_common(const Expr& has_ug4) const;
-  // As `apply`, given the value of that, if it is defined.
-  void apply_in_case(const Expr& is_common, const Expr& has_ug4, std::vector<Expr>& values) const;
+  void apply_in_case(const Case& known, std::vector<Expr>& values) const;
 };
 
 struct SumPipeline : Callable {

@@ -124,12 +124,6 @@ std::map<unsigned, Form> forms_of(const Rule& rule, const Rule::Stage& stage) {
   return forms;
 }
 
-bool needs_a_sum(const Rule& rule, const Expr& scalar) {
-  Uses uses(rule);
-  uses.include(scalar);
-  return uses.totals != 0;
-}
-
 unsigned sums_used(const Rule& rule, const Rule::Stage& stage) {
   unsigned used = 0;
   for (auto& [present, form] : forms_of(rule, stage)) used |= trace(form);

@@ -35,8 +35,6 @@ unsigned optional_moments(const Rule& rule, const Rule::Stage& stage);
 // By the value of those bits, so that each is where abi::Stage::form() looks.
 std::map<unsigned, Form> forms_of(const Rule& rule, const Rule::Stage& stage);
 
-bool needs_a_sum(const Rule& rule, const Expr& scalar);
-
 // Over all its forms.
 unsigned sums_used(const Rule& rule, const Rule::Stage& stage);
 size_t most_operands(const Rule& rule, const Rule::Stage& stage);

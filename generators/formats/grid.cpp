@@ -1,6 +1,6 @@
 #include "generators/formats/grid.h"
 
-#include <limits>
+#include <bit>
 
 namespace optim::gen {
 namespace {
@@ -17,8 +17,9 @@ constexpr int kFinestShift = 4;
 // code, where rounding may keep it up for many steps, only when the second has a floor as well.
 constexpr int kWidestSignedShift = 7, kWidestUnsignedShift = 8;
 
-// A square can overflow where its gradient did not. It stays finite, and on every grid.
-constexpr float kLargestUnsigned = 0x1p127F;
+// A square can overflow where its gradient did not, and must then outweigh any first moment. Inf is
+// not on the widest grid, so at 4 bits 2^127 stands for it.
+constexpr int kInfinite = 0x7f80, kInPlaceOfInfinite = 0x7f00;
 
 // Of that magnitude, and likewise a bf16's bits. The exponent is added last, or it could underflow.
 Expr random_part_of(const Expr& half, const Draw& draw) {
@@ -67,6 +68,9 @@ Expr GridCodec::bits_at(const PlaneReader& read, const Expr& lane) const {
                                      << (shift + spare_bits() - 1)
                                : steps << (shift + spare_bits());
   Expr magnitude = select(rise == 0, 0, on_top(base_in(header)) + rise);
+  if (lacks_infinity()) {
+    return select(magnitude == on_top(kInPlaceOfInfinite), on_top(kInfinite), magnitude);
+  }
   if (!is_signed_) return magnitude;
   const Expr sign = has_sign_plane() ? cast(type_, read(1, lane % kColumns))
                                            << cast(type_, type_.bits() - 1 - lane / kColumns)
@@ -83,7 +87,7 @@ Expr GridCodec::decode(const PlaneReader& read, const Expr& lane) const {
 // Rounds to a bf16. That and code()'s rounding add up to one with a longer random fraction, whose
 // last bits the block may as well share. NaN becomes inf, since its payload could carry.
 Expr GridCodec::keep(const Expr& value, const Draw& draw) const {
-  const float top = is_signed_ ? std::numeric_limits<float>::infinity() : kLargestUnsigned;
+  const auto top = std::bit_cast<float>((lacks_infinity() ? kInPlaceOfInfinite : kInfinite) << 16);
   return bits_of(select(value < top, value, top)) + (draw.shared & 0xffff);
 }
 

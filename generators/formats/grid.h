@@ -2,7 +2,7 @@
 // block's evenly spaced magnitudes among them: `base + (code << shift)`, or else 0.
 //
 // Spacings are powers of two, and a base is a multiple of its spacing. So a block's grid stays put
-// when its largest element moves, and an element that does not change is not rounded again.
+// when its largest element moves, and an element that does not change is seldom rounded again.
 //
 // A first moment of few bits is rounded anew in every step, which adds to the gradient's noise. So
 // the codes that its block's range leaves over halve the spacing from a knee upwards.
@@ -39,6 +39,7 @@ class GridCodec final : public PackedCodec {
   // A code of 5 bits has its sign apart: plane 1 is a byte for each column, and a bit for each row.
   [[nodiscard]] bool has_sign_plane() const { return is_signed_ && adapts(); }
   [[nodiscard]] bool has_knee() const { return is_signed_ && adapts(); }
+  [[nodiscard]] bool lacks_infinity() const { return !is_signed_ && adapts(); }
   [[nodiscard]] int field_bits() const { return adapts() ? 4 : 8; }
   [[nodiscard]] int words() const { return abi::kBlock * field_bits() / 32; }
   [[nodiscard]] int spare_bits() const { return type_.bits() - 16; }

@@ -200,6 +200,15 @@ TEST_P(LowBit, ASecondMomentIsRaisedToItsFloorAtFourBitsAlone) {
   }
 }
 
+TEST_P(LowBit, CenteredRmspropHasThatFloorToo) {
+  const Optimizer rmsprop("rmsprop", low_bit({{"centered", true}, {"alpha", 0.5}}),
+                          {weights(4096)});
+  check(optim_write_state(rmsprop.c(), 0, "grad_avg", f32(filled(4096, 3)).c()));
+  check(optim_write_state(rmsprop.c(), 0, "square_avg", f32(filled(4096, 1)).c()));
+  rmsprop.step({f32(filled(4096, 0))});
+  EXPECT_NEAR(mean(rmsprop.state(0, "square_avg")), bits() == 4 ? 2 : 0.5, 1e-2);
+}
+
 TEST_P(LowBit, AdadeltasStepsDoNotFeedOnTheirOwnRounding) {
   const auto late_step = [](int width) {
     const Optimizer adadelta("adadelta", {{"state_bits", width}, {"min_quantized_size", 1}},
@@ -305,6 +314,21 @@ TEST_P(LowBit, AGradientWhoseSquareOverflowsLeavesItsBlockFinite) {
     optimizer.step({f32(grad)});
     optimizer.train(2);
     EXPECT_TRUE(std::isfinite(l2_norm(optimizer.params[0].values()))) << rule;
+  }
+}
+
+TEST_P(LowBit, AGradientWhoseSquareOverflowsStopsItsWeight) {
+  for (const char* rule : {"adam", "nadam", "ademamix", "sparse_adam"}) {
+    for (const double beta1 : {0.9, 0.99}) {
+      const Optimizer optimizer(rule, low_bit({{"beta1", beta1}, {"beta2", 0.95}}),
+                                {weights(4099)});
+      const double before = optimizer.params[0].values()[0];
+      Values grad = filled(4099, 1);
+      grad[0] = 1e30;
+      optimizer.step({f32(grad)});
+      optimizer.train(3);
+      EXPECT_EQ(optimizer.params[0].values()[0], before) << rule << " " << beta1;
+    }
   }
 }
 

@@ -8,7 +8,19 @@ from packing import COUNT, QUICK, in_new_process, load_mlir
 
 import liboptim
 from commands import run
-from liboptim.compiler import atan2, exp, log, maximum, mean, rule, sign, sqrt, state, where
+from liboptim.compiler import (
+    atan2,
+    exp,
+    log,
+    maximum,
+    mean,
+    minimum,
+    rule,
+    sign,
+    sqrt,
+    state,
+    where,
+)
 
 
 @rule
@@ -70,8 +82,8 @@ def declared(p, g, m=state(exact=True), lr=1e-3):
 
 @rule
 def blended(p, g, m=state(), v=state(non_negative=True), lr=1e-3):
-    g = g + 0.01 * sign(p)
-    m, v = m + 0.1 * (g - m), v + (g**2 - v) / 20 + 1e-16
+    g = (g + 0.01 * sign(g)) * minimum(1, abs(g))
+    m, v = m + 0.1 * (g - m), (19 * v + g**2) / 20 + 1e-16
     return p - lr * m / (sqrt(v) + 1e-8), {"m": m, "v": v}
 
 
@@ -82,6 +94,20 @@ def belief(p, g, m=state(), v=state(non_negative=True), lr=1e-3):
     return p - lr * m / (sqrt(v) + 1e-8), {"m": m, "v": v}
 
 
+@rule
+def quick_start(p, g, first_update, m=state(), v=state(non_negative=True), lr=1e-3):
+    beta = where(first_update, 0, 0.9)
+    m, v = beta * m + (1 - beta) * g, 0.95 * v + 0.05 * g * g
+    return p - lr * m / (sqrt(v) + 1e-8), {"m": m, "v": v}
+
+
+@rule
+def rate_inside(p, g, m=state(), v=state(non_negative=True), lr=1e-3):
+    m, v = 0.9 * m + lr * g, 0.95 * v + 0.05 * g * g
+    return p - m / (sqrt(v) + 1e-8), {"m": m, "v": v}
+
+
+AVERAGING = (blended, belief, quick_start, rate_inside)
 WIDE = (lazy_adam, guarded_adam, stored_root, stored_inverse, rootless, centered, declared)
 
 
@@ -90,9 +116,7 @@ def pack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("narrow")
     with pytest.warns(UserWarning, match="'v' divides, .* declare it non_negative"):
         liboptim.load_pack(plain_adam.compile(folder, "-f", "f32,state8", "-g", "none"))
-    load_mlir(
-        folder, "".join(each.mlir for each in (*WIDE, schedule_free, blended, belief)), *QUICK
-    )
+    load_mlir(folder, "".join(each.mlir for each in (*WIDE, *AVERAGING, schedule_free)), *QUICK)
 
 
 def movement(name, bits, sizes):
@@ -122,14 +146,21 @@ def test_a_copy_of_the_weight_alone_keeps_full_width(bits, error):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("blended", 0.95 * 5 * (1 - 0.9**2 / 0.95) / 1.5**2), ("belief", 0.95 / 1024 + 0.05 * 0.9**2)],
+    [
+        ("blended", 0.95 * 5 * (1 - 0.9**2 / 0.95) / 1.5**2),
+        ("belief", 0.95 / 1024 + 0.05 * 0.9**2),
+        ("quick_start", 0.95 / 1024),
+        ("rate_inside", 0.95 / 1024),
+    ],
 )
-def test_an_average_of_squares_has_a_floor_at_four_bits_however_it_is_written(name, expected):
+def test_a_second_moment_has_a_floor_at_four_bits_only_where_exact_ones_do(name, expected):
     zeros = np.zeros(COUNT, np.float32)
     opt = liboptim.Optimizer(name, {"w": zeros.copy()}, state_bits=4)
+    opt.step({"w": zeros})
     opt.write_state("w", "m", zeros + 1)
     opt.write_state("w", "v", zeros + 1 / 1024)
     opt.step({"w": zeros})
+    assert opt.stats()["state_bytes"] < 1.25 * COUNT
     assert opt.read_state("w")["v"].mean() == pytest.approx(expected, rel=0.01)
 
 

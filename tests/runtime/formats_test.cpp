@@ -257,9 +257,9 @@ TEST(Formats, AGridTakesWhatItCannotHoldAsDocumented) {
     Bytes bytes(grid.block_bytes());
     transcode(grid, values, bytes, /*encodes=*/true);
     transcode(grid, values, bytes, /*encodes=*/false);
-    const float top = grid.is_signed ? kInfinity : 0x1p127F;
     values.resize(5);
-    EXPECT_EQ(values, (std::vector{top, grid.is_signed ? -kInfinity : 0, 0.0F, top, 0.0F}));
+    EXPECT_EQ(values,
+              (std::vector{kInfinity, grid.is_signed ? -kInfinity : 0, 0.0F, kInfinity, 0.0F}));
   }
 }
 

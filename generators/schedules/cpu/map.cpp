@@ -20,7 +20,6 @@ class MapSchedule {
         type_(element_type(formats)),
         tuning_(tuning),
         is_paired_(std::ranges::any_of(formats, abi::is_packed)),
-        has_ug4_(std::ranges::count(formats, abi::Format::kUG4) > 0),
         width_(std::min(tuning.vector_width, kPairs)) {
     kernel_.add_input(blocks_, "call.blocks");
     kernel_.add_input(first_block_, "call.first_block");
@@ -45,10 +44,6 @@ class MapSchedule {
   }
 
  private:
-  struct Case {
-    Expr is_common, has_ug4;
-  };
-
   [[nodiscard]] bool reads(size_t i) const { return (maths_.reads >> i & 1) != 0; }
   [[nodiscard]] bool writes(size_t i) const { return (maths_.writes >> i & 1) != 0; }
   [[nodiscard]] Expr stochastic() const {
@@ -81,16 +76,18 @@ class MapSchedule {
   }
 
   void compute(const Expr& first, const Expr& count) {
-    const Expr yes = cast<bool>(1), no = cast<bool>(0), has_ug4 = has_ug4_ ? yes : no;
     const auto loop = [&](const Case& known) {
-      return [=, this] {
-        code_.repeat(count, [&](const Expr& slot) { compute_block(first + slot, slot, known); });
-      };
+      code_.repeat(count, [&](const Expr& slot) { compute_block(first + slot, slot, known); });
     };
-    if (!maths_.common_case.defined()) return loop({})();
-    code_.when(maths_.is_common(has_ug4), loop({yes, has_ug4}), [&] {
-      if (is_paired_ || !maths_.floorless.defined()) return loop({no, has_ug4})();
-      code_.when(maths_.is_common(yes), loop({yes, yes}), loop({no, yes}));  // It is in a chain.
+    const auto for_both = [&](const Expr& condition, const auto& body) {
+      if (!condition.defined()) return body(Expr());
+      code_.when(condition, [&] { body(cast<bool>(1)); }, [&] { body(cast<bool>(0)); });
+    };
+    for_both(maths_.common_case, [&](const Expr& is_common) {
+      const bool is_rare = is_common.defined() && Halide::Internal::is_const_zero(is_common);
+      if (is_rare) return loop({is_common, {}});
+      for_both(maths_.floorless,
+               [&](const Expr& is_floorless) { loop({is_common, is_floorless}); });
     });
   }
 
@@ -137,7 +134,7 @@ class MapSchedule {
       for (size_t i = 0; i < values.size(); ++i) {
         if (reads(i)) element[i] = code_.let(cast(type_, values[i][k]));
       }
-      maths_.apply_in_case(known.is_common, known.has_ug4, element);
+      maths_.apply_in_case(known, element);
       for (size_t i = values.size(); i-- > 0;) {
         if (writes(i)) values[i][k] = code_.let(element[i]);
       }
@@ -168,7 +165,6 @@ class MapSchedule {
   Type type_;
   Tuning tuning_;
   bool is_paired_;
-  bool has_ug4_;
   int width_;
   Halide::Param<int32_t> blocks_{"blocks"};
   Halide::Param<uint32_t> first_block_{"first_block"}, still_{"still"};

@@ -120,11 +120,12 @@ class MapSchedule {
     return positions;
   }
 
-  [[nodiscard]] Expr has_ug4() const {
-    Expr any = cast<bool>(0);
-    if (!kernel_.fused || !kernel_.maths.floorless.defined()) return any;
-    for (const Operand& operand : operands_) any = any || operand.is(abi::Format::kUG4);
-    return any;
+  // Only a ug4 has a floor, and a fused kernel knows its formats when the driver compiles it.
+  [[nodiscard]] Expr is_floorless() const {
+    if (!kernel_.fused) return {};
+    Expr none = cast<bool>(1);
+    for (const Operand& operand : operands_) none = none && !operand.is(abi::Format::kUG4);
+    return none;
   }
 
   // Replaces `values`, which are by operand and then by element, given whether the case is common.
@@ -132,7 +133,7 @@ class MapSchedule {
     for (int k = 0; k < share_.elements(); ++k) {
       std::vector<Expr> element(values.size());
       for (size_t i = 0; i < values.size(); ++i) element[i] = thread_.get(values[i][k]);
-      kernel_.maths.apply_in_case(is_common, has_ug4(), element);
+      kernel_.maths.apply_in_case({is_common, is_floorless()}, element);
       for (size_t i = 0; i < values.size(); ++i) {
         if (writes(i)) thread_.set(values[i][k], element[i]);
       }
@@ -183,7 +184,7 @@ class MapSchedule {
       if (!kernel_.fused) define_scalars();
       if (kernel_.fused && kernel_.maths.common_case.defined()) {
         thread_.when(
-            kernel_.maths.is_common(has_ug4()), [&] { compute(values, cast<bool>(1)); },
+            kernel_.maths.common_case, [&] { compute(values, cast<bool>(1)); },
             [&] { compute(values, cast<bool>(0)); });
       } else {
         compute(values, {});
