@@ -1,5 +1,6 @@
 #include "generators/operations.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "generators/clipping.h"
@@ -99,12 +100,17 @@ Maths stage_maths(const Form& form) {
   const Reading read(scalars);
   const bool has_gradient = (form.reads >> abi::kGradient & 1) != 0;
   const Expr common_case = has_gradient ? read.is_simple() && rule.l2 == 0 : Expr();
+  const std::vector<int> operands = form.operands();
   const auto uses = [&](Moment moment) {
     return (form.reads >> (abi::kMoments + moment.index) & 1) != 0;
   };
-  const bool has_floor = rule.floor && uses(rule.floor->first) && uses(rule.floor->second);
-  const Expr floorless = has_floor ? rule.floor->factor == 0 : Expr();
-  const std::vector<int> operands = form.operands();
+  Expr floorless;
+  size_t floored = 0;
+  if (rule.floor && uses(rule.floor->first) && uses(rule.floor->second)) {
+    floorless = rule.floor->factor == 0;
+    const int input = abi::kMoments + static_cast<int>(rule.floor->second.index);
+    floored = std::ranges::find(operands, input) - operands.begin();
+  }
   const auto apply = [=, &rule](std::vector<Expr>& x) {
     std::vector<Expr> inputs(kInputs, cast(rule.l2.type(), 0));
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -116,9 +122,9 @@ Maths stage_maths(const Form& form) {
       const Expr decayed = select(rule.l2 == 0, grad, grad + rule.l2 * inputs[abi::kWeight]);
       inputs[abi::kGradient] = select(common_case, read.simply(x[0]), decayed);
     }
-    if (rule.floor && has_floor) {
+    if (rule.floor && floorless.defined()) {
       const Expr m = inputs[abi::kMoments + rule.floor->first.index];
-      Expr& v = inputs[abi::kMoments + rule.floor->second.index];
+      Expr& v = inputs[operands[floored]];
       const Expr least = rule.floor->factor * m * m;
       v = select(floorless, v, select(v < least, least, v));
     }
@@ -135,7 +141,8 @@ Maths stage_maths(const Form& form) {
   }
   // A change of mode rounds to nearest.
   const bool always_stochastic = &form.stage - form.rule.stages.data() != form.rule.mode_switch;
-  return {reads, writes, scalars, apply, always_stochastic, common_case, repeated, floorless};
+  return {reads,       writes,   scalars,   apply,  always_stochastic,
+          common_case, repeated, floorless, floored};
 }
 
 Maths adding_terms(Maths maths) {

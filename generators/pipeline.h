@@ -46,6 +46,7 @@ struct Maths {
   Expr common_case = {};      // A condition on the scalars under which the maths is much shorter.
   unsigned may_be_still = 0;  // The operands for which a CPU's kernel obeys abi::Call::still.
   Expr floorless = {};        // Whether the rule's Floor is off, if this has one.
+  size_t floored = 0;         // The operand that has it then, if that is a ug4.
 
   void apply_in_case(const Case& known, std::vector<Expr>& values) const;
 };

@@ -10,6 +10,7 @@
 namespace optim::gen::cpu {
 namespace {
 
+namespace ir = Halide::Internal;
 using Halide::cast;
 using Halide::UInt;
 
@@ -84,8 +85,11 @@ class MapSchedule {
       code_.when(condition, [&] { body(cast<bool>(1)); }, [&] { body(cast<bool>(0)); });
     };
     for_both(maths_.common_case, [&](const Expr& is_common) {
-      const bool is_rare = is_common.defined() && Halide::Internal::is_const_zero(is_common);
-      if (is_rare) return loop({is_common, {}});
+      // A narrow moment is the slot itself, but a plain one may be decoded from any format.
+      if (const Operand& floored = operands_[maths_.floored]; floored.is_encoded()) {
+        return loop({is_common, ir::make_bool(floored.format() != abi::Format::kUG4)});
+      }
+      if (is_common.defined() && ir::is_const_zero(is_common)) return loop({is_common, {}});
       for_both(maths_.floorless,
                [&](const Expr& is_floorless) { loop({is_common, is_floorless}); });
     });

@@ -30,6 +30,7 @@ class Operand {
   // Adds its planes to the kernel's arguments. Vectors have `width` lanes.
   Operand(VectorCode& code, Callable& kernel, size_t index, abi::Format format, int width);
 
+  [[nodiscard]] abi::Format format() const { return format_; }
   // If not, write() is all that it takes.
   [[nodiscard]] bool is_encoded() const { return !planes_[0].type.is_float(); }
 

@@ -120,20 +120,14 @@ class MapSchedule {
     return positions;
   }
 
-  // Only a ug4 has a floor, and a fused kernel knows its formats when the driver compiles it.
-  [[nodiscard]] Expr is_floorless() const {
-    if (!kernel_.fused) return {};
-    Expr none = cast<bool>(1);
-    for (const Operand& operand : operands_) none = none && !operand.is(abi::Format::kUG4);
-    return none;
-  }
-
   // Replaces `values`, which are by operand and then by element, given whether the case is common.
   void compute(const std::vector<Thread::Locals>& values, const Expr& is_common) {
+    const Operand& floored = operands_[kernel_.maths.floored];
+    const Case known{is_common, kernel_.fused ? !floored.is(abi::Format::kUG4) : Expr()};
     for (int k = 0; k < share_.elements(); ++k) {
       std::vector<Expr> element(values.size());
       for (size_t i = 0; i < values.size(); ++i) element[i] = thread_.get(values[i][k]);
-      kernel_.maths.apply_in_case({is_common, is_floorless()}, element);
+      kernel_.maths.apply_in_case(known, element);
       for (size_t i = 0; i < values.size(); ++i) {
         if (writes(i)) thread_.set(values[i][k], element[i]);
       }
