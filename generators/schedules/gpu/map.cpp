@@ -56,7 +56,9 @@ class MapSchedule {
       const Expr turn =
           thread_.let(min(i * abi::kGpuThreads + thread_index(), tiles * abi::kGpuThreads));
       const Expr block = thread_.let(turn / share_.threads());
-      const Expr lane = (kernel_.fused ? thread_index() : turn) % share_.threads() * share_.width;
+      // Nor is there room beside a floor for all that follows from the lane.
+      const Expr lane = (kernel_.fused ? select(has_floor(), turn, thread_index()) : turn) %
+                        share_.threads() * share_.width;
       const Expr has_block = block * abi::kBlock < count;
       const Draw draw = draw_for(stochastic, key, cast<uint32_t>(first_block + block));
       walk_tile({share_,
@@ -94,6 +96,12 @@ class MapSchedule {
   [[nodiscard]] bool reads(size_t i) const { return (kernel_.maths.reads >> i & 1) != 0; }
   [[nodiscard]] bool writes(size_t i) const { return (kernel_.maths.writes >> i & 1) != 0; }
 
+  // For a fused kernel, whose formats are constants when the driver compiles it.
+  [[nodiscard]] Expr has_floor() const {
+    if (!kernel_.maths.floorless.defined()) return cast<bool>(0);
+    return operands_[kernel_.maths.floored].is(abi::Format::kUG4);
+  }
+
   // The position of each element in the components that are gathered.
   std::vector<Expr> gather(const Place& place) {
     using Axis = abi::Gather::Axis;
@@ -122,8 +130,7 @@ class MapSchedule {
 
   // Replaces `values`, which are by operand and then by element, given whether the case is common.
   void compute(const std::vector<Thread::Locals>& values, const Expr& is_common) {
-    const Operand& floored = operands_[kernel_.maths.floored];
-    const Case known{is_common, kernel_.fused ? !floored.is(abi::Format::kUG4) : Expr()};
+    const Case known{is_common, kernel_.fused ? !has_floor() : Expr()};
     for (int k = 0; k < share_.elements(); ++k) {
       std::vector<Expr> element(values.size());
       for (size_t i = 0; i < values.size(); ++i) element[i] = thread_.get(values[i][k]);
