@@ -50,15 +50,13 @@ class MapSchedule {
     const int round = abi::kGpuThreads * share_.elements() * tiles_a_round;
     const Expr rounds = thread_.let(select(piece_.skips(), 0, (count + round - 1) / round));
     const Expr tiles = rounds * tiles_a_round;
-    const auto walk = [&](const Expr& i, const Measure& measure) {
+    const auto walk = [&](const Expr& i, bool keeps_lane, const Measure& measure) {
       // The bound is never reached. It hides the sequence from LLVM, which would otherwise keep a
       // pointer in registers for each access, and a general kernel's shifts for each format.
       const Expr turn =
           thread_.let(min(i * abi::kGpuThreads + thread_index(), tiles * abi::kGpuThreads));
       const Expr block = thread_.let(turn / share_.threads());
-      // Nor is there room beside a floor for all that follows from the lane.
-      const Expr lane = (kernel_.fused ? select(has_floor(), turn, thread_index()) : turn) %
-                        share_.threads() * share_.width;
+      const Expr lane = (keeps_lane ? thread_index() : turn) % share_.threads() * share_.width;
       const Expr has_block = block * abi::kBlock < count;
       const Draw draw = draw_for(stochastic, key, cast<uint32_t>(first_block + block));
       walk_tile({share_,
@@ -71,12 +69,21 @@ class MapSchedule {
                  {}},
                 measure);
     };
-    thread_.repeat(rounds, [&](const Expr& i) {
-      if (!regroups) return walk(i, [&](const auto& values) { squares_->add(values); });
-      measure_as_if_fused([&](const Expr& tile, const Measure& measure) {
-        walk(i * tiles_a_round + tile, measure);
+    const auto loop = [&](bool keeps_lane) {
+      thread_.repeat(rounds, [&](const Expr& i) {
+        if (!regroups)
+          return walk(i, keeps_lane, [&](const auto& values) { squares_->add(values); });
+        measure_as_if_fused([&](const Expr& tile, const Measure& measure) {
+          walk(i * tiles_a_round + tile, keeps_lane, measure);
+        });
       });
-    });
+    };
+    // Beside a floor, CUDA has no registers for all that follows from a thread's lane.
+    if (kernel_.fused && kernel_.api == abi::GpuApi::kCuda && kernel_.maths.floorless.defined()) {
+      thread_.when(has_floor(), [&] { loop(false); }, [&] { loop(true); });
+    } else {
+      loop(kernel_.fused);
+    }
     if (squares_) {
       const Expr norms = field(Int(32), offsetof(Piece, norms));
       squares_->store_norm(norms >= 0,
@@ -98,7 +105,6 @@ class MapSchedule {
 
   // For a fused kernel, whose formats are constants when the driver compiles it.
   [[nodiscard]] Expr has_floor() const {
-    if (!kernel_.maths.floorless.defined()) return cast<bool>(0);
     return operands_[kernel_.maths.floored].is(abi::Format::kUG4);
   }
 
